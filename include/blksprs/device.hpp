@@ -1,0 +1,34 @@
+#pragma once
+
+#include <iosfwd>
+#include <string>
+
+namespace blksprs {
+
+/// Whether this build has CUDA and this machine has a GPU that it can use.
+bool cuda_available();
+
+/// Where a tensor lives: the CPU (the default) or one GPU.
+class Device {
+ public:
+  Device() = default;
+  static Device cpu() { return {}; }
+  static Device cuda(int index = 0);
+  /// The first GPU if there is one, else the CPU.
+  static Device best() { return cuda_available() ? cuda() : cpu(); }
+
+  bool is_cpu() const { return index_ < 0; }
+  bool is_cuda() const { return index_ >= 0; }
+  /// The GPU's number; -1 for the CPU.
+  int index() const { return index_; }
+
+  friend bool operator==(Device, Device) = default;
+
+ private:
+  int index_ = -1;
+};
+
+std::string to_string(Device device);
+std::ostream& operator<<(std::ostream& out, Device device);
+
+}  // namespace blksprs

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace blksprs {
+
+/// Every failure that a caller can cause. The message names the op, what it expected and what came.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace blksprs

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <vector>
+
+#include "blksprs/tensor.hpp"
+
+namespace blksprs {
+
+namespace detail {
+struct LayoutImpl;
+}
+
+/// A block's place in the grid, counted in blocks. `batch` counts the batch axes flattened.
+struct Block {
+  Block() = default;
+  Block(detail::AnyInteger block_row, detail::AnyInteger block_col)
+      : row(block_row.value), col(block_col.value) {}
+  Block(detail::AnyInteger batch_index, detail::AnyInteger block_row, detail::AnyInteger block_col)
+      : batch(batch_index.value), row(block_row.value), col(block_col.value) {}
+
+  friend auto operator<=>(const Block&, const Block&) = default;
+
+  int64_t batch = 0;
+  int64_t row = 0;
+  int64_t col = 0;
+};
+
+/// Which blocks of a [batch..., rows, cols] tensor exist. Immutable and cheap to copy.
+/// Shapes count elements and need not be multiples of the block size, a power of two up to 256.
+class Layout {
+ public:
+  Layout() = default;
+
+  /// Every block.
+  static Layout full(const Shape& shape, int block_size);
+  /// The blocks where `present`, [batch..., block rows, block cols], is not zero.
+  static Layout from_grid(const Tensor& present, int block_size);
+  /// The same, for a shape that ends inside the last block row or column.
+  static Layout from_grid(const Tensor& present, int block_size, const Shape& shape);
+  /// The listed blocks, in any order; one that is listed twice counts once.
+  static Layout from_blocks(const Shape& shape, int block_size, const std::vector<Block>& blocks);
+
+  bool defined() const { return impl_ != nullptr; }
+  const Shape& shape() const&;
+  Shape shape() const&& { return shape(); }
+  int block_size() const;
+  int64_t block_count() const;
+  /// The share of the grid's blocks that are present; 0 for an empty grid.
+  double density() const;
+
+  /// The present blocks in storage order: by batch, then row, then column.
+  std::vector<Block> blocks() const;
+  /// The same as an i64 tensor, [block_count, 3].
+  Tensor coordinates(Device device = Device::cpu()) const;
+  /// A boolean CPU tensor, [batch..., block rows, block cols].
+  Tensor grid() const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<const detail::LayoutImpl> impl_;
+};
+
+/// The blocks present in both, or in either. Batch axes that are absent or 1 broadcast.
+Layout operator&(const Layout& a, const Layout& b);
+Layout operator|(const Layout& a, const Layout& b);
+/// Whether the shapes, block sizes and blocks are the same.
+bool operator==(const Layout& a, const Layout& b);
+/// Prints a summary and draws the first batch entry.
+std::ostream& operator<<(std::ostream& out, const Layout& layout);
+
+}  // namespace blksprs

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "blksprs/nn/module.hpp"
+
+// Parameters start in f32 on the CPU, with PyTorch's initial values; `to` moves them.
+namespace blksprs::nn {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+/// x weightᵀ + bias.
+class Linear : public Module {
+ public:
+  Linear(int64_t in, int64_t out, const LinearOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor weight;  ///< [out, in]
+  Tensor bias;    ///< [out], or undefined
+};
+
+/// A table of learned vectors, looked up by id.
+class Embedding : public Module {
+ public:
+  Embedding(int64_t count, int64_t width);
+  Tensor operator()(const Tensor& ids) const;
+
+  Tensor weight;  ///< [count, width]
+};
+
+struct LayerNormOptions {
+  bool bias = true;
+  double eps = 1e-5;
+};
+
+/// `layer_norm` over the last axis, with a learned weight and bias.
+class LayerNorm : public Module {
+ public:
+  explicit LayerNorm(int64_t width, const LayerNormOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor weight;  ///< [width]
+  Tensor bias;    ///< [width], or undefined
+
+ private:
+  double eps_;
+};
+
+/// `dropout` while the module is training.
+class Dropout : public Module {
+ public:
+  explicit Dropout(double probability);
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  double probability_;
+};
+
+}  // namespace blksprs::nn

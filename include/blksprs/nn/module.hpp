@@ -1,0 +1,64 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "blksprs/tensor.hpp"
+
+namespace blksprs::nn {
+
+/// A parameter and its dotted path from the module asked, such as "attention.qkv.weight".
+struct NamedParameter {
+  std::string name;
+  Tensor tensor;
+};
+
+/// The base of every layer and model: it owns named parameters and named child modules.
+/// Modules can be moved, and not copied.
+class Module {
+ public:
+  Module() = default;
+  Module(Module&&) = default;
+  Module& operator=(Module&&) = default;
+  virtual ~Module() = default;
+
+  /// This module's parameters, then its children's. A shared parameter appears once.
+  std::vector<NamedParameter> named_parameters() const;
+  std::vector<Tensor> parameters() const;
+  /// The number of elements in all parameters.
+  int64_t parameter_count() const;
+  void zero_grad();
+
+  /// Moves or converts every parameter, so that handles to them stay valid. Gradients are dropped.
+  void to(Device device);
+  void to(DType dtype);
+
+  /// Switches dropout on (the default) or off, here and in every child.
+  void train(bool training = true);
+  void eval() { train(false); }
+  bool is_training() const { return training_; }
+
+ protected:
+  /// Registers `tensor` and returns it, as a leaf that requires gradients.
+  Tensor add_parameter(const std::string& name, Tensor tensor);
+
+  /// Takes ownership of a child. The reference stays valid when this module moves.
+  template <std::derived_from<Module> Child>
+  Child& add_module(const std::string& name, Child child) {
+    return static_cast<Child&>(adopt(name, std::make_unique<Child>(std::move(child))));
+  }
+
+ private:
+  Module& adopt(const std::string& name, std::unique_ptr<Module> child);
+  void check_name(const std::string& name) const;
+  void collect(const std::string& prefix, std::vector<NamedParameter>& found) const;
+
+  std::vector<NamedParameter> parameters_;
+  std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
+  bool training_ = true;
+};
+
+}  // namespace blksprs::nn

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "blksprs/tensor.hpp"
+
+namespace blksprs::nn {
+
+/// Updates parameters in place from their gradients; one without a gradient is left alone.
+class Optimizer {
+ public:
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(Optimizer&&) = default;
+  virtual ~Optimizer() = default;
+
+  /// Adds parameters that have a weight decay of their own, such as none for biases and norms.
+  void add_parameters(const std::vector<Tensor>& parameters, double weight_decay);
+  void step();
+  void zero_grad();
+  double learning_rate() const { return learning_rate_; }
+  void set_learning_rate(double rate);
+
+ protected:
+  /// A parameter and what the optimiser remembers of it.
+  struct Entry {
+    Tensor parameter;
+    double weight_decay = 0;
+    int64_t steps = 0;              ///< counts the update in progress
+    std::vector<Tensor> moments{};  ///< start as zeros; f32, or f64 for an f64 parameter
+  };
+
+  Optimizer(double learning_rate, int moment_count);
+  /// Runs under NoGrad.
+  virtual void update(Entry& entry, const Tensor& grad) = 0;
+
+ private:
+  std::vector<Entry> entries_;
+  double learning_rate_ = 0;
+  int moment_count_;
+};
+
+struct SGDOptions {
+  double learning_rate = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;  ///< added to the gradient
+};
+
+/// Stochastic gradient descent, with optional momentum.
+class SGD : public Optimizer {
+ public:
+  explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {});
+
+ private:
+  void update(Entry& entry, const Tensor& grad) override;
+  double momentum_;
+};
+
+struct AdamWOptions {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0.01;
+};
+
+/// Adam with decoupled weight decay.
+class AdamW : public Optimizer {
+ public:
+  explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {});
+
+ private:
+  void update(Entry& entry, const Tensor& grad) override;
+  AdamWOptions options_;
+};
+
+/// Scales the gradients so that their joint 2-norm is at most `max_norm`, without waiting for the
+/// GPU. Returns the norm from before.
+Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm);
+
+/// A learning rate that rises linearly to `peak`, then falls along a half cosine to `floor`.
+struct CosineSchedule {
+  double peak = 1e-3;
+  double floor = 0;
+  int64_t warm_up_steps = 0;
+  int64_t total_steps = 1;
+
+  /// The rate at `step`, counted from 0.
+  double operator()(int64_t step) const;
+};
+
+}  // namespace blksprs::nn

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "blksprs/blksprs_tensor.hpp"
+
+namespace blksprs {
+
+/// The blocks of `dense` that `layout` has; the rest is discarded. Batch axes that the layout
+/// lacks, or has with extent 1, serve every batch entry.
+BlksprsTensor to_sparse(const Tensor& dense, const Layout& layout);
+/// The dense tensor, with `fill` in the absent blocks.
+Tensor to_dense(const BlksprsTensor& sparse, double fill = 0);
+
+}  // namespace blksprs

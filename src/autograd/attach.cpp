@@ -1,0 +1,158 @@
+// Recording: attach_gradient in all its forms, and Saved.
+#include <algorithm>
+
+#include "autograd/node.hpp"
+#include "blksprs/check.hpp"
+#include "core/access.hpp"
+#include "core/checks.hpp"
+#include "core/fail.hpp"
+#include "core/tensor_impl.hpp"
+
+namespace blksprs {
+namespace {
+
+constexpr auto kOp = "attach_gradient";
+
+bool should_record(const std::vector<Tensor>& inputs) {
+  return grad_enabled() && std::any_of(inputs.begin(), inputs.end(),
+                                       [](const Tensor& input) { return input.requires_grad(); });
+}
+
+/// The result under a handle of its own, outside any graph, so that no other handle changes.
+Tensor fresh_handle(Tensor result) {
+  check_defined(kOp, "result", result);
+  const bool fresh = detail::Access::pointer(result).use_count() == 1 && !result.requires_grad();
+  return fresh ? std::move(result) : result.detach();
+}
+
+/// The layout of each tensor; undefined for a dense one.
+std::vector<Layout> layouts_of(const std::vector<AnyTensor>& tensors) {
+  std::vector<Layout> layouts;
+  layouts.reserve(tensors.size());
+  for (const AnyTensor& tensor : tensors) layouts.push_back(tensor.sparse().layout());
+  return layouts;
+}
+
+std::vector<Tensor> values_of(const std::vector<AnyTensor>& tensors) {
+  std::vector<Tensor> values;
+  values.reserve(tensors.size());
+  for (const AnyTensor& tensor : tensors) values.push_back(tensor.values());
+  return values;
+}
+
+std::vector<AnyTensor> with_layouts(const std::vector<Tensor>& values,
+                                    const std::vector<Layout>& layouts) {
+  std::vector<AnyTensor> tensors(values.begin(), values.end());
+  for (size_t n = 0; n < values.size(); ++n) {
+    if (layouts[n].defined() && values[n].defined())
+      tensors[n] = sparse_over(layouts[n], values[n]);
+  }
+  return tensors;
+}
+
+template <class Result, class Input>
+Result attach_one(const Result& result, const std::vector<Input>& inputs,
+                  GradientClosure<Result, Input> closure) {
+  if (!closure) fail_undefined(kOp, "closure");
+  const GradientClosure<std::vector<AnyTensor>, AnyTensor> general =
+      [closure = std::move(closure)](const std::vector<AnyTensor>& grads) {
+        const std::vector<Input> found = closure(detail::held_as<Result>(grads[0]));
+        return std::vector<AnyTensor>(found.begin(), found.end());
+      };
+  const std::vector<AnyTensor> any_inputs(inputs.begin(), inputs.end());
+  return detail::held_as<Result>(
+      attach_gradient(std::vector<AnyTensor>{result}, any_inputs, general)[0]);
+}
+
+}  // namespace
+
+uint64_t detail::version_of(const AnyTensor& tensor) {
+  return tensor.defined() ? impl_of(tensor.values()).storage->version.load() : 0;
+}
+
+void detail::check_version(const AnyTensor& tensor, uint64_t saved) {
+  if (version_of(tensor) != saved) {
+    fail("backward", "a tensor of shape {} was changed in place after an op saved it",
+         tensor.is_sparse() ? tensor.sparse().shape() : tensor.dense().shape());
+  }
+}
+
+std::vector<Tensor> attach_gradient(std::vector<Tensor> results, const std::vector<Tensor>& inputs,
+                                    GradientClosure<std::vector<Tensor>, Tensor> closure) {
+  if (!closure) fail_undefined(kOp, "closure");
+  for (Tensor& result : results) result = fresh_handle(std::move(result));
+  if (!should_record(inputs)) return results;
+
+  const auto node = std::make_shared<Node>();
+  node->closure = std::move(closure);
+  node->inputs.reserve(inputs.size());
+  for (const Tensor& input : inputs) node->inputs.push_back(edge_of(input));
+  for (const Tensor& result : results) {
+    auto& impl = impl_of(result);
+    if (is_floating(impl.dtype)) {
+      impl.node = node;
+      impl.slot = static_cast<int>(node->slots.size());
+    }
+    node->slots.push_back({impl.shape, impl.dtype, impl.device});
+  }
+  return results;
+}
+
+Tensor attach_gradient(Tensor result, const std::vector<Tensor>& inputs,
+                       GradientClosure<Tensor, Tensor> closure) {
+  if (!closure) fail_undefined(kOp, "closure");
+  if (!should_record(inputs)) return fresh_handle(std::move(result));
+  std::vector<Tensor> results;
+  results.push_back(std::move(result));
+  results = attach_gradient(std::move(results), inputs,
+                            [closure = std::move(closure)](const std::vector<Tensor>& grads) {
+                              return closure(grads[0]);
+                            });
+  return std::move(results[0]);
+}
+
+std::vector<AnyTensor> attach_gradient(const std::vector<AnyTensor>& results,
+                                       const std::vector<AnyTensor>& inputs,
+                                       GradientClosure<std::vector<AnyTensor>, AnyTensor> closure) {
+  if (!closure) fail_undefined(kOp, "closure");
+  const std::vector<Layout> result_layouts = layouts_of(results);
+  const auto on_values = [result_layouts, input_layouts = layouts_of(inputs),
+                          closure = std::move(closure)](const std::vector<Tensor>& grads) {
+    const std::vector<AnyTensor> found = closure(with_layouts(grads, result_layouts));
+    for (size_t n = 0; n < std::min(found.size(), input_layouts.size()); ++n) {
+      if (found[n].defined() && found[n].sparse().layout() != input_layouts[n]) {
+        fail("backward", "a closure's gradient for input {} does not have that input's layout", n);
+      }
+    }
+    return values_of(found);
+  };
+  return with_layouts(attach_gradient(values_of(results), values_of(inputs), on_values),
+                      result_layouts);
+}
+
+Tensor attach_gradient(const Tensor& result, const std::vector<BlksprsTensor>& inputs,
+                       GradientClosure<Tensor, BlksprsTensor> closure) {
+  return attach_one(result, inputs, std::move(closure));
+}
+
+Tensor attach_gradient(const Tensor& result, const std::vector<AnyTensor>& inputs,
+                       GradientClosure<Tensor, AnyTensor> closure) {
+  return attach_one(result, inputs, std::move(closure));
+}
+
+BlksprsTensor attach_gradient(const BlksprsTensor& result, const std::vector<Tensor>& inputs,
+                              GradientClosure<BlksprsTensor, Tensor> closure) {
+  return attach_one(result, inputs, std::move(closure));
+}
+
+BlksprsTensor attach_gradient(const BlksprsTensor& result, const std::vector<BlksprsTensor>& inputs,
+                              GradientClosure<BlksprsTensor, BlksprsTensor> closure) {
+  return attach_one(result, inputs, std::move(closure));
+}
+
+BlksprsTensor attach_gradient(const BlksprsTensor& result, const std::vector<AnyTensor>& inputs,
+                              GradientClosure<BlksprsTensor, AnyTensor> closure) {
+  return attach_one(result, inputs, std::move(closure));
+}
+
+}  // namespace blksprs

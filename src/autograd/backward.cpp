@@ -1,0 +1,162 @@
+// The backward pass. A node is always newer than those behind it, so visiting the newest pending
+// node first is a topological order that needs no walk beforehand.
+#include <algorithm>
+#include <map>
+
+#include "autograd/node.hpp"
+#include "core/backend.hpp"
+#include "core/checks.hpp"
+#include "core/copy.hpp"
+#include "core/fail.hpp"
+#include "core/kernels/blocks.hpp"
+
+namespace blksprs {
+namespace {
+
+/// total += addend, in memory that nothing else can see.
+void accumulate(Tensor& total, Tensor addend) {
+  if (!total.defined()) {
+    total = std::move(addend);
+    return;
+  }
+  const auto reusable = [](const Tensor& x) { return is_sole_owner(x) && x.is_contiguous(); };
+  const Tensor sum = reusable(total) ? total : reusable(addend) ? addend : allocate_like(total);
+  apply(ElementOp::add, sum.dtype(), sum, {total, addend});
+  total = sum;
+}
+
+class BackwardPass {
+ public:
+  /// Receives each finished gradient, before the node's closure does.
+  using Observer = std::function<void(const Edge&, const Tensor&)>;
+
+  /// Sends `grad` back from `result`; an undefined one stands for 1.
+  static void run(std::string_view op, const Tensor& result, const Tensor& grad,
+                  const Observer& observe) {
+    check_defined(op, "the tensor", result);
+    if (!result.requires_grad()) {
+      fail(op, "the tensor is in no graph: no input required a gradient, or NoGrad was on");
+    }
+    if (grad.defined()) {
+      check_shape(op, "grad", grad, result.shape());
+      check_device(op, "grad", grad, result.device());
+    } else if (result.numel() != 1) {
+      fail(op, "expected a scalar or a gradient for it, got shape {} alone", result.shape());
+    }
+    const NoGrad no_grad;
+    const Autocast no_autocast(std::nullopt);
+    BackwardPass pass;
+    pass.send(edge_of(result), grad.defined()
+                                   ? grad.detach()
+                                   : filled(result.shape(), 1, result.dtype(), result.device()));
+    while (!pass.pending_.empty()) pass.visit_newest(observe);
+  }
+
+ private:
+  struct Pending {
+    std::shared_ptr<Node> node;
+    std::vector<Tensor> grads;
+  };
+
+  void send(const Edge& edge, Tensor grad) {
+    const DType dtype = edge.node->slots[edge.slot].dtype;
+    if (grad.dtype() != dtype) grad = copy_of(grad, dtype);
+    if (grad.requires_grad()) grad = grad.detach();
+    Pending& pending = pending_[edge.node->order];
+    pending.node = edge.node;
+    pending.grads.resize(edge.node->slots.size());
+    accumulate(pending.grads[edge.slot], std::move(grad));
+  }
+
+  void visit_newest(const Observer& observe) {
+    auto [node, grads] = std::move(pending_.extract(std::prev(pending_.end())).mapped());
+    for (int index = 0; index < std::ssize(grads); ++index) {
+      const Slot& slot = node->slots[index];
+      Tensor& grad = grads[index];
+      if (!grad.defined()) {
+        grad = filled(slot.shape, 0, slot.dtype, slot.device);
+      } else if (slot.padded_layout.defined()) {
+        grad = backend(slot.device).blocks.zero_padding(grad, slot.padded_layout);
+      }
+      observe({node, index}, grad);
+    }
+    if (node->inputs.empty()) return;
+
+    std::vector<Tensor> found = call_closure(*node, std::move(grads));
+    for (size_t input = 0; input < found.size(); ++input) {
+      const Edge& edge = node->inputs[input];
+      if (!edge.node || !found[input].defined()) continue;
+      const Slot& slot = edge.node->slots[edge.slot];
+      if (found[input].shape() != slot.shape || found[input].device() != slot.device) {
+        fail("backward", "expected a closure's gradient for input {} to be {} on {}, got {} on {}",
+             input, slot.shape, slot.device, found[input].shape(), found[input].device());
+      }
+      send(edge, std::move(found[input]));
+    }
+  }
+
+  static std::vector<Tensor> call_closure(Node& node, std::vector<Tensor>&& incoming) {
+    if (!node.closure) {
+      fail("backward", "this graph was freed by an earlier backward pass; run the forward again");
+    }
+    // Both end with this call, which frees what was saved and lets the gradients be reused.
+    const std::vector<Tensor> grads = std::move(incoming);
+    const auto closure = node.reusable ? node.closure : std::exchange(node.closure, nullptr);
+    std::vector<Tensor> found = closure(grads);
+    if (found.size() != node.inputs.size()) {
+      fail("backward", "expected a closure to return {} gradients, one for each input, got {}",
+           node.inputs.size(), found.size());
+    }
+    return found;
+  }
+
+  std::map<int64_t, Pending> pending_;
+};
+
+/// A gradient to hand to the caller, who may write to it.
+Tensor owned(Tensor grad) {
+  if (is_sole_owner(grad) && grad.is_contiguous()) return grad;
+  return copy_of(grad, grad.dtype());
+}
+
+void backward_into_leaves(const Tensor& result, const Tensor& grad) {
+  // Leaves change only after every closure has run, so that an exception leaves them as they were.
+  std::vector<std::pair<Edge, Tensor>> arrived;
+  BackwardPass::run("backward", result, grad, [&](const Edge& edge, const Tensor& found) {
+    if (edge.node->slots[edge.slot].collects) arrived.emplace_back(edge, found);
+  });
+  for (auto& [edge, found] : arrived) {
+    Tensor& total = edge.node->slots[edge.slot].grad;
+    accumulate(total, total.defined() ? std::move(found) : owned(std::move(found)));
+  }
+}
+
+}  // namespace
+
+void Tensor::backward() const { backward_into_leaves(*this, {}); }
+
+void Tensor::backward(const Tensor& grad) const {
+  check_floating("backward", "grad", grad);
+  backward_into_leaves(*this, grad);
+}
+
+std::vector<Tensor> gradients(const Tensor& result, const std::vector<Tensor>& inputs,
+                              const Tensor& grad) {
+  std::multimap<std::pair<const Node*, int>, size_t> wanted;
+  for (size_t n = 0; n < inputs.size(); ++n) {
+    if (!inputs[n].requires_grad()) fail("gradients", "input {} requires no gradient", n);
+    const Edge edge = edge_of(inputs[n]);
+    wanted.emplace(std::pair(edge.node.get(), edge.slot), n);
+  }
+  std::vector<Tensor> grads(inputs.size());
+  BackwardPass::run("gradients", result, grad, [&](const Edge& edge, const Tensor& found) {
+    const auto [first, last] = wanted.equal_range({edge.node.get(), edge.slot});
+    std::for_each(first, last, [&](const auto& entry) { grads[entry.second] = found; });
+  });
+  for (size_t n = 0; n < inputs.size(); ++n) {
+    grads[n] = grads[n].defined() ? owned(std::move(grads[n])) : zeros_like(inputs[n]);
+  }
+  return grads;
+}
+
+}  // namespace blksprs

@@ -1,0 +1,87 @@
+#include "autograd/node.hpp"
+
+#include <atomic>
+
+#include "core/access.hpp"
+#include "core/checks.hpp"
+#include "core/fail.hpp"
+#include "core/layout_impl.hpp"
+#include "core/tensor_impl.hpp"
+
+namespace blksprs {
+namespace {
+
+std::atomic<int64_t> nodes_made = 0;
+
+/// What keeps other nodes alive: a closure can, by capturing a tensor that is not Saved.
+struct Remains {
+  std::vector<Edge> inputs;
+  GradientClosure<std::vector<Tensor>, Tensor> closure;
+};
+
+/// The work list of the outermost ~Node on this thread.
+thread_local std::vector<Remains>* remains_to_free = nullptr;
+
+}  // namespace
+
+Node::Node() : order(++nodes_made) {}
+
+Node::~Node() {
+  Remains own{std::move(inputs), std::move(closure)};
+  if (remains_to_free != nullptr) {
+    remains_to_free->push_back(std::move(own));
+    return;
+  }
+  std::vector<Remains> pending;
+  remains_to_free = &pending;
+  own = {};
+  while (!pending.empty()) {
+    const Remains next = std::move(pending.back());
+    pending.pop_back();
+  }
+  remains_to_free = nullptr;
+}
+
+Edge edge_of(const Tensor& tensor) {
+  if (!tensor.requires_grad()) return {};
+  return {impl_of(tensor).node, impl_of(tensor).slot};
+}
+
+Slot& slot_of(const Tensor& tensor) { return impl_of(tensor).node->slots[impl_of(tensor).slot]; }
+
+bool is_leaf(const Tensor& tensor) { return tensor.requires_grad() && slot_of(tensor).collects; }
+
+BlksprsTensor sparse_over(const Layout& layout, const Tensor& values) {
+  if (values.requires_grad() && impl_of(layout).is_ragged()) slot_of(values).padded_layout = layout;
+  return detail::Access::pair(layout, values);
+}
+
+AnyTensor same_kind(const AnyTensor& like, const Tensor& values) {
+  if (!like.is_sparse()) return values;
+  return sparse_over(like.sparse().layout(), values);
+}
+
+Tensor& Tensor::set_requires_grad(bool wanted) & {
+  auto& impl = impl_of(*this);
+  if (wanted == requires_grad()) return *this;
+  if (wanted) {
+    check_floating("set_requires_grad", "the tensor", *this);
+    impl.node = std::make_shared<Node>();
+    impl.node->slots.push_back({impl.shape, impl.dtype, impl.device, {}, true});
+  } else if (is_leaf(*this)) {
+    slot_of(*this).collects = false;
+    impl.node = nullptr;
+  } else {
+    fail("set_requires_grad", "expected a leaf, got the result of an op; use detach()");
+  }
+  impl.slot = 0;
+  return *this;
+}
+
+Tensor Tensor::grad() const { return impl_of(*this).node ? slot_of(*this).grad : Tensor(); }
+
+void Tensor::zero_grad() {
+  if (impl_of(*this).node) slot_of(*this).grad = {};
+}
+
+}  // namespace blksprs

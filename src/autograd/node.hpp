@@ -1,0 +1,63 @@
+// The graph. Tensors point to nodes and nodes to their inputs' nodes, never back to a tensor.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "blksprs/autograd.hpp"
+
+namespace blksprs {
+
+struct Node;
+
+/// Where a gradient goes: one result of a node. A null node wants none.
+struct Edge {
+  std::shared_ptr<Node> node;
+  int slot = 0;
+};
+
+/// One result of a node.
+struct Slot {
+  Shape shape;
+  DType dtype;
+  Device device;
+  /// Set for the values of a sparse tensor with overhanging blocks: the gradient's padding is
+  /// zeroed.
+  Layout padded_layout{};
+  /// Whether `backward` adds the gradient to `grad`, as it does for a leaf.
+  bool collects = false;
+  Tensor grad{};
+};
+
+/// A recorded op, or a leaf, which has no inputs.
+struct Node {
+  Node();
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  /// Frees the nodes behind it in a loop, so that a long chain cannot overflow the stack.
+  ~Node();
+
+  /// Larger than that of every node behind it.
+  int64_t order;
+  std::vector<Slot> slots;
+  std::vector<Edge> inputs;
+  GradientClosure<std::vector<Tensor>, Tensor> closure;
+  /// Backward frees a closure as it passes, unless it saves nothing and is marked so.
+  bool reusable = false;
+};
+
+Edge edge_of(const Tensor& tensor);
+/// For a tensor that requires a gradient.
+Slot& slot_of(const Tensor& tensor);
+/// Whether `backward` leaves a gradient in the tensor.
+bool is_leaf(const Tensor& tensor);
+
+/// Pairs a layout with values whose padding is zero, and keeps that of their gradient zero too.
+BlksprsTensor sparse_over(const Layout& layout, const Tensor& values);
+
+/// `values` as a tensor of the same kind and layout as `like`.
+AnyTensor same_kind(const AnyTensor& like, const Tensor& values);
+
+}  // namespace blksprs

@@ -1,0 +1,45 @@
+// Each kernel family is an interface, declared in kernels/, that both back ends implement.
+// Kernels trust their arguments, know nothing of the graph, and accept any strides and empty
+// tensors unless they say otherwise. The tensors that they return are contiguous.
+#pragma once
+
+#include "blksprs/device.hpp"
+#include "core/kernels/device_runtime.hpp"
+
+namespace blksprs {
+
+class AttentionKernels;
+class BlockKernels;
+class ElementwiseKernels;
+class IndexingKernels;
+class MatmulKernels;
+class NormKernels;
+class OptimizerKernels;
+class RandomKernels;
+class ReductionKernels;
+class SoftmaxKernels;
+
+struct Backend {
+  const DeviceRuntime& runtime;
+  const AttentionKernels& attention;
+  const BlockKernels& blocks;
+  const ElementwiseKernels& elementwise;
+  const IndexingKernels& indexing;
+  const MatmulKernels& matmul;
+  const NormKernels& norm;
+  const OptimizerKernels& optimizer;
+  const RandomKernels& random;
+  const ReductionKernels& reduction;
+  const SoftmaxKernels& softmax;
+};
+
+const Backend& cpu_backend();
+/// Throws, saying why, if there is no such GPU. A build without CUDA swaps the file that defines
+/// this and `cuda_available`.
+const Backend& cuda_backend(int index);
+
+inline const Backend& backend(Device device) {
+  return device.is_cpu() ? cpu_backend() : cuda_backend(device.index());
+}
+
+}  // namespace blksprs

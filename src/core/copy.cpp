@@ -1,0 +1,70 @@
+#include "core/copy.hpp"
+
+#include "core/backend.hpp"
+#include "core/shapes.hpp"
+#include "core/types.hpp"
+
+namespace blksprs {
+
+void apply(ElementOp op, DType dtype, const Tensor& out, std::initializer_list<Operand> inputs) {
+  if (out.numel() == 0) return;
+  backend(out.device()).elementwise.apply(op, compute_type(dtype), out, inputs);
+}
+
+void copy_into(const Tensor& target, const Tensor& source) {
+  const Tensor local =
+      source.device() == target.device() ? source : copy_to(source, target.device());
+  apply(ElementOp::copy, source.dtype(), target, {local});
+}
+
+void fill(const Tensor& target, double value) {
+  const DType dtype = target.dtype();
+  apply(ElementOp::copy, is_floating(dtype) ? dtype : DType::f64, target, {value});
+}
+
+Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
+  Tensor result = allocate(shape, dtype, device);
+  fill(result, value);
+  return result;
+}
+
+Tensor copy_of(const Tensor& x, DType dtype) {
+  Tensor result = allocate(x.shape(), dtype, x.device());
+  apply(ElementOp::copy, x.dtype(), result, {x});
+  return result;
+}
+
+Tensor copy_to(const Tensor& x, Device device) {
+  Tensor host = contiguous_of(x);
+  if (x.device().is_cuda()) {
+    Tensor downloaded = allocate(x.shape(), x.dtype(), Device::cpu());
+    backend(x.device()).runtime.download(host, downloaded.data<void>());
+    if (device.is_cpu()) return downloaded;
+    host = downloaded;
+  }
+  return uploaded(host.data<void>(), x.shape(), x.dtype(), device);
+}
+
+Tensor contiguous_as(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype && x.is_contiguous() ? x : copy_of(x, dtype);
+}
+
+Tensor reshaped(const Tensor& x, const Shape& shape) {
+  const auto strides = reshaped_strides(x.shape(), x.strides(), shape);
+  if (strides) return strided_view(x, shape, *strides);
+  return strided_view(copy_of(x, x.dtype()), shape, contiguous_strides(shape));
+}
+
+Tensor uploaded(const void* values, const Shape& shape, DType dtype, Device device) {
+  Tensor result = allocate(shape, dtype, device);
+  if (result.numel() > 0) backend(device).runtime.upload(values, result);
+  return result;
+}
+
+Tensor uploaded_table(const void* values, const Shape& shape, DType dtype, Device device) {
+  Tensor table = uploaded(values, shape, dtype, device);
+  backend(device).runtime.synchronize(device);
+  return table;
+}
+
+}  // namespace blksprs

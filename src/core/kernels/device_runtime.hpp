@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "blksprs/runtime.hpp"
+#include "blksprs/tensor.hpp"
+#include "core/storage.hpp"
+
+namespace blksprs {
+
+/// A device's memory, transfers and clock.
+class DeviceRuntime {
+ public:
+  virtual ~DeviceRuntime() = default;
+
+  virtual std::shared_ptr<Storage> allocate(Device device, size_t bytes) const = 0;
+  /// Fills a contiguous tensor that is not empty. The host memory is free for reuse on return.
+  virtual void upload(const void* host, const Tensor& target) const = 0;
+  /// Reads a contiguous tensor, and waits as `synchronize` does.
+  virtual void download(const Tensor& source, void* host) const = 0;
+  virtual void synchronize(Device device) const = 0;
+
+  virtual MemoryStats stats(Device device) const = 0;
+  virtual void reset_peak(Device device) const = 0;
+  virtual void empty_cache(Device device) const = 0;
+
+  /// One round of `benchmark`, in milliseconds.
+  virtual double time(Device device, const std::function<void()>& call) const = 0;
+};
+
+}  // namespace blksprs

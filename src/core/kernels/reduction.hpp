@@ -1,0 +1,18 @@
+#pragma once
+
+#include "blksprs/tensor.hpp"
+
+namespace blksprs {
+
+/// max and min propagate NaN.
+enum class ReduceOp { sum, sum_of_squares, max, min };
+
+class ReductionKernels {
+ public:
+  virtual ~ReductionKernels() = default;
+
+  /// Reduces x [outer, extent, inner] to [outer, inner], in x's compute type.
+  virtual Tensor reduce(ReduceOp op, const Tensor& x) const = 0;
+};
+
+}  // namespace blksprs

@@ -1,0 +1,41 @@
+// Arithmetic on shapes and strides.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "blksprs/shape.hpp"
+
+namespace blksprs {
+
+constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
+constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
+
+/// The axis of `shape` that `dim` names, counting from the end if it is negative.
+int axis_of(std::string_view op, int dim, const Shape& shape);
+
+/// `shape` without its last `count` axes.
+Shape leading(const Shape& shape, int count);
+Shape concatenated(Shape front, const Shape& back);
+
+Shape contiguous_strides(const Shape& shape);
+/// The strides with which `target` views the same elements in row-major order, if there are any.
+std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,
+                                      const Shape& target);
+
+/// The shape to which both broadcast. Throws if there is none.
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+bool broadcasts_to(const Shape& shape, const Shape& target);
+/// Strides for `target` that are 0 wherever `shape` is repeated.
+Shape broadcast_strides(const Shape& shape, const Shape& strides, const Shape& target);
+
+/// A shape seen as three axes: those before one axis, that axis, and those after it.
+struct AxisSplit {
+  int64_t outer;
+  int64_t extent;
+  int64_t inner;
+};
+AxisSplit split_at(const Shape& shape, int axis);
+
+}  // namespace blksprs

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace blksprs {
+
+/// Memory that tensors share. Each back end derives from it to free what it allocated.
+struct Storage {
+  Storage() = default;
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  virtual ~Storage() = default;
+
+  std::byte* data = nullptr;
+  /// Counts in-place writes, so that a Saved tensor notices them.
+  std::atomic<uint64_t> version = 0;
+  /// The caller's memory, from `from_blob`: never reused for another result.
+  bool borrowed = false;
+  bool writable = true;
+  /// The CUDA stream that allocated it, and whether any other has used it.
+  uintptr_t home_stream = 0;
+  std::atomic<bool> crossed_streams = false;
+};
+
+}  // namespace blksprs

@@ -1,0 +1,100 @@
+#include "blksprs/tensor.hpp"
+
+#include "core/access.hpp"
+#include "core/backend.hpp"
+#include "core/checks.hpp"
+#include "core/copy.hpp"
+#include "core/fail.hpp"
+#include "core/shapes.hpp"
+#include "core/tensor_impl.hpp"
+
+namespace blksprs {
+
+detail::TensorImpl& impl_of(const Tensor& tensor) {
+  const auto& pointer = detail::Access::pointer(tensor);
+  if (!pointer) fail("Tensor", "expected a defined tensor, got an undefined one");
+  return *pointer;
+}
+
+Tensor tensor_over(std::shared_ptr<Storage> storage, const Shape& shape, const Shape& strides,
+                   DType dtype, Device device) {
+  auto impl = std::make_shared<detail::TensorImpl>();
+  impl->data = storage->data;
+  impl->storage = std::move(storage);
+  impl->shape = shape;
+  impl->strides = strides;
+  impl->dtype = dtype;
+  impl->device = device;
+  return detail::Access::wrap<Tensor>(std::move(impl));
+}
+
+Tensor allocate(const Shape& shape, DType dtype, Device device) {
+  check_extents("Tensor", shape);
+  const auto bytes = static_cast<size_t>(shape.numel()) * element_size(dtype);
+  return tensor_over(backend(device).runtime.allocate(device, bytes), shape,
+                     contiguous_strides(shape), dtype, device);
+}
+
+Tensor strided_view(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset) {
+  const auto& base = impl_of(x);
+  Tensor view = tensor_over(base.storage, shape, strides, base.dtype, base.device);
+  impl_of(view).data = base.data + (shape.numel() == 0 ? 0 : offset * element_size(base.dtype));
+  return view;
+}
+
+Tensor slice_view(const Tensor& x, int axis, int64_t begin, int64_t count) {
+  Shape shape = x.shape();
+  shape[axis] = count;
+  return strided_view(x, shape, x.strides(), begin * x.strides()[axis]);
+}
+
+Tensor transposed_view(const Tensor& x, int first, int second) {
+  Shape shape = x.shape();
+  Shape strides = x.strides();
+  std::swap(shape[first], shape[second]);
+  std::swap(strides[first], strides[second]);
+  return strided_view(x, shape, strides);
+}
+
+bool is_sole_owner(const Tensor& x) {
+  const auto& impl = detail::Access::pointer(x);
+  return impl.use_count() == 1 && impl->storage.use_count() == 1 && !impl->storage->borrowed;
+}
+
+const Shape& Tensor::shape() const& { return impl_of(*this).shape; }
+const Shape& Tensor::strides() const& { return impl_of(*this).strides; }
+int64_t Tensor::size(int dim) const { return shape()[axis_of("size", dim, shape())]; }
+DType Tensor::dtype() const { return impl_of(*this).dtype; }
+Device Tensor::device() const { return impl_of(*this).device; }
+void* Tensor::address() const { return impl_of(*this).data; }
+bool Tensor::requires_grad() const { return impl_ && impl_->node; }
+Tensor Tensor::detach() const { return strided_view(*this, shape(), strides()); }
+
+bool Tensor::is_contiguous() const {
+  const auto& impl = impl_of(*this);
+  int64_t expected = 1;
+  for (size_t axis = impl.shape.size(); axis-- > 0;) {
+    if (impl.shape[axis] != 1 && impl.strides[axis] != expected) return numel() == 0;
+    expected *= impl.shape[axis];
+  }
+  return true;
+}
+
+void Tensor::to_host(void* values, DType dtype) const {
+  const Tensor source = contiguous_as(*this, dtype);
+  backend(device()).runtime.download(source, values);
+}
+
+void Tensor::check_one_element() const {
+  if (numel() != 1) fail("item", "expected one element, got shape {}", shape());
+}
+
+void Tensor::check_element_type(std::optional<DType> wanted, size_t bytes) const {
+  if (wanted && *wanted != dtype())
+    fail("data", "asked for {}, the tensor is {}", *wanted, dtype());
+  if (bytes != static_cast<size_t>(element_size(dtype()))) {
+    fail("data", "asked for elements of {} bytes, the tensor is {}", bytes, dtype());
+  }
+}
+
+}  // namespace blksprs

@@ -1,0 +1,44 @@
+// What a Tensor handle points to, and making tensors without touching the graph.
+#pragma once
+
+#include <memory>
+
+#include "blksprs/tensor.hpp"
+#include "core/storage.hpp"
+
+namespace blksprs {
+
+struct Node;
+
+struct detail::TensorImpl {
+  std::shared_ptr<Storage> storage;
+  std::byte* data = nullptr;
+  Shape shape;
+  Shape strides;
+  DType dtype = DType::f32;
+  Device device;
+  /// Where its gradient goes: result `slot` of `node`. Null if it needs none.
+  std::shared_ptr<Node> node;
+  int slot = 0;
+};
+
+/// Throws if the tensor is undefined.
+detail::TensorImpl& impl_of(const Tensor& tensor);
+
+/// An uninitialised contiguous tensor.
+Tensor allocate(const Shape& shape, DType dtype, Device device);
+inline Tensor allocate_like(const Tensor& x) { return allocate(x.shape(), x.dtype(), x.device()); }
+
+/// A tensor over `storage`, from its first byte.
+Tensor tensor_over(std::shared_ptr<Storage> storage, const Shape& shape, const Shape& strides,
+                   DType dtype, Device device);
+
+// Views of x's memory, outside any graph. Arguments are trusted; `offset` counts elements.
+Tensor strided_view(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset = 0);
+Tensor slice_view(const Tensor& x, int axis, int64_t begin, int64_t count);
+Tensor transposed_view(const Tensor& x, int first, int second);
+
+/// Whether nothing else can see x's memory, so that it may be overwritten or handed on.
+bool is_sole_owner(const Tensor& x);
+
+}  // namespace blksprs

@@ -1,0 +1,96 @@
+#include "core/tile_plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <vector>
+
+#include "core/cache.hpp"
+#include "core/copy.hpp"
+#include "core/pattern_node.hpp"
+
+namespace blksprs {
+namespace {
+
+using Mask = std::vector<uint64_t>;
+
+/// The shape in queries × keys.
+TileShape in_pattern(PlanRows rows, TileShape shape) {
+  return rows == PlanRows::queries ? shape : TileShape{shape.cols, shape.rows};
+}
+
+Mask transposed(const Mask& mask, TileShape shape) {
+  const TileShape flipped{shape.cols, shape.rows};
+  Mask result(flipped.mask_words());
+  for (int word = 0; word < shape.mask_words(); ++word) {
+    const int row = word / shape.words_per_row();
+    for (uint64_t bits = mask[word]; bits != 0; bits &= bits - 1) {
+      const int col = word % shape.words_per_row() * 64 + std::countr_zero(bits);
+      result[col * flipped.words_per_row() + row / 64] |= 1ULL << (row % 64);
+    }
+  }
+  return result;
+}
+
+template <class T>
+Tensor as_table(const std::vector<T>& values, Device device) {
+  return uploaded_table(values.data(), {values.size() * sizeof(T) / 8}, DType::i64, device);
+}
+
+TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape, Device device) {
+  const PatternNode& node = node_of(pattern);
+  const bool by_keys = plan_rows == PlanRows::keys;
+  const TileShape pattern_shape = in_pattern(plan_rows, shape);
+  const int64_t rows_per_batch = ceil_div(by_keys ? node.keys : node.queries, shape.rows);
+
+  std::vector<std::vector<PlannedTile>> lists(node.batch.numel() * rows_per_batch);
+  std::map<Mask, int32_t> mask_indices;
+  Mask masks;
+  const auto index_of = [&](std::span<const uint64_t> mask) {
+    if (mask.empty()) return PlannedTile::kFull;
+    const auto [entry, is_new] = mask_indices.try_emplace(
+        Mask(mask.begin(), mask.end()), static_cast<int32_t>(mask_indices.size()));
+    if (is_new) {
+      const Mask stored = by_keys ? transposed(entry->first, pattern_shape) : entry->first;
+      masks.insert(masks.end(), stored.begin(), stored.end());
+    }
+    return entry->second;
+  };
+  for_each_tile(pattern, pattern_shape, [&](const Block& tile, std::span<const uint64_t> mask) {
+    const auto col = static_cast<int32_t>(by_keys ? tile.row : tile.col);
+    lists[tile.batch * rows_per_batch + (by_keys ? tile.col : tile.row)].push_back(
+        {col, index_of(mask)});
+  });
+
+  std::vector<PlannedRow> rows;
+  std::vector<PlannedTile> tiles;
+  for (const auto& list : lists) {
+    rows.push_back({std::ssize(tiles), static_cast<int32_t>(list.size()),
+                    static_cast<int32_t>(std::ssize(rows) % rows_per_batch)});
+    tiles.insert(tiles.end(), list.begin(), list.end());
+  }
+  for (auto batch = rows.begin(); batch != rows.end(); batch += rows_per_batch) {
+    std::sort(batch, batch + rows_per_batch, [](const PlannedRow& a, const PlannedRow& b) {
+      return std::pair(b.tile_count, a.row) < std::pair(a.tile_count, b.row);
+    });
+  }
+  return {rows_per_batch, as_table(rows, device), as_table(tiles, device), as_table(masks, device)};
+}
+
+}  // namespace
+
+TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device) {
+  static Cache<TilePlan> plans;
+  return plans.get(
+      {node_of(pattern).id, static_cast<int64_t>(rows), shape.rows, shape.cols, device.index()},
+      [&] { return build_plan(pattern, rows, shape, device); });
+}
+
+int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape) {
+  static Cache<int64_t> counts;
+  const TileShape tile = in_pattern(rows, shape);
+  return counts.get({node_of(pattern).id, tile.rows, tile.cols},
+                    [&] { return estimate_tile_count(pattern, tile); });
+}
+
+}  // namespace blksprs

@@ -1,0 +1,45 @@
+// A pattern as the CUDA kernels see it: lists of full and partial tiles.
+#pragma once
+
+#include <cstdint>
+
+#include "blksprs/pattern.hpp"
+#include "core/tiling.hpp"
+
+namespace blksprs {
+
+/// What a plan's rows are. A plan by keys is the plan of the transposed pattern, masks included.
+enum class PlanRows { queries, keys };
+
+/// A tile in a row's list.
+struct alignas(8) PlannedTile {
+  static constexpr int32_t kFull = -1;
+  int32_t col;
+  /// Its index among the plan's masks, which tiles share, or kFull.
+  int32_t mask;
+};
+
+/// A row of tiles, and where its list lies among the plan's tiles.
+struct alignas(16) PlannedRow {
+  int64_t first_tile;
+  int32_t tile_count;
+  int32_t row;
+};
+
+/// Tensors of i64 that hold these structs.
+struct TilePlan {
+  int64_t rows_per_batch = 0;
+  Tensor rows;   ///< PlannedRow [pattern's batch, rows_per_batch], each batch longest first
+  Tensor tiles;  ///< PlannedTile, ascending within a row
+  Tensor masks;  ///< [masks, mask_words]
+
+  size_t bytes() const { return (rows.numel() + tiles.numel() + masks.numel()) * sizeof(int64_t); }
+};
+
+/// The plan for tiles of `shape`, on `device`. Cached.
+TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device);
+
+/// `estimate_tile_count` for that plan. Cached.
+int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape);
+
+}  // namespace blksprs

@@ -1,0 +1,79 @@
+// Tensors as Eigen arrays. Kernels convert their inputs to float or double, and their results back.
+#pragma once
+
+#include <Eigen/Core>
+#include <cmath>
+#include <limits>
+
+#include "core/copy.hpp"
+#include "core/types.hpp"
+#include "cpu/parallel.hpp"
+
+namespace blksprs::cpu {
+
+template <class T>
+constexpr DType kTypeOf = *detail::dtype_of<T>();
+template <class T>
+constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+template <class T>
+using Row = Eigen::Array<T, 1, Eigen::Dynamic>;
+template <class T>
+using RowMap = Eigen::Map<Row<T>>;
+template <class T>
+using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+template <class T>
+using MatrixMap = Eigen::Map<Matrix<T>, Eigen::Unaligned, Eigen::OuterStride<>>;
+
+/// A contiguous tensor of T, read and written by rows of its last axis.
+template <class T>
+class Rows {
+ public:
+  /// x itself if it is contiguous and of type T, else a copy.
+  explicit Rows(const Tensor& x)
+      : tensor_(contiguous_as(x, kTypeOf<T>)), data_(tensor_.data<T>()), width_(x.shape().back()) {}
+  /// Uninitialised.
+  explicit Rows(const Shape& shape) : Rows(allocate(shape, kTypeOf<T>, Device::cpu())) {}
+
+  RowMap<T> operator[](int64_t row) const { return {data_ + row * width_, width_}; }
+  T* data() const { return data_; }
+  Tensor as(DType dtype) const { return contiguous_as(tensor_, dtype); }
+
+ private:
+  Tensor tensor_;
+  T* data_;
+  int64_t width_;
+};
+
+/// Calls `body(row)` for each row of the matrix x, on several threads.
+template <class Body>
+void for_each_row(const Tensor& x, Body body) {
+  parallel_for(x.size(0), x.size(1), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) body(row);
+  });
+}
+
+/// x = exp(x). Eigen's exp stops at a subnormal number, which is slow and is not the 0 that a
+/// hidden score must give, so results below the normal range are set to 0.
+template <class T>
+void exponentiate(RowMap<T> x) {
+  const T smallest = 2 * std::numeric_limits<T>::min();
+  const T floor = std::log(smallest) - T{0.5};
+  for (T& value : std::span(x.data(), x.size())) value = value < floor ? floor : value;
+  x = x.exp();
+  for (T& value : std::span(x.data(), x.size())) value = value < smallest ? 0 : value;
+}
+
+/// x = softmax(x), and returns log(sum(exp(x))). A row of -∞ gives zeros and -∞.
+template <class T>
+T softmax_in_place(RowMap<T> x) {
+  const T largest = x.maxCoeff();
+  const T shift = largest == -kInfinity<T> ? 0 : largest;
+  x -= shift;
+  exponentiate(x);
+  const auto total = static_cast<T>(x.template cast<double>().sum());
+  if (total != 0) x /= total;
+  return shift + std::log(total);
+}
+
+}  // namespace blksprs::cpu

@@ -1,0 +1,14 @@
+#include "cpu/kernels.hpp"
+
+namespace blksprs {
+
+const Backend& cpu_backend() {
+  using namespace cpu;
+  static const Backend kernels{device_runtime(),      attention_kernels(), block_kernels(),
+                               elementwise_kernels(), indexing_kernels(),  matmul_kernels(),
+                               norm_kernels(),        optimizer_kernels(), random_kernels(),
+                               reduction_kernels(),   softmax_kernels()};
+  return kernels;
+}
+
+}  // namespace blksprs

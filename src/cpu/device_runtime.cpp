@@ -1,0 +1,77 @@
+// Host memory comes straight from the system's allocator.
+#include <chrono>
+#include <cstring>
+#include <new>
+
+#include "core/fail.hpp"
+#include "core/settings.hpp"
+#include "cpu/kernels.hpp"
+
+namespace blksprs::cpu {
+namespace {
+
+/// A cache line, so that vector code splits a tensor the same way on every run.
+constexpr std::align_val_t kAlignment{64};
+
+std::atomic<size_t> bytes_in_use = 0;
+std::atomic<size_t> peak_bytes = 0;
+
+class HostStorage : public Storage {
+ public:
+  explicit HostStorage(size_t bytes) : bytes_(bytes) {
+    data = static_cast<std::byte*>(::operator new(bytes, kAlignment, std::nothrow));
+    if (data == nullptr) {
+      fail("allocate", "out of host memory: asked for {} bytes with {} in use", bytes,
+           bytes_in_use.load());
+    }
+    if (nan_fill_enabled()) std::memset(data, kNanByte, bytes);
+    const size_t now = bytes_in_use += bytes;
+    for (size_t peak = peak_bytes; peak < now && !peak_bytes.compare_exchange_weak(peak, now);) {
+    }
+  }
+
+  ~HostStorage() override {
+    ::operator delete(data, kAlignment);
+    bytes_in_use -= bytes_;
+  }
+
+ private:
+  size_t bytes_;
+};
+
+size_t bytes_of(const Tensor& x) { return x.numel() * element_size(x.dtype()); }
+
+class HostRuntime : public DeviceRuntime {
+  std::shared_ptr<Storage> allocate(Device, size_t bytes) const override {
+    return std::make_shared<HostStorage>(bytes);
+  }
+
+  void upload(const void* host, const Tensor& target) const override {
+    std::memcpy(target.data<void>(), host, bytes_of(target));
+  }
+
+  void download(const Tensor& source, void* host) const override {
+    if (source.numel() > 0) std::memcpy(host, source.data<void>(), bytes_of(source));
+  }
+
+  void synchronize(Device) const override {}  // every kernel has finished when it returns
+  MemoryStats stats(Device) const override { return {bytes_in_use, bytes_in_use, peak_bytes}; }
+  void reset_peak(Device) const override { peak_bytes = bytes_in_use.load(); }
+  void empty_cache(Device) const override {}  // nothing is cached
+
+  double time(Device, const std::function<void()>& call) const override {
+    using Clock = std::chrono::steady_clock;
+    const auto start = Clock::now();
+    call();
+    return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+  }
+};
+
+}  // namespace
+
+const DeviceRuntime& device_runtime() {
+  static const HostRuntime runtime;
+  return runtime;
+}
+
+}  // namespace blksprs::cpu

@@ -1,0 +1,20 @@
+// The CPU's implementation of each kernel family.
+#pragma once
+
+#include "core/backend.hpp"
+
+namespace blksprs::cpu {
+
+const DeviceRuntime& device_runtime();
+const AttentionKernels& attention_kernels();
+const BlockKernels& block_kernels();
+const ElementwiseKernels& elementwise_kernels();
+const IndexingKernels& indexing_kernels();
+const MatmulKernels& matmul_kernels();
+const NormKernels& norm_kernels();
+const OptimizerKernels& optimizer_kernels();
+const RandomKernels& random_kernels();
+const ReductionKernels& reduction_kernels();
+const SoftmaxKernels& softmax_kernels();
+
+}  // namespace blksprs::cpu

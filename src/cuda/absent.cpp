@@ -1,0 +1,13 @@
+// Stands in for the CUDA back end in a build without it.
+#include "core/backend.hpp"
+#include "core/fail.hpp"
+
+namespace blksprs {
+
+bool cuda_available() { return false; }
+
+const Backend& cuda_backend(int index) {
+  fail("Device::cuda", "cannot use cuda:{}: blksprs was built without CUDA", index);
+}
+
+}  // namespace blksprs

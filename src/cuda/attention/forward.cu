@@ -1,0 +1,135 @@
+// O = softmax(scale Q Kᵀ) V on tensor cores, with the softmax kept online: for each tile of keys,
+//   S = Q Kᵀ,   m' = max(m, rowmax S),   P = exp(scale (S - m')),
+//   l = l exp(scale (m - m')) + rowsum P,   O = O exp(scale (m - m')) + P V,
+// and at the end O / l. Scores never leave registers.
+//
+// Tiling: a block owns one row of the plan's tiles, so 16 to 128 queries of one head, and each warp
+// 16 or 32 of those. It visits only the listed tiles, and masks only the partial ones. K and V have
+// two stages in shared memory: the next tile arrives while this one is multiplied.
+#include "cuda/attention/score_tile.cuh"
+#include "cuda/attention/tile_choice.cuh"
+
+namespace blksprs::cuda::tensor_cores {
+namespace {
+
+using namespace tile;
+
+template <class T>
+struct Arguments {
+  AttentionInputs<T> in;
+  Schedule schedule;
+  HeadMatrices<T> out;
+  float* log_sum_exp;
+};
+
+template <class T, int kSize, class Tiles>
+struct SharedMemory {
+  using QueryTile = SharedTile<T, Tiles::kRows, kSize>;
+  using KeyTile = SharedTile<T, Tiles::kCols, kSize>;
+  static constexpr int kBytes = QueryTile::kBytes + 4 * KeyTile::kBytes;
+
+  __device__ static QueryTile q() { return QueryTile(shared_memory()); }
+  __device__ static KeyTile k(int stage) { return key_tile(2 * stage); }
+  __device__ static KeyTile v(int stage) { return key_tile(2 * stage + 1); }
+  __device__ static KeyTile key_tile(int n) {
+    return KeyTile(shared_memory() + QueryTile::kBytes + n * KeyTile::kBytes);
+  }
+};
+
+template <class T, int kSize, class Tiles>
+__global__ void __launch_bounds__(Tiles::kThreads)
+    attend(const __grid_constant__ Arguments<T> args) {
+  using Shared = SharedMemory<T, kSize, Tiles>;
+  constexpr int kWarpRows = Tiles::kWarpRows;
+  constexpr int kKeys = Tiles::kCols;
+  const AttentionInputs<T>& in = args.in;
+  const Task task = args.schedule.task();
+  const int first_query = task.row * Tiles::kRows;
+  const int warp_row = warp_index() * kWarpRows;
+
+  const GlobalMatrix<T> k = in.k[task.head];
+  const GlobalMatrix<T> v = in.v[task.head];
+  const auto fetch = [&](int step, PlannedTile tile) {
+    if (step >= task.tile_count) return;
+    Shared::k(step % 2).template load_async<Tiles::kThreads>(k.from(tile.col * kKeys));
+    Shared::v(step % 2).template load_async<Tiles::kThreads>(v.from(tile.col * kKeys));
+  };
+  Shared::q().template load_async<Tiles::kThreads>(in.q[task.head].from(first_query));
+  PlannedTile current = task.tile(0);
+  PlannedTile next = task.tile(1);
+  fetch(0, current);
+  await_copies();
+
+  // Q stays in registers where they can be spared.
+  using Queries = std::conditional_t<kWarpRows * kSize <= 2048, RegisterTile<T, kWarpRows, kSize>,
+                                     decltype(Shared::q().view())>;
+  const Queries q(Shared::q().view(warp_row));
+  Accumulator<kWarpRows, kSize> out;
+  OnlineSoftmax<kWarpRows> softmax(in.scale);
+
+  for (int step = 0; step < task.tile_count; ++step) {
+    fetch(step + 1, next);
+    const PlannedTile after_next = task.tile(step + 2);
+
+    Accumulator<kWarpRows, kKeys> scores;
+    multiply<kSize>(scores, q, Shared::k(step % 2).view());
+    if (current.mask != PlannedTile::kFull) {
+      hide(scores, args.schedule.mask(current, Tiles::kRows) + warp_row);
+    }
+    softmax.absorb(scores, out);
+    if constexpr (Tiles::kGeneral) {
+      if (in.dropout.active()) {
+        KeptWeights<kKeys>(in, task.head, PlanRows::queries, first_query + warp_row,
+                           current.col * kKeys)
+            .apply(scores);
+      }
+    }
+    multiply<kKeys>(out, RegisterTile<T, kWarpRows, kKeys>(scores),
+                    Shared::v(step % 2).transposed());
+
+    current = next;
+    next = after_next;
+    await_copies();  // the next stage has arrived, and every warp is done with this one
+  }
+
+  const int query = first_query + warp_row;
+  softmax.finish(out, args.log_sum_exp + int64_t{task.head} * in.q.rows() + query,
+                 in.q.rows() - query);
+  Shared::q().write_through(warp_row, out, args.out[task.head].from(first_query));
+}
+
+template <class T, int kSize, class Tiles>
+Candidate<Arguments<T>> candidate(double speed) {
+  return {attend<T, kSize, Tiles>, {Tiles::kRows, Tiles::kCols},
+          Tiles::kThreads,         SharedMemory<T, kSize, Tiles>::kBytes,
+          Tiles::kGeneral,         speed};
+}
+
+template <class T, int kSize>
+std::vector<Candidate<Arguments<T>>> candidates() {
+  std::vector list{candidate<T, kSize, Tiling<64, 64, 4>>(0.85),
+                   candidate<T, kSize, Tiling<32, 32, 2>>(0.55),
+                   candidate<T, kSize, Tiling<16, 16, 1>>(0.3)};
+  if constexpr (kSize <= 128) list.insert(list.begin(), candidate<T, kSize, Tiling<128, 64, 4>>(1));
+  return list;
+}
+
+}  // namespace
+
+void forward(const Context& context, const AttentionProblem& problem,
+             const ForwardResults& results) {
+  with_head_type(problem, [&]<class T, int kSize>() {
+    const auto chosen = choose(context, problem, PlanRows::queries, candidates<T, kSize>());
+    const TilePlan plan =
+        tile_plan(problem.pattern, PlanRows::queries, chosen.shape, context.device());
+    const Schedule schedule(context, problem, plan,
+                            bytes_per_head(problem.k) + bytes_per_head(problem.v));
+    launch(context, chosen.kernel, chosen.grid(schedule),
+           {{context, problem},
+            schedule,
+            {context, results.out},
+            context.use<float>(results.log_sum_exp)});
+  });
+}
+
+}  // namespace blksprs::cuda::tensor_cores

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <climits>
+#include <string>
+#include <type_traits>
+
+#include "core/shapes.hpp"
+#include "cuda/context.hpp"
+
+namespace blksprs::cuda {
+
+constexpr int kWarpSize = 32;
+constexpr unsigned kAllLanes = 0xFFFFFFFF;
+/// The block size of the memory-bound kernels.
+constexpr int kBlockThreads = 256;
+
+struct Grid {
+  int64_t blocks;
+  dim3 threads = kBlockThreads;
+  size_t shared_bytes = 0;
+  /// The grid's y extent.
+  unsigned layers = 1;
+};
+
+/// Enqueues a kernel on the context's stream. An empty grid launches nothing.
+template <class... Parameters>
+void launch(const Context& context, void (*kernel)(Parameters...), const Grid& grid,
+            std::type_identity_t<Parameters>... arguments) {
+  if (grid.blocks == 0) return;
+  if (grid.blocks > INT_MAX) {
+    throw Error("launch: the tensors need " + std::to_string(grid.blocks) + " blocks, too many");
+  }
+  if (grid.shared_bytes > 48 * 1024) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(grid.shared_bytes)),
+          "launch");
+  }
+  void* pointers[] = {&arguments...};
+  check(cudaLaunchKernel(kernel, dim3(grid.blocks, grid.layers), grid.threads, pointers,
+                         grid.shared_bytes, context.stream()),
+        "launch");
+}
+
+/// A grid with a thread for each of `count` items, which `item_index` numbers.
+inline Grid thread_per_item(int64_t count) { return {ceil_div(count, kBlockThreads)}; }
+
+__device__ inline int64_t item_index() { return int64_t{blockIdx.x} * kBlockThreads + threadIdx.x; }
+
+/// Combines the values of each `kLanes` neighbouring lanes; all of them get the result.
+template <int kLanes = kWarpSize, class T, class Combine>
+__device__ T reduce_lanes(T value, Combine combine) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+struct Plus {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+/// These two propagate NaN.
+struct Larger {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a > b || a != a ? a : b;
+  }
+};
+struct Smaller {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a < b || a != a ? a : b;
+  }
+};
+
+}  // namespace blksprs::cuda

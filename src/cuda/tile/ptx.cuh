@@ -1,0 +1,108 @@
+// Single instructions of sm_80 and later. Shared memory is addressed by 32-bit offsets.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace blksprs::cuda::tile {
+
+/// A warp's 16×16 tile of f16 or bf16 as four 8×8 quarters; a lane holds two neighbours of each.
+struct Fragment {
+  uint32_t quarters[4];
+};
+
+__device__ inline int lane_index() { return threadIdx.x % 32; }
+__device__ inline int warp_index() { return threadIdx.x / 32; }
+
+/// Where the block's dynamic shared memory starts.
+__device__ inline uint32_t shared_memory() {
+  extern __shared__ __align__(128) unsigned char dynamic_bytes[];
+  return static_cast<uint32_t>(__cvta_generic_to_shared(dynamic_bytes));
+}
+
+template <class T>
+__device__ T& shared_at(uint32_t address) {
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+/// Starts copying 16 bytes. Unless `valid`, zeros arrive and `source` is not read.
+__device__ inline void copy_async(uint32_t target, const void* source, bool valid) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+               "r"(valid ? 16 : 0));
+}
+
+/// Waits until the copies of all the block's threads have arrived. Also a block-wide barrier.
+__device__ inline void await_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncthreads();
+}
+
+/// Lanes 8n to 8n + 7 give the addresses of the rows of quarter n.
+template <bool kTransposed>
+__device__ Fragment load_fragment(uint32_t row_address) {
+  Fragment fragment;
+  auto& [a, b, c, d] = fragment.quarters;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                 : "r"(row_address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                 : "r"(row_address));
+  }
+  return fragment;
+}
+
+/// A 16×8 tile of f32 += a (16×16) times a 16×8 tile. `upper` and `lower` each point to a lane's
+/// two neighbouring sums, in rows lane / 4 and lane / 4 + 8.
+template <class T>
+__device__ void mma(float* upper, float* lower, const Fragment& a, uint32_t b0, uint32_t b1) {
+  const auto& [a0, a1, a2, a3] = a.quarters;
+  if constexpr (std::is_same_v<T, half>) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  }
+}
+
+/// Two neighbours, rounded to T.
+template <class T>
+__device__ uint32_t pack_pair(float first, float second) {
+  uint32_t pair;
+  if constexpr (std::is_same_v<T, half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  }
+  return pair;
+}
+
+__device__ inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// Adds to global memory atomically, element by element; one instruction from sm_90 on.
+__device__ inline void atomic_add(float4* target, float4 value) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(target), "f"(value.x),
+               "f"(value.y), "f"(value.z), "f"(value.w));
+#else
+  atomicAdd(&target->x, value.x);
+  atomicAdd(&target->y, value.y);
+  atomicAdd(&target->z, value.z);
+  atomicAdd(&target->w, value.w);
+#endif
+}
+
+}  // namespace blksprs::cuda::tile

@@ -1,0 +1,105 @@
+// Tiles that a warp holds in registers, and the product of two tiles.
+#pragma once
+
+#include "cuda/tile/ptx.cuh"
+
+namespace blksprs::cuda::tile {
+
+/// The side of a product that a fragment is for. The two order their quarters differently.
+enum class Role { left, right };
+
+/// A warp's tile of f32, laid out as tensor cores leave it. A lane has every eighth row and, in
+/// each run of eight columns, two neighbours; the four lanes that share a row are a quad.
+template <int kRows, int kCols>
+struct Accumulator {
+  static_assert(kRows % 16 == 0 && kCols % 16 == 0);
+  static constexpr int kLaneRows = kRows / 8;
+  static constexpr int kLaneCols = kCols / 4;
+
+  /// values[r][c] lies in row `row(r)` and column `first_col() + col_step(c)` of the tile.
+  __device__ static int row(int r) { return 8 * r + lane_index() / 4; }
+  __device__ static int first_col() { return 2 * (lane_index() % 4); }
+  __device__ static constexpr int col_step(int c) { return 8 * (c / 2) + c % 2; }
+
+  /// Calls `f(value, r, c)` on each of the lane's values.
+  template <class F>
+  __device__ void for_each(F f) {
+#pragma unroll
+    for (int r = 0; r < kLaneRows; ++r) {
+#pragma unroll
+      for (int c = 0; c < kLaneCols; ++c) f(values[r][c], r, c);
+    }
+  }
+
+  float values[kLaneRows][kLaneCols] = {};
+};
+
+/// A warp's tile of f16 or bf16, ready to be the left side of a product.
+template <class T, int kRows, int kCols>
+struct RegisterTile {
+  using Element = T;
+
+  /// Rounds sums, whose layout is the same, so nothing moves between lanes.
+  __device__ explicit RegisterTile(const Accumulator<kRows, kCols>& sums) {
+    for_each_fragment([&](Fragment& fragment, int row, int col) {
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const float* pair = &sums.values[row / 8 + quarter % 2][col / 4 + quarter / 2 * 2];
+        fragment.quarters[quarter] = pack_pair<T>(pair[0], pair[1]);
+      }
+    });
+  }
+
+  /// Loads from a view of a shared tile.
+  template <class View>
+  __device__ explicit RegisterTile(const View& view) {
+    for_each_fragment([&](Fragment& fragment, int row, int col) {
+      fragment = view.template fragment<Role::left>(row, col);
+    });
+  }
+
+  template <Role kRole>
+  __device__ Fragment fragment(int row, int col) const {
+    static_assert(kRole == Role::left);
+    return fragments[row / 16][col / 16];
+  }
+
+  Fragment fragments[kRows / 16][kCols / 16];
+
+ private:
+  template <class F>
+  __device__ void for_each_fragment(F f) {
+#pragma unroll
+    for (int m = 0; m < kRows / 16; ++m) {
+#pragma unroll
+      for (int n = 0; n < kCols / 16; ++n) f(fragments[m][n], 16 * m, 16 * n);
+    }
+  }
+};
+
+/// sums += a bᵀ, for a [kRows, kDepth] and b [kCols, kDepth]. Each is anything with `fragment`: a
+/// register tile, or a view of a shared one.
+template <int kDepth, int kRows, int kCols, class Left, class Right>
+__device__ void multiply(Accumulator<kRows, kCols>& sums, const Left& a, const Right& b) {
+  using T = typename Left::Element;
+  static_assert(std::is_same_v<T, typename Right::Element> && kDepth % 16 == 0);
+#pragma unroll
+  for (int k = 0; k < kDepth; k += 16) {
+    Fragment left[kRows / 16];
+#pragma unroll
+    for (int m = 0; m < kRows / 16; ++m) left[m] = a.template fragment<Role::left>(16 * m, k);
+#pragma unroll
+    for (int n = 0; n < kCols / 16; ++n) {
+      const Fragment right = b.template fragment<Role::right>(16 * n, k);
+#pragma unroll
+      for (int m = 0; m < kRows / 16; ++m) {
+        float* upper = &sums.values[2 * m][4 * n];
+        float* lower = &sums.values[2 * m + 1][4 * n];
+        mma<T>(upper, lower, left[m], right.quarters[0], right.quarters[1]);
+        mma<T>(upper + 2, lower + 2, left[m], right.quarters[2], right.quarters[3]);
+      }
+    }
+  }
+}
+
+}  // namespace blksprs::cuda::tile

@@ -1,0 +1,127 @@
+// Tiles of f16 or bf16 in shared memory, and their ways in and out.
+#pragma once
+
+#include "cuda/tile/register_tile.cuh"
+
+namespace blksprs::cuda::tile {
+
+/// A matrix in global memory whose columns are adjacent.
+template <class T>
+struct GlobalMatrix {
+  T* data;
+  int64_t row_stride;
+  int rows;
+  int cols;
+
+  __device__ T* at(int row, int col) const { return data + row * row_stride + col; }
+  /// The part from (row, col) on. It may be empty.
+  __device__ GlobalMatrix from(int row, int col = 0) const {
+    return {at(row, col), row_stride, rows - row, cols - col};
+  }
+};
+
+/// Panels of 64 columns, in which the 16-byte pieces of row r are permuted by xor with r % 8, so
+/// that eight rows of one column fall into different banks. It is the 128-byte swizzle of TMA and
+/// wgmma. Global matrices must have 16-byte aligned rows and a multiple of 8 columns.
+template <class T, int kRows, int kCols>
+class SharedTile {
+ public:
+  static constexpr int kPanels = (kCols + 63) / 64;
+  static constexpr int kBytes = kPanels * kRows * 128;
+
+  /// The tile from (first_row, first_col) on, or the transpose of that, as a side of a product.
+  template <bool kTransposed>
+  struct View {
+    using Element = T;
+
+    template <Role kRole>
+    __device__ Fragment fragment(int row, int col) const {
+      // A left fragment's second quarter lies below its first, and a right one's beside it.
+      constexpr bool kDownFirst = (kRole == Role::left) != kTransposed;
+      const int second = lane_index() & 8;
+      const int third = lane_index() / 16 * 8;
+      return load_fragment<kTransposed>(tile.address(
+          first_row + (kTransposed ? col : row), first_col + (kTransposed ? row : col),
+          lane_index() % 8 + (kDownFirst ? second : third), kDownFirst ? third : second));
+    }
+
+    SharedTile tile;
+    int first_row;
+    int first_col;
+  };
+
+  __device__ explicit SharedTile(uint32_t base) : base_(base) {}
+
+  __device__ View<false> view(int row = 0, int col = 0) const { return {*this, row, col}; }
+  __device__ View<true> transposed(int row = 0, int col = 0) const { return {*this, row, col}; }
+
+  /// The block's threads start copying the top left of `source`. What lies outside it is zero.
+  template <int kThreads>
+  __device__ void load_async(const GlobalMatrix<T>& source) const {
+    for_each_piece<kRows, kCols, kThreads>(threadIdx.x, 0, source, copy_async);
+  }
+
+  /// A warp writes its tile, from `first_row` down.
+  template <int kWarpRows, int kWarpCols>
+  __device__ void store(int first_row, const RegisterTile<T, kWarpRows, kWarpCols>& tile) const {
+#pragma unroll
+    for (int r = 0; r < kWarpRows / 8; ++r) {
+#pragma unroll
+      for (int c = 0; c < kWarpCols / 8; ++c) {
+        shared_at<uint32_t>(
+            address(first_row + 8 * r, 8 * c, lane_index() / 4, lane_index() % 4 * 2)) =
+            tile.fragments[r / 2][c / 2].quarters[r % 2 + c % 2 * 2];
+      }
+    }
+  }
+
+  /// A warp rounds its sums and writes them to `target`, which starts at the tile's first row. They
+  /// pass through its own rows of this tile, to leave in whole 16-byte pieces.
+  template <int kWarpRows, int kWarpCols>
+  __device__ void write_through(int first_row, const Accumulator<kWarpRows, kWarpCols>& sums,
+                                const GlobalMatrix<T>& target) const {
+    store(first_row, RegisterTile<T, kWarpRows, kWarpCols>(sums));
+    __syncwarp();
+    for_each_piece<kWarpRows, kWarpCols, 32>(lane_index(), first_row, target.from(first_row),
+                                             [](uint32_t piece, T* global, bool inside) {
+                                               if (inside)
+                                                 *reinterpret_cast<uint4*>(global) =
+                                                     shared_at<uint4>(piece);
+                                             });
+  }
+
+ private:
+  /// Element (row + lane_row, col + lane_col); the terms of each sum share no bit. Keeping them
+  /// apart lets the compiler fold the constant ones into the instruction.
+  __device__ uint32_t address(int row, int col, int lane_row, int lane_col) const {
+    const auto in_panel = [](uint32_t r, uint32_t c) { return r * 128 + (c * 2 ^ r % 8 * 16); };
+    return base_ + (static_cast<uint32_t>(col) / 64 * kRows + (row & ~7)) * 128 +
+           (in_panel(lane_row, lane_col) ^ in_panel(row & 7, col & 63));
+  }
+
+  /// Calls `f(shared address, global address, inside)` for a thread's 16-byte pieces of the rows
+  /// from `first_row`, which match the top of `matrix`. Eight threads cover a row of a panel.
+  template <int kPartRows, int kPartCols, int kThreads, class F>
+  __device__ void for_each_piece(int thread, int first_row, const GlobalMatrix<T>& matrix,
+                                 F f) const {
+    constexpr int kRowsPerPass = kThreads / 8;
+    static_assert(kPartRows % kRowsPerPass == 0 && kPartCols % 64 == 0);
+    const int lane_row = thread / 8;
+    const int lane_col = thread % 8 * 8;
+    const GlobalMatrix<T> own = matrix.from(lane_row, lane_col);
+    T* global = own.data;
+#pragma unroll
+    for (int row = 0; row < kPartRows; row += kRowsPerPass) {
+#pragma unroll
+      for (int col = 0; col < kPartCols; col += 64) {
+        f(address(first_row + row, col, lane_row, lane_col), global + col,
+          row < own.rows && col < own.cols);
+      }
+      global += kRowsPerPass * matrix.row_stride;
+    }
+  }
+
+  uint32_t base_;
+};
+
+}  // namespace blksprs::cuda::tile

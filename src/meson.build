@@ -1,0 +1,93 @@
+cpp = meson.get_compiler('cpp')
+internal_includes = include_directories('.')
+
+# Only their headers are used, so the pkg-config file names neither.
+fmt_headers = dependency('fmt', version: '>=8').partial_dependency(compile_args: true, includes: true)
+eigen_headers = dependency('eigen3', version: '>=3.4', include_type: 'system').partial_dependency(
+  compile_args: true,
+  includes: true,
+)
+
+cpu_arguments = [
+  '-DEIGEN_DONT_PARALLELIZE', # the kernels share out the work themselves
+  '-DEIGEN_FAST_MATH=0', # the fast forms of sqrt and tanh are too coarse for a reference
+  '-fno-trapping-math', # lets loops with comparisons vectorise; results are unchanged
+]
+if get_option('native')
+  # GCC 12 warns about its own AVX-512 headers.
+  cpu_arguments += cpp.get_supported_arguments('-march=native', '-Wno-maybe-uninitialized', '-Wno-uninitialized')
+endif
+
+sources = files(
+  'autograd/attach.cpp',
+  'autograd/backward.cpp',
+  'autograd/modes.cpp',
+  'autograd/node.cpp',
+  'core/checks.cpp',
+  'core/copy.cpp',
+  'core/fail.cpp',
+  'core/generator.cpp',
+  'core/intervals.cpp',
+  'core/layout.cpp',
+  'core/pattern.cpp',
+  'core/print.cpp',
+  'core/runtime.cpp',
+  'core/shape.cpp',
+  'core/shapes.cpp',
+  'core/tensor.cpp',
+  'core/tile_plan.cpp',
+  'core/tiling.cpp',
+  'core/visible_keys.cpp',
+  'cpu/attention.cpp',
+  'cpu/backend.cpp',
+  'cpu/blocks.cpp',
+  'cpu/device_runtime.cpp',
+  'cpu/elementwise.cpp',
+  'cpu/indexing.cpp',
+  'cpu/matmul.cpp',
+  'cpu/norm.cpp',
+  'cpu/optimizer.cpp',
+  'cpu/parallel.cpp',
+  'cpu/random.cpp',
+  'cpu/reduction.cpp',
+  'cpu/softmax.cpp',
+  'nn/layers.cpp',
+  'nn/module.cpp',
+  'nn/optimizers.cpp',
+  'nn/transformer.cpp',
+  'ops/arithmetic.cpp',
+  'ops/attention.cpp',
+  'ops/blksprs_tensor.cpp',
+  'ops/check_support.cpp',
+  'ops/comparison.cpp',
+  'ops/conversion.cpp',
+  'ops/creation.cpp',
+  'ops/dropout.cpp',
+  'ops/gradcheck.cpp',
+  'ops/in_place.cpp',
+  'ops/indexing.cpp',
+  'ops/joining.cpp',
+  'ops/matmul.cpp',
+  'ops/normalization.cpp',
+  'ops/reduction.cpp',
+  'ops/reference_check.cpp',
+  'ops/softmax.cpp',
+  'ops/support.cpp',
+  'ops/unary.cpp',
+  'ops/views.cpp',
+)
+
+subdir('cuda')
+
+libblksprs = library(
+  'blksprs',
+  sources,
+  cuda_host_sources,
+  objects: cuda_objects,
+  include_directories: [public_includes, internal_includes],
+  cpp_args: cpu_arguments,
+  dependencies: [fmt_headers, eigen_headers, dependency('openmp'), dependency('threads'), cuda_deps],
+  link_language: 'cpp',
+  version: meson.project_version(),
+  install: true,
+)

@@ -1,0 +1,77 @@
+#include "blksprs/ops/comparison.hpp"
+
+#include <cmath>
+
+#include "ops/binary_gradient.hpp"
+
+namespace blksprs {
+namespace {
+
+Tensor compare(std::string_view name, ElementOp op, const Operand& a, const Operand& b) {
+  DType dtype = common_type(name, a, b);
+  const double number = a.is_number() ? a.number() : b.number();
+  const bool is_whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
+  if (!is_floating(dtype) && !is_whole) dtype = DType::f64;
+  return elementwise(name, op, dtype, DType::boolean, {a, b});
+}
+
+Tensor logical(std::string_view name, ElementOp op, const Tensor& a, const Tensor& b) {
+  check_dtype(name, "the first operand", a, DType::boolean);
+  check_dtype(name, "the second operand", b, DType::boolean);
+  return compare(name, op, a, b);
+}
+
+}  // namespace
+
+Tensor operator==(const Operand& a, const Operand& b) {
+  return compare("==", ElementOp::equal, a, b);
+}
+
+Tensor operator!=(const Operand& a, const Operand& b) {
+  return compare("!=", ElementOp::not_equal, a, b);
+}
+
+Tensor operator<(const Operand& a, const Operand& b) { return compare("<", ElementOp::less, a, b); }
+Tensor operator>(const Operand& a, const Operand& b) { return compare(">", ElementOp::less, b, a); }
+
+Tensor operator<=(const Operand& a, const Operand& b) {
+  return compare("<=", ElementOp::less_equal, a, b);
+}
+
+Tensor operator>=(const Operand& a, const Operand& b) {
+  return compare(">=", ElementOp::less_equal, b, a);
+}
+
+Tensor isnan(const Tensor& x) { return compare("isnan", ElementOp::not_equal, x, x); }
+
+Tensor operator&(const Tensor& a, const Tensor& b) {
+  return logical("&", ElementOp::minimum, a, b);
+}
+Tensor operator|(const Tensor& a, const Tensor& b) {
+  return logical("|", ElementOp::maximum, a, b);
+}
+
+Tensor operator~(const Tensor& x) {
+  check_dtype("~", "x", x, DType::boolean);
+  return x == 0;
+}
+
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  check_dtype("where", "condition", condition, DType::boolean);
+  const DType dtype = a.is_number() && b.is_number() ? DType::f32 : common_type("where", a, b);
+  check_representable("where", a.is_number() ? a.number() : b.number(), dtype);
+  const DType compute = dtype == DType::boolean ? DType::f64 : dtype;
+  const auto saved = saved_if(requires_grad(a) || requires_grad(b), condition);
+  return attach_binary_gradient(
+      elementwise("where", ElementOp::select, compute, dtype, {condition, a, b}), a, b,
+      [saved](const Tensor& dy) { return where(saved.get(), dy, 0); },
+      [saved](const Tensor& dy) { return where(saved.get(), 0, dy); });
+}
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, double value) {
+  check_defined("masked_fill", "x", x);
+  check_dtype("masked_fill", "mask", mask, DType::boolean);
+  return where(mask, value, x);
+}
+
+}  // namespace blksprs

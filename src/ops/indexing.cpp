@@ -1,0 +1,71 @@
+#include "blksprs/ops/indexing.hpp"
+
+#include "core/kernels/indexing.hpp"
+#include "ops/support.hpp"
+
+namespace blksprs {
+namespace {
+
+void check_arguments(std::string_view op, const Tensor& x, const Tensor& index) {
+  check_defined(op, "the source", x);
+  check_integer(op, "the indices", index);
+  check_device(op, "the indices", index, x.device());
+}
+
+/// `index` is [outer or 1, count, inner or 1], for x split at `axis`.
+Tensor gather_along(const char* op, const Tensor& x, int axis, const Tensor& index,
+                    const Shape& result) {
+  const AxisSplit split = split_at(x.shape(), axis);
+  const Tensor source = reshaped(x, {split.outer, split.extent, split.inner});
+  return attach_gradient(
+      reshaped(backend(x.device()).indexing.gather(op, source, index), result), {x},
+      [split, shape = x.shape(), index = Saved(index)](const Tensor& dy) {
+        const Tensor values = reshaped(dy, {split.outer, index.get().size(1), split.inner});
+        const auto& kernels = backend(dy.device()).indexing;
+        return Gradients{reshaped(kernels.scatter_add(values, index.get(), split.extent), shape)};
+      });
+}
+
+/// Replaces `axis` with all the axes of `index`.
+Tensor select_along(const char* op, const Tensor& x, int axis, const Tensor& index) {
+  const Shape before(x.shape().begin(), x.shape().begin() + axis);
+  const Shape after(x.shape().begin() + axis + 1, x.shape().end());
+  return gather_along(op, x, axis, reshaped(index, {1, index.numel(), 1}),
+                      concatenated(concatenated(before, index.shape()), after));
+}
+
+}  // namespace
+
+Tensor embedding(const Tensor& weight, const Tensor& ids) {
+  check_arguments("embedding", weight, ids);
+  if (weight.dim() != 2) {
+    fail("embedding", "expected weight [count, width], got {}", weight.shape());
+  }
+  return select_along("embedding", weight, 0, ids);
+}
+
+Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
+  check_arguments("index_select", x, index);
+  if (index.dim() > 1) fail("index_select", "expected a vector of indices, got {}", index.shape());
+  return select_along("index_select", x, axis_of("index_select", dim, x.shape()), index.flatten());
+}
+
+Tensor gather(const Tensor& x, int dim, const Tensor& index) {
+  check_arguments("gather", x, index);
+  const int axis = axis_of("gather", dim, x.shape());
+  Tensor source = x;
+  for (int other = 0; other < x.dim(); ++other) {
+    if (index.dim() != x.dim() || (other != axis && index.size(other) > x.size(other))) {
+      fail("gather", "expected indices within {} on every axis but {}, got {}", x.shape(), dim,
+           index.shape());
+    }
+    if (other != axis && index.size(other) < x.size(other)) {
+      source = source.slice(other, 0, index.size(other));
+    }
+  }
+  const AxisSplit split = split_at(index.shape(), axis);
+  return gather_along("gather", source, axis,
+                      reshaped(index, {split.outer, split.extent, split.inner}), index.shape());
+}
+
+}  // namespace blksprs

@@ -1,0 +1,86 @@
+#include "blksprs/ops/joining.hpp"
+
+#include "ops/support.hpp"
+
+namespace blksprs {
+namespace {
+
+std::vector<Tensor> pieces_of(const Tensor& x, int axis, const std::vector<int64_t>& extents) {
+  std::vector<Tensor> pieces;
+  int64_t begin = 0;
+  for (const int64_t extent : extents) {
+    pieces.push_back(slice_view(x, axis, begin, extent));
+    begin += extent;
+  }
+  return pieces;
+}
+
+/// One node for all pieces, so that backward writes each gradient once.
+std::vector<Tensor> cut(const Tensor& x, int axis, int64_t piece_extent) {
+  std::vector<int64_t> extents;
+  for (int64_t left = x.size(axis); left > 0; left -= piece_extent) {
+    extents.push_back(std::min(left, piece_extent));
+  }
+  return attach_gradient(pieces_of(x, axis, extents), {x}, [axis](const Gradients& dpieces) {
+    return Gradients{cat(dpieces, axis)};
+  });
+}
+
+}  // namespace
+
+Tensor cat(const std::vector<Tensor>& tensors, int dim) {
+  if (tensors.empty()) fail("cat", "expected at least one tensor, got none");
+  check_defined("cat", "the first tensor", tensors[0]);
+  const int axis = axis_of("cat", dim, tensors[0].shape());
+  Shape shape = tensors[0].shape();
+  DType dtype = tensors[0].dtype();
+  std::vector<int64_t> extents;
+  int64_t total = 0;
+  for (const Tensor& tensor : tensors) {
+    check_device("cat", "every tensor", tensor, tensors[0].device());
+    if (tensor.dim() > axis) shape[axis] = tensor.shape()[axis];
+    if (tensor.shape() != shape) {
+      fail("cat", "expected shapes that differ only in dim {}, got {} and {}", dim,
+           tensors[0].shape(), tensor.shape());
+    }
+    dtype = promote(dtype, tensor.dtype());
+    total += extents.emplace_back(shape[axis]);
+  }
+  shape[axis] = total;
+
+  Tensor joined = allocate(shape, dtype, tensors[0].device());
+  const std::vector<Tensor> places = pieces_of(joined, axis, extents);
+  for (size_t n = 0; n < tensors.size(); ++n) copy_into(places[n], tensors[n]);
+  return attach_gradient(std::move(joined), tensors, [axis, extents](const Tensor& dy) {
+    return pieces_of(dy, axis, extents);
+  });
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, int dim) {
+  if (tensors.empty()) fail("stack", "expected at least one tensor, got none");
+  check_defined("stack", "the first tensor", tensors[0]);
+  std::vector<Tensor> layers;
+  for (const Tensor& tensor : tensors) {
+    check_shape("stack", "every tensor", tensor, tensors[0].shape());
+    layers.push_back(tensor.unsqueeze(dim));
+  }
+  return cat(layers, dim);
+}
+
+std::vector<Tensor> chunk(const Tensor& x, int64_t count, int dim) {
+  check_defined("chunk", "x", x);
+  check_positive("chunk", "count", count);
+  const int axis = axis_of("chunk", dim, x.shape());
+  if (x.size(axis) == 0) return {static_cast<size_t>(count), x};
+  return cut(x, axis, (x.size(axis) - 1) / count + 1);
+}
+
+std::vector<Tensor> unbind(const Tensor& x, int dim) {
+  check_defined("unbind", "x", x);
+  const int axis = axis_of("unbind", dim, x.shape());
+  std::vector<Tensor> pieces = cut(x, axis, 1);
+  for (Tensor& piece : pieces) piece = piece.squeeze(axis);
+  return pieces;
+}
+
+}  // namespace blksprs

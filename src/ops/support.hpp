@@ -1,0 +1,42 @@
+// What the op families share.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+#include <vector>
+
+#include "blksprs/autograd.hpp"
+#include "core/backend.hpp"
+#include "core/checks.hpp"
+#include "core/copy.hpp"
+#include "core/fail.hpp"
+#include "core/shapes.hpp"
+#include "core/types.hpp"
+
+namespace blksprs {
+
+using Gradients = std::vector<Tensor>;
+
+/// Saves x only if a gradient that needs it is wanted.
+inline Saved<Tensor> saved_if(bool needed, const Tensor& x) {
+  return needed && grad_enabled() ? Saved(x) : Saved<Tensor>();
+}
+
+/// The promoted type of the tensors among `a` and `b`.
+DType common_type(std::string_view op, const Operand& a, const Operand& b);
+
+/// op(inputs) over their broadcast shape, computed as `compute`, unrecorded.
+/// Checks that they broadcast and share a device. At least one is a tensor.
+Tensor elementwise(std::string_view name, ElementOp op, DType compute, DType result,
+                   std::initializer_list<Operand> inputs);
+
+/// A floating operand of a product, cast as Autocast asks.
+Tensor autocast_operand(std::string_view op, std::string_view name, const Tensor& x);
+/// The result type of a norm or a loss on `dtype`: at least f32 under Autocast.
+DType autocast_result(DType dtype);
+
+/// The number of rows when the last axis is the columns.
+inline int64_t row_count(const Tensor& x) { return leading(x.shape(), 1).numel(); }
+inline Tensor as_rows(const Tensor& x) { return reshaped(x, {row_count(x), x.shape().back()}); }
+
+}  // namespace blksprs

@@ -1,0 +1,141 @@
+// Tensor's differentiable members: conversions and views.
+#include <algorithm>
+
+#include "blksprs/ops/reduction.hpp"
+#include "ops/support.hpp"
+
+namespace blksprs {
+namespace {
+
+/// The engine converts the gradient's type.
+Tensor passing_gradient(Tensor result, const Tensor& x) {
+  return attach_gradient(std::move(result), {x}, [](const Tensor& dy) { return Gradients{dy}; });
+}
+
+/// `wanted` with its -1, if any, worked out.
+Shape resolved(const Shape& wanted, const Shape& source) {
+  Shape shape = wanted;
+  int64_t* const open = std::find(shape.begin(), shape.end(), -1);
+  if (open != shape.end()) *open = 1;
+  check_extents("reshape", shape);
+  const int64_t known = shape.numel();
+  if (open != shape.end() && known > 0) *open = source.numel() / known;
+  if (shape.numel() != source.numel() || (open != shape.end() && known == 0)) {
+    fail("reshape", "cannot arrange the {} elements of {} as {}", source.numel(), source, wanted);
+  }
+  return shape;
+}
+
+}  // namespace
+
+Tensor Tensor::to(Device target) const {
+  if (target == device()) return *this;
+  return attach_gradient(copy_to(*this, target), {*this}, [source = device()](const Tensor& dy) {
+    return Gradients{dy.to(source)};
+  });
+}
+
+Tensor Tensor::to(DType target) const {
+  return target == dtype() ? *this : passing_gradient(copy_of(*this, target), *this);
+}
+
+Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
+Tensor Tensor::clone() const { return passing_gradient(copy_of(*this, dtype()), *this); }
+
+Tensor Tensor::reshape(const Shape& wanted) const {
+  return attach_gradient(
+      reshaped(*this, resolved(wanted, shape())), {*this},
+      [source = shape()](const Tensor& dy) { return Gradients{reshaped(dy, source)}; });
+}
+
+Tensor Tensor::flatten(int first, int last) const {
+  if (dim() == 0) return reshape({1});
+  const int64_t* begin = shape().begin() + axis_of("flatten", first, shape());
+  const int64_t* end = shape().begin() + axis_of("flatten", last, shape()) + 1;
+  if (begin >= end) fail("flatten", "expected axis {} to come before axis {}", first, last);
+  Shape flat(shape().begin(), begin);
+  flat.push_back(Shape(begin, end).numel());
+  return reshape(concatenated(flat, Shape(end, shape().end())));
+}
+
+Tensor Tensor::unsqueeze(int dim) const {
+  const auto rank = static_cast<int>(shape().size());
+  if (dim < -rank - 1 || dim > rank) {
+    fail("unsqueeze", "dim {} is out of range for shape {}", dim, shape());
+  }
+  Shape wider = shape();
+  wider.insert(wider.begin() + (dim < 0 ? dim + rank + 1 : dim), 1);
+  return reshape(wider);
+}
+
+Tensor Tensor::squeeze(int dim) const {
+  const int axis = axis_of("squeeze", dim, shape());
+  if (shape()[axis] != 1) return *this;
+  Shape narrower = shape();
+  narrower.erase(narrower.begin() + axis);
+  return reshape(narrower);
+}
+
+Tensor Tensor::expand(const Shape& wanted) const {
+  Shape target = wanted;
+  for (size_t back = 1; back <= std::min(target.size(), shape().size()); ++back) {
+    int64_t& extent = target[target.size() - back];
+    if (extent == -1) extent = shape()[shape().size() - back];
+  }
+  check_extents("expand", target);
+  if (!broadcasts_to(shape(), target)) fail("expand", "cannot expand {} to {}", shape(), wanted);
+  return attach_gradient(
+      strided_view(*this, target, broadcast_strides(shape(), strides(), target)), {*this},
+      [source = shape()](const Tensor& dy) { return Gradients{sum_to_size(dy, source)}; });
+}
+
+Tensor Tensor::transpose(int first, int second) const {
+  const int a = axis_of("transpose", first, shape());
+  const int b = axis_of("transpose", second, shape());
+  return attach_gradient(transposed_view(*this, a, b), {*this},
+                         [a, b](const Tensor& dy) { return Gradients{transposed_view(dy, a, b)}; });
+}
+
+Tensor Tensor::permute(const std::vector<int>& dims) const {
+  if (dims.size() != shape().size()) {
+    fail("permute", "expected one dim for each axis of {}, got {}", shape(), Shape(dims));
+  }
+  Shape new_shape;
+  Shape new_strides;
+  std::vector<int> inverse(dims.size(), -1);
+  for (const int dim : dims) {
+    const int axis = axis_of("permute", dim, shape());
+    if (inverse[axis] >= 0) fail("permute", "expected each axis once, got {}", Shape(dims));
+    inverse[axis] = static_cast<int>(new_shape.size());
+    new_shape.push_back(shape()[axis]);
+    new_strides.push_back(strides()[axis]);
+  }
+  return attach_gradient(strided_view(*this, new_shape, new_strides), {*this},
+                         [inverse](const Tensor& dy) { return Gradients{dy.permute(inverse)}; });
+}
+
+Tensor Tensor::slice(int dim, int64_t begin, int64_t end) const {
+  const int axis = axis_of("slice", dim, shape());
+  const auto position = [extent = shape()[axis]](int64_t bound) {
+    return std::clamp<int64_t>(bound < 0 ? bound + extent : bound, 0, extent);
+  };
+  const int64_t first = position(begin);
+  const int64_t count = std::max<int64_t>(position(end) - first, 0);
+  return attach_gradient(slice_view(*this, axis, first, count), {*this},
+                         [axis, first, count, source = shape()](const Tensor& dy) {
+                           const Tensor dx = filled(source, 0, dy.dtype(), dy.device());
+                           copy_into(slice_view(dx, axis, first, count), dy);
+                           return Gradients{dx};
+                         });
+}
+
+Tensor Tensor::select(int dim, int64_t index) const {
+  const int64_t extent = shape()[axis_of("select", dim, shape())];
+  if (index < -extent || index >= extent) {
+    fail("select", "index {} is out of range for dim {} of shape {}", index, dim, shape());
+  }
+  const int64_t first = index < 0 ? index + extent : index;
+  return slice(dim, first, first + 1).squeeze(dim);
+}
+
+}  // namespace blksprs
