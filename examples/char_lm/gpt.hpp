@@ -1,0 +1,85 @@
+// A GPT: learned positions, pre-norm blocks without biases, and an output layer tied to the
+// input's.
+#pragma once
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "blksprs/blksprs.hpp"
+
+namespace char_lm {
+
+using namespace blksprs;
+
+struct GptShape {
+  int64_t layers = 4;
+  int64_t heads = 4;
+  int64_t width = 128;
+  int64_t context = 64;
+  /// How far back a token sees, itself included; 0 for no limit.
+  int64_t window = 0;
+  double dropout = 0;
+};
+
+class Gpt : public nn::Module {
+ public:
+  Gpt(int64_t vocabulary, const GptShape& shape)
+      : window_(shape.window),
+        tokens_(add_parameter("tokens", Tensor::randn({vocabulary, shape.width}) * kSpread)),
+        positions_(add_parameter("positions", sinusoids(shape.context, shape.width))),
+        dropout_(add_module("dropout", nn::Dropout(shape.dropout))),
+        norm_(add_module("norm", nn::LayerNorm(shape.width, {.bias = false}))) {
+    // As in GPT-2, the layers that add to the residual stream start smaller in a deeper model.
+    const double residual_spread = kSpread / std::sqrt(2 * shape.layers);
+    for (int64_t layer = 0; layer < shape.layers; ++layer) {
+      auto& block = add_module("blocks." + std::to_string(layer),
+                               nn::TransformerBlock(shape.width, shape.heads,
+                                                    {.bias = false, .dropout = shape.dropout}));
+      redraw(block.attention.qkv, kSpread);
+      redraw(block.attention.output, residual_spread);
+      redraw(block.up, kSpread);
+      redraw(block.down, residual_spread);
+      blocks_.push_back(&block);
+    }
+  }
+
+  Pattern pattern(int64_t length) const {
+    return window_ > 0 ? Pattern::window(length, window_) : Pattern::causal(length);
+  }
+
+  /// The logits of each next token: [batch, length] ids give [batch, length, vocabulary].
+  Tensor operator()(const Tensor& ids) const {
+    const int64_t length = ids.size(1);
+    const Pattern visible = pattern(length);
+    Tensor x = dropout_(embedding(tokens_, ids) + positions_.slice(0, 0, length));
+    for (const nn::TransformerBlock* block : blocks_) x = (*block)(x, visible);
+    return linear(norm_(x), tokens_);
+  }
+
+ private:
+  static constexpr double kSpread = 0.02;
+
+  static void redraw(nn::Linear& layer, double spread) {
+    const NoGrad no_grad;
+    layer.weight.copy_(Tensor::randn(layer.weight.shape()) * spread);
+  }
+
+  /// Positions start as waves. From noise, each of a long context's positions would have to learn
+  /// for itself which ones are its neighbours.
+  static Tensor sinusoids(int64_t length, int64_t width) {
+    const int64_t waves = (width + 1) / 2;
+    const Tensor frequencies = pow(2 * length, Tensor::arange(waves) / -waves) * 2;
+    const Tensor angles = Tensor::arange(length).unsqueeze(1) * frequencies;
+    return cat({sin(angles), cos(angles)}, 1).slice(1, 0, width) * (kSpread * std::sqrt(2));
+  }
+
+  int64_t window_;
+  Tensor tokens_;
+  Tensor positions_;
+  nn::Dropout& dropout_;
+  nn::LayerNorm& norm_;
+  std::vector<const nn::TransformerBlock*> blocks_;
+};
+
+}  // namespace char_lm

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+namespace char_lm {
+
+/// Reports training: one line redrawn in a terminal, plain lines when piped.
+class Progress {
+ public:
+  Progress(int64_t steps, int64_t tokens_per_step);
+
+  /// Whether to report this step. Reading a loss waits for the GPU, so few steps are.
+  bool is_due(int64_t step) const;
+  void report(int64_t step, double loss);
+  /// Prints a line that stays.
+  void print(std::string_view line) const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  int64_t steps_;
+  int64_t tokens_per_step_;
+  bool in_terminal_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_report_ = start_;
+};
+
+}  // namespace char_lm
