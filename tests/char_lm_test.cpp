@@ -1,0 +1,111 @@
+// blksprs-char-lm, run as a user runs it.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+
+#include "support.hpp"
+
+using namespace std::string_literals;
+
+namespace {
+
+struct Run {
+  int status;
+  std::string output;
+
+  bool says(const std::string& text) const { return output.find(text) != std::string::npos; }
+  double best_loss() const {
+    const std::string last_line = output.substr(output.rfind('\n', output.size() - 2) + 1);
+    REQUIRE_MESSAGE(last_line.starts_with("best validation loss: "), output);
+    return std::stod(last_line.substr(last_line.find(':') + 1));
+  }
+  /// Without the lines that report speed.
+  std::string results() const { return output.substr(output.find("sample:")); }
+};
+
+Run run(const std::string& flags) {
+  const auto program =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../examples/blksprs-char-lm";
+  const std::string command = "'" + program.string() + "' " + flags + " 2>&1";
+  FILE* pipe = popen(command.c_str(), "r");
+  REQUIRE(pipe != nullptr);
+  std::string output;
+  for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) output += static_cast<char>(byte);
+  const int status = pclose(pipe);
+  REQUIRE_MESSAGE(WIFEXITED(status), output);
+  return {WEXITSTATUS(status), output};
+}
+
+/// Trains a tiny model on a file of these bytes.
+Run run_on(const std::string& bytes, const std::string& flags = "") {
+  const auto path =
+      std::filesystem::temp_directory_path() / ("blksprs-text-" + std::to_string(getpid()));
+  std::ofstream(path, std::ios::binary) << bytes;
+  Run result = run(
+      "--data '" + path.string() +
+      "' --device cpu --steps 3 --layers 1 --heads 2 --width 16 --context 16 --batch 8 " + flags);
+  std::filesystem::remove(path);
+  return result;
+}
+
+std::string repeated(const std::string& line) {
+  std::string text;
+  for (int n = 0; n < 40; ++n) text += line;
+  return text;
+}
+
+void check_refusal(const Run& result, const std::string& reason) {
+  INFO(result.output);
+  CHECK(result.status != 0);
+  CHECK(result.says(reason));
+  CHECK(std::count(result.output.begin(), result.output.end(), '\n') == 1);
+}
+
+}  // namespace
+
+DEVICE_TEST("blksprs-char-lm learns a text") {
+  const Run result = run_on(repeated("größer als 大きい 🙂\n"),
+                            "--steps 260 --lr 0.02 --window 4 --dropout 0.05 --device "s +
+                                (device.is_cpu() ? "cpu" : "cuda"));
+  CHECK(result.status == 0);
+  CHECK(result.best_loss() < 0.1);
+  CHECK(result.says("680 characters (14 distinct), 68 held out"));
+  CHECK(result.says("\n· ████████· "));
+  CHECK(result.says("step 250: validation loss"));
+  CHECK(result.says("tokens/s"));
+  CHECK(result.says("als 大きい 🙂\ngrößer"));
+  CHECK(result.output.find_first_of("\r\033") == std::string::npos);
+}
+
+TEST_CASE("blksprs-char-lm gives the same for a BOM and CRLF, and not for another seed") {
+  const std::string plain = run_on(repeated("naïve text\n")).results();
+  CHECK(run_on("\xEF\xBB\xBF" + repeated("naïve text\r\n")).results() == plain);
+  CHECK(run_on(repeated("naïve text\n"), "--seed 2").results() != plain);
+}
+
+TEST_CASE("blksprs-char-lm refuses bad files in one line") {
+  check_refusal(run("--data /no/such/file"), "No such file");
+  check_refusal(run("--data /"), "directory");
+  check_refusal(run_on(""), "empty");
+  check_refusal(run_on("\xEF\xBB\xBF"), "empty");
+  check_refusal(run_on("to be or not"), "too short");
+  check_refusal(run_on("\xFF\xFE" + repeated("a\0b\0"s)), "UTF-16");
+  check_refusal(run_on(repeated("\0a\0b"s)), "UTF-16");
+  check_refusal(run_on(repeated("caf\xE9 au lait")), "Latin-1");
+  check_refusal(run_on(repeated("text") + "\xE2\x82"), "not UTF-8");
+  check_refusal(run_on(repeated("text\xED\xA0\x80")), "not UTF-8");
+}
+
+TEST_CASE("blksprs-char-lm refuses bad flags in one line") {
+  check_refusal(run(""), "--data");
+  for (const std::string flag :
+       {"--steps 0", "--steps many", "--window -1", "--device tpu", "--heads 3", "--dropout 1",
+        "--dropout nan", "--lr 0", "--colour"}) {
+    check_refusal(run_on(repeated("some text\n"), flag), flag.substr(0, flag.find(' ')));
+  }
+  CHECK(run("--help").says("--window"));
+}

@@ -1,0 +1,105 @@
+// Bad input gets an Error that says what was wrong.
+#include <cmath>
+
+#include "support.hpp"
+
+using namespace blksprs;
+using namespace blksprs::testing;
+
+TEST_CASE("bad tensors are refused") {
+  const Tensor x = Tensor::zeros({2, 3});
+  CHECK_ERROR("negative extent", Tensor::zeros({2, -1}));
+  CHECK_ERROR("too many elements", Tensor::zeros({1LL << 40, 1LL << 40}));
+  CHECK_ERROR("expected 6 values for shape [2, 3], got 1", Tensor::from_vector({1}, {2, 3}));
+  CHECK_ERROR("floating", Tensor::randn({1}, DType::i32));
+  CHECK_ERROR("floating", Tensor::zeros({1}, {.dtype = DType::i32, .requires_grad = true}));
+  CHECK_ERROR("null pointer", Tensor::from_blob(nullptr, {1}));
+  CHECK_ERROR("stride", Tensor::from_blob(x.data<float>(), {2}, {-1}, {}));
+  CHECK_ERROR("aligned", Tensor::from_blob(static_cast<char*>(x.data<void>()) + 1, {1}));
+  CHECK_ERROR("cannot use cuda:99", Tensor::zeros({1}, Device::cuda(99)));
+  CHECK_ERROR("undefined", Tensor().shape());
+  CHECK_ERROR("one element", x.item<float>());
+  CHECK_ERROR("asked for f64, the tensor is f32", x.data<double>());
+  CHECK_ERROR("dim 2 is out of range for shape [2, 3]", x.size(2));
+  CHECK_ERROR("cannot arrange the 6 elements", x.reshape({4, -1}));
+  CHECK_ERROR("cannot expand", x.expand({2, 4}));
+  CHECK_ERROR("each axis once", x.permute({0, 0}));
+  CHECK_ERROR("index 2 is out of range", x[2]);
+  CHECK_ERROR("share memory", x[0].expand({2, 3}).fill_(1));
+  CHECK_ERROR("broadcasts to [3]", x[0] += x);
+}
+
+TEST_CASE("bad operands are refused") {
+  const Tensor x = Tensor::zeros({2, 3});
+  const Tensor ids = integers({0, 1});
+  CHECK_ERROR("add: shapes [2, 3] and [2] do not broadcast", x + ids);
+  CHECK_ERROR("add: the second operand is undefined", x + Tensor());
+  CHECK_ERROR("i64 can hold, got 0.5", ids * 0.5);
+  CHECK_ERROR("divide: expected a floating tensor", ids / 2);
+  CHECK_ERROR("exp: expected x to be floating, got i64", exp(ids));
+  CHECK_ERROR("condition to be boolean", where(x, 1, 0));
+  CHECK_ERROR("differ only in dim 0", cat({x, ids}));
+  CHECK_ERROR("expected elements", max(Tensor::zeros({0})));
+  CHECK_ERROR("got [2, 3] and [2, 3]", matmul(x, x));
+  CHECK_ERROR("matmul: expected b to be f32, got f16", matmul(x, x[0].to(DType::f16)));
+  CHECK_ERROR("weight of shape [3]", layer_norm(x, x));
+  CHECK_ERROR("targets of shape [2]", cross_entropy(x, integers({0})));
+  CHECK_ERROR("from 0 to 1", dropout(x, NAN));
+  CHECK_ERROR("f32, f16 or bf16", Autocast(DType::i32));
+}
+
+DEVICE_TEST("a bad index is an error, and the next call works") {
+  const Tensor table = Tensor::ones({3, 4}, device);
+  for (const double bad : {-1.0, 4.0, 0x1p32 + 1}) {
+    const Tensor ids = integers({0, bad, 2}).to(device);
+    const std::string text = "got " + std::to_string(static_cast<int64_t>(bad)) + " at position 1";
+    CHECK_ERROR(text, numbers_of(embedding(table.transpose(0, 1), ids)));
+    CHECK_ERROR(text, numbers_of(gather(table, 1, ids.unsqueeze(1))));
+    CHECK_ERROR(text, cross_entropy(table, ids).item<float>());
+  }
+  CHECK(sum(embedding(table, integers({2}).to(device))).item<float>() == 4);
+  CHECK(cross_entropy(table, integers({-100, -100, -100}).to(device)).item<float>() == 0);
+}
+
+TEST_CASE("bad layouts and patterns are refused") {
+  for (const int size : {0, 12, 512}) {
+    CHECK_ERROR("1, 2, 4, 8, 16, 32, 64, 128 or 256", Layout::full({4, 4}, size));
+    CHECK_ERROR("1, 2, 4, 8, 16, 32, 64, 128 or 256", Pattern::causal(4).layout(size));
+  }
+  const Layout layout = Layout::full({2, 4, 4}, 2);
+  CHECK_ERROR("outside the grid", Layout::from_blocks({4, 4}, 2, {{0, 2}}));
+  CHECK_ERROR("of shape [3, 2]", Layout::from_grid(Tensor::ones({2, 2}), 2, {5, 4}));
+  CHECK_ERROR("one block size", layout | Layout::full({2, 4, 4}, 4));
+  CHECK_ERROR("values of shape [8, 2, 2]", BlksprsTensor(layout, Tensor::zeros({7, 2, 2})));
+  CHECK_ERROR("layout for shape [3, 2, 4, 4]", to_sparse(Tensor::zeros({3, 2, 4, 4}), layout));
+  CHECK_ERROR("layout for shape [2, 4, 5]", to_sparse(Tensor::zeros({2, 4, 5}), layout));
+  CHECK_ERROR("width to be 1 or more", Pattern::window(4, 0));
+  CHECK_ERROR("got -1", Pattern::documents({3, -1}));
+  CHECK_ERROR("from 0 to 4, got 5", Pattern::padded(integers({5}), 4));
+  CHECK_ERROR("same lengths", Pattern::causal(4) & Pattern::causal(5));
+}
+
+TEST_CASE("bad attention arguments are refused") {
+  const Tensor x = Tensor::zeros({2, 3, 40, 8});
+  const Pattern causal = Pattern::causal(40);
+  CHECK_ERROR("for 64 queries and 64 keys, but the tensors have 40 and 40",
+              attention(x, x, x, Pattern::causal(64)));
+  CHECK_ERROR("k of shape [2, 3, 40, 8]", attention(x, x.slice(3, 0, 4), x, causal));
+  CHECK_ERROR("v to be f32, got f16", attention(x, x, x.to(DType::f16), causal));
+  CHECK_ERROR("head size from 1 to 256", attention(x, x, Tensor::zeros({2, 3, 40, 257}), causal));
+  CHECK_ERROR("no batch axes, or [2, 3]", attention(x, x, x, Layout::full({2, 40, 40}, 8)));
+  CHECK_ERROR("no batch axes, or [2, 3]",
+              attention(x, x, x, Pattern::padded(integers({1, 2, 3}), 40)));
+  CHECK_ERROR("pattern is undefined", attention(x, x, x, Pattern()));
+  CHECK_ERROR("finite scale", attention(x, x, x, causal, {.scale = INFINITY}));
+  CHECK_ERROR("out of shape", attention_into(x[0], x, x, x, causal));
+}
+
+GPU_TEST("mixed devices are refused") {
+  const Tensor host = Tensor::zeros({2, 2});
+  const Tensor gpu = host.to(Device::cuda());
+  CHECK_ERROR("on cuda:0, got it on cpu", gpu + host);
+  CHECK_ERROR("on cuda:0, got it on cpu", matmul(gpu, host));
+  CHECK_ERROR("on cuda:0, got it on cpu", embedding(gpu, integers({0})));
+  CHECK_ERROR("on cuda:0, got it on cpu", attention(gpu, host, gpu, Pattern::causal(2)));
+}

@@ -1,0 +1,146 @@
+// Turns each row of the op table into tests: known values, gradcheck, and every type against the
+// f64 reference, on the CPU and on CUDA.
+#include <map>
+
+#include "core/settings.hpp"
+#include "op_table/op_case.hpp"
+
+namespace blksprs::testing {
+namespace {
+
+using Inputs = std::vector<AnyTensor>;
+
+/// On `device`, with the floating ones as `dtype`.
+Inputs placed(Inputs inputs, DType dtype, Device device) {
+  const auto place = [&](const auto& x) -> AnyTensor {
+    return x.to(is_floating(x.dtype()) ? dtype : x.dtype()).to(device);
+  };
+  for (AnyTensor& x : inputs) x = x.is_sparse() ? place(x.sparse()) : place(x.dense());
+  return inputs;
+}
+
+Inputs drawn(const std::vector<Input>& input_set) {
+  Inputs inputs;
+  for (const Input& input : input_set) inputs.push_back(input());
+  return inputs;
+}
+
+Tensor dense_form(const AnyTensor& x) { return x.is_sparse() ? to_dense(x.sparse()) : x.dense(); }
+
+/// How a tensor's elements lie in memory.
+enum class Memory { contiguous, transposed, misaligned };
+
+Tensor relaid(const Tensor& x, Memory memory) {
+  if (memory == Memory::contiguous || x.dim() == 0) return x;
+  if (memory == Memory::transposed) return x.transpose(0, -1).contiguous().transpose(0, -1);
+  const Tensor shifted = cat({Tensor::zeros({1}, x.options()), x.flatten()});
+  return shifted.slice(0, 1, shifted.numel()).reshape(x.shape());
+}
+
+AnyTensor relaid(const AnyTensor& x, Memory memory) {
+  if (!x.is_sparse()) return relaid(x.dense(), memory);
+  return BlksprsTensor(x.sparse().layout(), relaid(x.values(), memory));
+}
+
+void check_zero_padding(const BlksprsTensor& x) {
+  const Tensor is_real = BlksprsTensor::ones(x.layout(), {DType::boolean, x.device()}).values();
+  CHECK(sum((x.values() != 0) & ~is_real).item<int64_t>() == 0);
+}
+
+/// Calls the op with its inputs and its incoming gradient laid out as `memory` says.
+AnyTensor call(const OpCase& row, Inputs inputs, Memory memory) {
+  for (AnyTensor& x : inputs) {
+    x = relaid(x, memory);
+    if (!x.is_sparse()) continue;
+    x = attach_gradient(x.sparse(), {x.sparse()}, [](const BlksprsTensor& grad) {
+      check_zero_padding(grad);
+      return std::vector{grad};
+    });
+  }
+  const AnyTensor result = row.f({inputs});
+  if (result.is_sparse()) check_zero_padding(result.sparse());
+  return attach_gradient(Inputs{result}, Inputs{result}, [memory](const Inputs& grads) {
+    return Inputs{relaid(grads[0], memory)};
+  })[0];
+}
+
+void check_known_values(const OpCase& row, Device device) {
+  REQUIRE((!row.known.empty() || row.definition));
+  for (const auto& [inputs, expected] : row.known) {
+    check_close(dense_form(row.f({placed(inputs, DType::f64, device)})), expected, 1e-6);
+    check_close(dense_form(row.f({placed(inputs, DType::f32, device)})), expected, 2e-6);
+  }
+  if (!row.definition) return;
+  for (const auto& input_set : row.input_sets) {
+    const Inputs inputs = drawn(input_set);
+    check_close(dense_form(row.f({placed(inputs, DType::f64, device)})),
+                dense_form(row.definition({inputs})), 1e-10);
+  }
+}
+
+void check_gradient(const OpCase& row, Device device) {
+  const auto f = [&](const Inputs& inputs) { return row.f({inputs}); };
+  check_ok(detail::gradcheck(f, placed(drawn(row.input_sets.at(0)), DType::f64, device)));
+}
+
+void check_types(const OpCase& row, Device device) {
+  std::vector<DType> types(kFloatTypes.begin(), kFloatTypes.end());
+  types.insert(types.end(), row.other_types.begin(), row.other_types.end());
+  for (size_t set = 0; set < row.input_sets.size(); ++set) {
+    const Inputs inputs = drawn(row.input_sets[set]);
+    for (const DType dtype : types) {
+      const auto check_with = [&](Memory memory, int tile) {
+        INFO("input set ", set, ", ", dtype, ", memory ", static_cast<int>(memory), ", tile ",
+             tile);
+        forced_attention_tile() = tile;
+        // The reference always gets contiguous memory.
+        const auto f = [&, calls = 0](const Inputs& x) mutable {
+          return call(row, x, calls++ == 0 ? memory : Memory::contiguous);
+        };
+        check_ok(detail::check_against_reference(f, placed(inputs, dtype, device)));
+      };
+      const bool has_tiles = device.is_cuda() && element_size(dtype) == 2;
+      for (const int tile : has_tiles ? row.tiles : std::vector{0})
+        check_with(Memory::contiguous, tile);
+      check_with(Memory::transposed, 0);
+      check_with(Memory::misaligned, 0);
+    }
+  }
+}
+
+std::map<std::string, std::function<void()>>& bodies() {
+  static std::map<std::string, std::function<void()>> by_name;
+  return by_name;
+}
+
+/// doctest takes only plain functions, so every test finds its body by its name.
+void run_current_test() { bodies().at(doctest::getContextOptions()->currentTest->m_name)(); }
+
+void register_test(const OpCase& row, const char* kind, void (*check)(const OpCase&, Device)) {
+  for (const Device device : {Device::cpu(), Device::cuda()}) {
+    const std::string name = (device.is_cpu() ? "cpu: " : "cuda: ") + row.name + ": " + kind;
+    const auto entry = bodies().emplace(name, [=] { check(row, device); }).first;
+    // Tests are told apart by their line, so each gets a number of its own.
+    doctest::detail::regTest(doctest::detail::TestCase(run_current_test, __FILE__, bodies().size(),
+                                                       doctest::detail::TestSuite() * "op table") *
+                             entry->first.c_str() *
+                             doctest::skip(device.is_cuda() && !cuda_available()));
+  }
+}
+
+[[maybe_unused]] const bool kRegistered = [] {
+  OpTable table;
+  for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_sparse_rows,
+                              add_attention_rows}) {
+    add_rows(table);
+  }
+  for (const OpCase& row : table.rows) {
+    register_test(row, "known values", check_known_values);
+    if (row.differentiable) register_test(row, "gradcheck", check_gradient);
+    register_test(row, "every type against the reference", check_types);
+  }
+  return true;
+}();
+
+}  // namespace
+}  // namespace blksprs::testing

@@ -1,0 +1,89 @@
+// The op table: one row for each op, from which checks.cpp makes all of that op's tests.
+#pragma once
+
+#include <limits>
+#include <utility>
+
+#include "support.hpp"
+
+namespace blksprs::testing {
+
+constexpr double kInf = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+/// An op's inputs. `x[n]` is a dense one.
+struct Arguments {
+  Tensor operator[](size_t n) const { return list.at(n).dense(); }
+  BlksprsTensor sparse(size_t n) const { return list.at(n).sparse(); }
+  std::vector<AnyTensor> list;
+};
+using Args = const Arguments&;
+using Function = std::function<AnyTensor(Args)>;
+
+/// Draws an input on the CPU. Floating ones are f64, and are converted to the type under test.
+using Input = std::function<AnyTensor()>;
+Input normal(const Shape& shape, double spread = 1, double centre = 0);
+Input positive(const Shape& shape);
+Input indices(const Shape& shape, int64_t extent, DType dtype = DType::i64);
+Input flags(const Shape& shape);
+Input sparse(const Shape& shape, int block_size);
+
+struct OpCase {
+  OpCase(std::string op_name, Function op) : name(std::move(op_name)), f(std::move(op)) {}
+
+  /// Inputs and their result, to seven digits. A sparse result is compared in dense form.
+  OpCase& gives(std::vector<AnyTensor> inputs, Tensor result) {
+    known.emplace_back(std::move(inputs), std::move(result));
+    return *this;
+  }
+  /// The same function, put together from other ops.
+  OpCase& equals(Function other) {
+    definition = std::move(other);
+    return *this;
+  }
+  /// A set of random inputs. The first set is small: gradcheck uses it.
+  OpCase& on(std::vector<Input> inputs) {
+    input_sets.push_back(std::move(inputs));
+    return *this;
+  }
+  /// Types to test beside the four floating ones.
+  OpCase& also(std::vector<DType> types) {
+    other_types = std::move(types);
+    return *this;
+  }
+  OpCase& without_gradient() {
+    differentiable = false;
+    return *this;
+  }
+  /// Runs each of the tensor-core attention kernels.
+  OpCase& on_every_tile() {
+    tiles = {128, 64, 32, 16};
+    return *this;
+  }
+
+  std::string name;
+  Function f;
+  std::vector<std::pair<std::vector<AnyTensor>, Tensor>> known;
+  Function definition;
+  std::vector<std::vector<Input>> input_sets;
+  std::vector<DType> other_types;
+  bool differentiable = true;
+  std::vector<int> tiles{0};
+};
+
+class OpTable {
+ public:
+  OpCase& row(std::string name, Function f) {
+    return rows.emplace_back(std::move(name), std::move(f));
+  }
+  std::vector<OpCase> rows;
+};
+
+// The table's sections.
+void add_elementwise_rows(OpTable& table);
+void add_shape_rows(OpTable& table);
+void add_layer_rows(OpTable& table);
+void add_sparse_rows(OpTable& table);
+void add_attention_rows(OpTable& table);
+
+}  // namespace blksprs::testing

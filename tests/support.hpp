@@ -1,0 +1,65 @@
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <array>
+#include <cmath>
+#include <functional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "blksprs/blksprs.hpp"
+
+/// A test that counts as skipped without a GPU.
+#define GPU_TEST(name) TEST_CASE("cuda: " name* doctest::skip(!blksprs::cuda_available()))
+
+/// Two tests of one body, which sees `device`: the CPU, and the GPU.
+#define DEVICE_TEST(name) DEVICE_TEST_AS(name, DOCTEST_ANONYMOUS(device_test_))
+#define DEVICE_TEST_AS(name, function)                          \
+  static void function(blksprs::Device device);                 \
+  TEST_CASE("cpu: " name) { function(blksprs::Device::cpu()); } \
+  GPU_TEST(name) { function(blksprs::Device::cuda()); }         \
+  static void function(blksprs::Device device)
+
+/// The expression throws an Error whose message contains `text`.
+#define CHECK_ERROR(text, ...) \
+  blksprs::testing::check_error(text, #__VA_ARGS__, [&] { static_cast<void>(__VA_ARGS__); })
+
+namespace blksprs::testing {
+
+using Numbers = std::vector<double>;
+
+inline constexpr std::array kFloatTypes{DType::f64, DType::f32, DType::f16, DType::bf16};
+inline constexpr std::array kAllTypes{DType::f64, DType::f32, DType::f16,    DType::bf16,
+                                      DType::i32, DType::i64, DType::boolean};
+
+/// f64 on the CPU.
+Tensor values(const Numbers& numbers);
+Tensor values(const Numbers& numbers, const Shape& shape);
+/// i64 on the CPU.
+Tensor integers(const Numbers& numbers);
+inline Numbers numbers_of(const Tensor& x) { return x.to_vector<double>(); }
+
+/// Checks the shape, and each element to `tolerance` times the larger of 1 and its expected size.
+void check_close(const Tensor& got, const Tensor& expected, double tolerance = 0);
+void check_ok(const CheckReport& report);
+void check_error(const std::string& text, const char* expression,
+                 const std::function<void()>& call);
+
+/// Each block of the grid is present with this probability.
+Layout random_layout(const Shape& shape, int block_size, double density);
+
+/// Turns a global setting on for a scope.
+class Enabled {
+ public:
+  explicit Enabled(void (*setter)(bool)) : setter_(setter) { setter_(true); }
+  ~Enabled() { setter_(false); }
+  Enabled(const Enabled&) = delete;
+  Enabled& operator=(const Enabled&) = delete;
+
+ private:
+  void (*setter_)(bool);
+};
+
+}  // namespace blksprs::testing
