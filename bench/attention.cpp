@@ -1,0 +1,191 @@
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "blksprs/blksprs.hpp"
+#include "workloads.hpp"
+
+namespace bench {
+namespace {
+
+using namespace blksprs;
+
+/// A pattern, and its definition for checking it: whether query i of a head sees key j.
+struct Visibility {
+  Pattern pattern;
+  std::function<bool(int64_t head, int64_t i, int64_t j)> sees;
+};
+using VisibilityFor = std::function<Visibility(const Shape&)>;
+
+Visibility causal(const Shape& shape) {
+  return {Pattern::causal(shape[2]), [](int64_t, int64_t i, int64_t j) { return j <= i; }};
+}
+
+VisibilityFor window(int64_t width) {
+  return [width](const Shape& shape) -> Visibility {
+    return {Pattern::window(shape[2], width),
+            [width](int64_t, int64_t i, int64_t j) { return j <= i && i - j < width; }};
+  };
+}
+
+Visibility documents(const Shape& shape) {
+  const std::vector<int64_t> lengths{3000, 500, 1700, 4100, 900, 2300, 184, 3700};
+  std::vector<size_t> start_of;
+  for (const int64_t length : lengths) start_of.resize(start_of.size() + length, start_of.size());
+  return {
+      Pattern::documents(lengths) & Pattern::causal(shape[2]),
+      [start_of](int64_t, int64_t i, int64_t j) { return j <= i && start_of[i] == start_of[j]; }};
+}
+
+uint64_t splitmix64(uint64_t z) {
+  z += 0x9E3779B97F4A7C15;
+  z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
+  z = (z ^ z >> 27) * 0x94D049BB133111EB;
+  return z ^ z >> 31;
+}
+
+/// The diagonal and `percent` of the other blocks, drawn for each head.
+VisibilityFor random_blocks(int size, uint64_t percent = 10) {
+  return [=](const Shape& shape) -> Visibility {
+    const int64_t n = shape[2] / size;
+    const auto present = [=](int64_t head, int64_t row, int64_t col) {
+      return row == col || splitmix64((1ULL << 40) + (head * n + row) * n + col) % 100 < percent;
+    };
+    std::vector<Block> blocks;
+    for (int64_t index = 0; index < shape[0] * shape[1] * n * n; ++index) {
+      const Block block(index / (n * n), index / n % n, index % n);
+      if (present(block.batch, block.row, block.col)) blocks.push_back(block);
+    }
+    return {Layout::from_blocks({shape[0], shape[1], shape[2], shape[2]}, size, blocks),
+            [=](int64_t head, int64_t i, int64_t j) { return present(head, i / size, j / size); }};
+  };
+}
+
+/// Random q, k, v and incoming gradient.
+struct Problem {
+  explicit Problem(const Shape& shape) : dout(Tensor::randn(shape, {DType::bf16, Device::cuda()})) {
+    for (Tensor& x : qkv) x = Tensor::randn(shape, dout.options()).set_requires_grad();
+  }
+
+  Tensor forward(const Pattern& pattern) const {
+    return attention(qkv[0], qkv[1], qkv[2], pattern);
+  }
+  std::vector<Tensor> backward(const Tensor& out) const { return gradients(out, qkv, dout); }
+
+  Tensor dout;
+  std::vector<Tensor> qkv{3};
+};
+
+/// Checks the last head's first and last rows, and some between, against the CPU in f64. The
+/// gradient arrives at those rows alone, so that dk and dv can be checked whole.
+void verify(const std::string& name, const Problem& problem, const Visibility& visibility) {
+  constexpr int64_t kSamples = 32;
+  const Shape shape = problem.dout.shape();
+  std::vector<int64_t> rows;
+  Problem sampled = problem;
+  sampled.dout = Tensor::zeros(shape, problem.dout.options());
+  for (int64_t n = 0; n < kSamples; ++n) {
+    rows.push_back(n * (shape[2] - 1) / (kSamples - 1));
+    sampled.dout[-1][-1][rows.back()].copy_(problem.dout[-1][-1][rows.back()]);
+  }
+  const Tensor out = sampled.forward(visibility.pattern);
+  const std::vector<Tensor> grads = sampled.backward(out);
+
+  const auto head = [](const Tensor& x) {
+    return x.detach()[-1][-1].to(Device::cpu()).to(DType::f64);
+  };
+  const auto sample = [&](const Tensor& x) {
+    return index_select(head(x), 0, Tensor::from_vector(rows, {kSamples}, DType::i64));
+  };
+  const std::vector exact{sample(problem.qkv[0]).set_requires_grad(),
+                          head(problem.qkv[1]).set_requires_grad(),
+                          head(problem.qkv[2]).set_requires_grad()};
+  const Pattern pattern = Pattern::from_predicate(kSamples, shape[2], [&](int64_t n, int64_t j) {
+    return visibility.sees(shape[0] * shape[1] - 1, rows[n], j);
+  });
+  const Tensor expected = attention(exact[0], exact[1], exact[2], pattern);
+  expected.backward(sample(problem.dout));
+  for (const auto& [got, wanted] : {std::pair(sample(out), expected),
+                                    {sample(grads[0]), exact[0].grad()},
+                                    {head(grads[1]), exact[1].grad()},
+                                    {head(grads[2]), exact[2].grad()}}) {
+    const auto error = sqrt(sum(pow(got - wanted, 2)) / sum(pow(wanted, 2))).item<double>();
+    if (std::isnan(error) || error > 2e-2)
+      throw Error(fmt::format("{}: relative error {}", name, error));
+  }
+}
+
+struct Times {
+  double forward;
+  double with_backward;
+};
+
+Times measure(const std::string& name, const Shape& shape, const Visibility& visibility) {
+  const Problem problem(shape);
+  verify(name, problem, visibility);
+  return {benchmark([&] {
+            const NoGrad no_grad;
+            problem.forward(visibility.pattern);
+          }),
+          benchmark([&] { problem.backward(problem.forward(visibility.pattern)); })};
+}
+
+Workload timed(const std::string& workload, const Shape& shape, const VisibilityFor& visibility) {
+  return {"attention/" + workload, [=](const std::string& name) {
+            const Times times = measure(name, shape, visibility(shape));
+            return fmt::format(R"({{"case": "{}/ours", "fwd_ms": {:.4f}, "fwd_bwd_ms": {:.4f}}})",
+                               name, times.forward, times.with_backward);
+          }};
+}
+
+// The scaling workloads have no peer, so they print text and not JSON.
+
+Workload by_density(int size, const Shape& shape) {
+  return {fmt::format("scaling/density-b{}", size), [=](const std::string& name) {
+            std::string line = name + ": ms forward / with backward";
+            for (const int percent : {5, 10, 20, 40}) {
+              const Times times = measure(name, shape, random_blocks(size, percent)(shape));
+              line +=
+                  fmt::format("; {}% {:.3f} / {:.3f}", percent, times.forward, times.with_backward);
+            }
+            return line;
+          }};
+}
+
+/// The first call pays for building the pattern and planning its tiles.
+std::string million_tokens(const std::string& name) {
+  const Shape shape{1, 1, 1 << 20, 64};
+  const Problem problem(shape);
+  const auto call = [&] {
+    problem.backward(problem.forward(Pattern::window(shape[2], 512)));
+    synchronize();
+  };
+  synchronize();
+  const double first = benchmark(call, {.device = Device::cpu(), .warm_up = 0, .rounds = 1});
+  const size_t peak = memory_stats().peak_reserved >> 20;
+  const double later = benchmark(call, {.device = Device::cpu()});
+  verify(name, problem, window(512)(shape));
+  return fmt::format("{}: first call {:.0f} ms, later calls {:.1f} ms, peak {} MiB", name, first,
+                     later, peak);
+}
+
+}  // namespace
+
+std::vector<Workload> attention_workloads() {
+  return {timed("causal-d128", {2, 16, 8192, 128}, causal),
+          timed("causal-d64", {2, 16, 8192, 64}, causal),
+          timed("short-d64", {64, 6, 256, 64}, causal),
+          timed("window-d64", {2, 16, 16384, 64}, window(1024)),
+          timed("documents-d128", {1, 16, 16384, 128}, documents),
+          timed("random-b128", {1, 16, 16384, 128}, random_blocks(128)),
+          timed("random-b64", {1, 16, 16384, 128}, random_blocks(64)),
+          timed("random-b32", {1, 16, 8192, 64}, random_blocks(32)),
+          timed("random-b16", {1, 16, 8192, 64}, random_blocks(16)),
+          by_density(128, {1, 16, 16384, 128}),
+          by_density(64, {1, 16, 16384, 128}),
+          by_density(32, {1, 16, 8192, 64}),
+          by_density(16, {1, 16, 8192, 64}),
+          {"scaling/million-tokens", million_tokens}};
+}
+
+}  // namespace bench

@@ -1,0 +1,9 @@
+executable(
+  'blksprs-bench',
+  'attention.cpp',
+  'main.cpp',
+  'train.cpp',
+  include_directories: include_directories('../examples'),
+  dependencies: [blksprs_dep, fmt_headers],
+  cpp_args: '-DFMT_HEADER_ONLY',
+)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+struct Workload {
+  std::string name;
+  /// Measures, and returns the line to print.
+  std::function<std::string(const std::string& name)> run;
+};
+
+std::vector<Workload> attention_workloads();
+std::vector<Workload> train_workloads();
+
+}  // namespace bench
