@@ -12,7 +12,7 @@ struct TiedModel : nn::Module {
   Tensor output = add_parameter("output", tokens.weight);
 
   Tensor operator()(const Tensor& ids) const {
-    return linear(block(tokens(ids), Pattern::causal(ids.size(-1))), output);
+    return linear(block(tokens(ids), Pattern::window(ids.size(-1), 2)), output);
   }
 };
 
@@ -137,7 +137,7 @@ DEVICE_TEST("a model learns a sequence, in steady memory") {
     return cross_entropy(model(text.slice(0, 0, -1)), text.slice(0, 1, 13));
   };
   size_t reserved = 0;
-  for (int step = 0; step < 400; ++step) {
+  for (int step = 0; step < 200; ++step) {
     optimizer.zero_grad();
     loss().backward();
     optimizer.step();

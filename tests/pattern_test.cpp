@@ -1,5 +1,6 @@
 #include <random>
 
+#include "core/cache.hpp"
 #include "core/tile_plan.hpp"
 #include "support.hpp"
 
@@ -150,4 +151,23 @@ TEST_CASE("a long window's plan is small, shares its masks and is built once") {
   CHECK(plan().tiles.numel() == 2048 * 10 - 20);
   CHECK(plan().masks.numel() == 4 * 128);
   CHECK(plan().tiles.data<void>() == plan().tiles.data<void>());
+}
+
+TEST_CASE("a cache is bounded, but keeps the large values that are used in turn") {
+  struct Large {
+    static size_t bytes() { return size_t{1} << 30; }
+  };
+  Cache<Large> cache;
+  int built = 0;
+  const auto use = [&](int64_t key) {
+    cache.get({key}, [&] {
+      ++built;
+      return Large();
+    });
+  };
+  for (int step = 0; step < 20; ++step) use(step % 4);
+  CHECK(built == 4);
+  for (int key = 4; key < 20; ++key) use(key);
+  use(0);
+  CHECK(built == 21);
 }

@@ -38,7 +38,8 @@ class Shape {
   Shape(std::initializer_list<detail::AnyInteger> values) {
     for (const auto entry : values) push_back(entry.value);
   }
-  explicit Shape(size_t count, int64_t value = 0) { resize(count, value); }
+  /// `value` has no default, because Clang would then take `Shape{n}` in a template for this call.
+  explicit Shape(size_t count, int64_t value) { resize(count, value); }
   template <std::input_iterator Iterator>
   Shape(Iterator first, Iterator last) {
     for (; first != last; ++first) push_back(static_cast<int64_t>(*first));

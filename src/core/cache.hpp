@@ -40,7 +40,9 @@ class Cache {
 
  private:
   static constexpr size_t kMostEntries = 1024;
-  static constexpr size_t kMostBytes = size_t{128} << 20;
+  static constexpr size_t kMostBytes = size_t{256} << 20;
+  /// Kept whatever their size, or large tables that one step uses in turn would evict each other.
+  static constexpr size_t kFewestEntries = 8;
 
   struct Entry {
     CacheKey key;
@@ -57,7 +59,7 @@ class Cache {
 
   void insert(const CacheKey& key, Value value) {
     bytes_ += bytes_of(value);
-    while (!entries_.empty() && (entries_.size() >= kMostEntries || bytes_ > kMostBytes)) {
+    while (entries_.size() >= (bytes_ > kMostBytes ? kFewestEntries : kMostEntries)) {
       bytes_ -= bytes_of(entries_.back().value);
       index_.erase(entries_.back().key);
       entries_.pop_back();

@@ -258,9 +258,9 @@ Candidate<Arguments<T>> candidate(double speed) {
 
 template <class T, int kSize>
 std::vector<Candidate<Arguments<T>>> candidates() {
-  std::vector list{candidate<T, kSize, Tiling<64, 64, 4>>(0.85),
-                   candidate<T, kSize, Tiling<32, 32, 2>>(0.5),
-                   candidate<T, kSize, Tiling<16, 16, 1>>(0.25)};
+  std::vector list{candidate<T, kSize, Tiling<64, 64, 4>>(0.93),
+                   candidate<T, kSize, Tiling<32, 32, 2>>(0.68),
+                   candidate<T, kSize, Tiling<16, 16, 1>>(0.4)};
   if constexpr (kSize <= 128) list.insert(list.begin(), candidate<T, kSize, Tiling<128, 64, 8>>(1));
   return list;
 }

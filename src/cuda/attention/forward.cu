@@ -108,8 +108,8 @@ Candidate<Arguments<T>> candidate(double speed) {
 template <class T, int kSize>
 std::vector<Candidate<Arguments<T>>> candidates() {
   std::vector list{candidate<T, kSize, Tiling<64, 64, 4>>(0.85),
-                   candidate<T, kSize, Tiling<32, 32, 2>>(0.55),
-                   candidate<T, kSize, Tiling<16, 16, 1>>(0.3)};
+                   candidate<T, kSize, Tiling<32, 32, 2>>(0.75),
+                   candidate<T, kSize, Tiling<16, 16, 1>>(0.48)};
   if constexpr (kSize <= 128) list.insert(list.begin(), candidate<T, kSize, Tiling<128, 64, 4>>(1));
   return list;
 }

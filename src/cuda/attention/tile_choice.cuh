@@ -28,7 +28,7 @@ struct Candidate {
   int threads;
   int shared_bytes;
   bool general;
-  /// Pairs in a unit of time, relative to the other candidates.
+  /// Pairs in a unit of time, relative to the other candidates, on long causal rows on an H100.
   double speed;
 
   Grid grid(const Schedule& schedule, unsigned layers = 1) const {
