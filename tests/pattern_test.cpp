@@ -112,7 +112,9 @@ TEST_CASE("random patterns have the right mask, layout and tile plans") {
   for (int trial = 0; trial < 120; ++trial) {
     INFO("trial ", trial);
     const int64_t n = 1 + static_cast<int64_t>(random() % 256);
-    const auto [pattern, mask] = random_expression(random, n, trial % 4);
+    const Expected expected = random_expression(random, n, trial % 4);
+    const Pattern& pattern = expected.pattern;
+    const Tensor& mask = expected.mask;
     REQUIRE(same(pattern.mask(), mask));
 
     const int64_t batch = mask.numel() / (n * n);

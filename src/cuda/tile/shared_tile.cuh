@@ -80,6 +80,7 @@ class SharedTile {
   template <int kWarpRows, int kWarpCols>
   __device__ void write_through(int first_row, const Accumulator<kWarpRows, kWarpCols>& sums,
                                 const GlobalMatrix<T>& target) const {
+    __syncwarp();  // every lane has read what these rows held
     store(first_row, RegisterTile<T, kWarpRows, kWarpCols>(sums));
     __syncwarp();
     for_each_piece<kWarpRows, kWarpCols, 32>(lane_index(), first_row, target.from(first_row),
