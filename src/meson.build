@@ -1,9 +1,14 @@
 cpp = meson.get_compiler('cpp')
 internal_includes = include_directories('.')
 
-# Only their headers are used, so the pkg-config file names neither.
+# Only their headers are used, so the pkg-config file names none of them.
 fmt_headers = dependency('fmt', version: '>=8').partial_dependency(compile_args: true, includes: true)
 eigen_headers = dependency('eigen3', version: '>=3.4', include_type: 'system').partial_dependency(
+  compile_args: true,
+  includes: true,
+)
+
+json_headers = dependency('nlohmann_json', version: '>=3.9', include_type: 'system').partial_dependency(
   compile_args: true,
   includes: true,
 )
@@ -29,8 +34,10 @@ sources = files(
   'core/generator.cpp',
   'core/intervals.cpp',
   'core/layout.cpp',
+  'core/layout_algebra.cpp',
   'core/pattern.cpp',
   'core/print.cpp',
+  'core/rearrangement.cpp',
   'core/runtime.cpp',
   'core/shape.cpp',
   'core/shapes.cpp',
@@ -44,6 +51,7 @@ sources = files(
   'cpu/device_runtime.cpp',
   'cpu/elementwise.cpp',
   'cpu/indexing.cpp',
+  'cpu/layouts.cpp',
   'cpu/matmul.cpp',
   'cpu/norm.cpp',
   'cpu/optimizer.cpp',
@@ -51,16 +59,19 @@ sources = files(
   'cpu/random.cpp',
   'cpu/reduction.cpp',
   'cpu/softmax.cpp',
+  'cpu/sorting.cpp',
+  'cpu/sparse_indexing.cpp',
+  'cpu/sparse_matmul.cpp',
+  'cpu/sparse_rows.cpp',
+  'io/safetensors.cpp',
   'nn/layers.cpp',
   'nn/module.cpp',
   'nn/optimizers.cpp',
   'nn/transformer.cpp',
   'ops/arithmetic.cpp',
   'ops/attention.cpp',
-  'ops/blksprs_tensor.cpp',
   'ops/check_support.cpp',
   'ops/comparison.cpp',
-  'ops/conversion.cpp',
   'ops/creation.cpp',
   'ops/dropout.cpp',
   'ops/gradcheck.cpp',
@@ -72,6 +83,17 @@ sources = files(
   'ops/reduction.cpp',
   'ops/reference_check.cpp',
   'ops/softmax.cpp',
+  'ops/sorting.cpp',
+  'ops/sparse/addressing.cpp',
+  'ops/sparse/blksprs_tensor.cpp',
+  'ops/sparse/conversion.cpp',
+  'ops/sparse/elementwise.cpp',
+  'ops/sparse/indexing.cpp',
+  'ops/sparse/layouts_from_values.cpp',
+  'ops/sparse/masks.cpp',
+  'ops/sparse/matmul.cpp',
+  'ops/sparse/rearrange.cpp',
+  'ops/sparse/rows.cpp',
   'ops/support.cpp',
   'ops/unary.cpp',
   'ops/views.cpp',
@@ -86,7 +108,7 @@ libblksprs = library(
   objects: cuda_objects,
   include_directories: [public_includes, internal_includes],
   cpp_args: cpu_arguments,
-  dependencies: [fmt_headers, eigen_headers, dependency('openmp'), dependency('threads'), cuda_deps],
+  dependencies: [fmt_headers, eigen_headers, json_headers, dependency('openmp'), dependency('threads'), cuda_deps],
   link_language: 'cpp',
   version: meson.project_version(),
   install: true,

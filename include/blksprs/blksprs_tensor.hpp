@@ -24,7 +24,8 @@ class BlksprsTensor {
   bool defined() const { return values_.defined(); }
   const Layout& layout() const& { return layout_; }
   Layout layout() const&& { return layout_; }
-  /// The blocks in storage order; gradients flow back through them.
+  /// The blocks in storage order; gradients flow back through them. If you write to them in place,
+  /// keep the padding zero.
   Tensor values() const { return values_; }
 
   // These mean what they mean for a Tensor; gradients are sparse, on the same layout.
@@ -38,6 +39,10 @@ class BlksprsTensor {
   BlksprsTensor to(Device device) const;
   BlksprsTensor to(DType dtype) const;
   BlksprsTensor detach() const;
+  /// Rearranges the batch axes, without a copy; the last two extents stay.
+  BlksprsTensor reshape(const Shape& shape) const;
+  /// With exactly one batch axis.
+  BlksprsTensor flatten_batch() const;
   bool requires_grad() const { return values_.requires_grad(); }
   BlksprsTensor& set_requires_grad(bool wanted = true) &;
   BlksprsTensor set_requires_grad(bool wanted = true) && { return set_requires_grad(wanted); }
@@ -78,6 +83,9 @@ class AnyTensor {
   /// The tensor held; undefined if it is of the other kind.
   Tensor dense() const { return dense_; }
   BlksprsTensor sparse() const { return sparse_; }
+  Shape shape() const { return is_sparse() ? sparse_.shape() : dense_.shape(); }
+  DType dtype() const { return is_sparse() ? sparse_.dtype() : dense_.dtype(); }
+  Device device() const { return is_sparse() ? sparse_.device() : dense_.device(); }
   /// The dense tensor, or the sparse one's values.
   Tensor values() const { return is_sparse() ? sparse_.values() : dense_; }
 

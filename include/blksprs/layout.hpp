@@ -9,6 +9,8 @@
 
 namespace blksprs {
 
+class BlksprsTensor;
+
 namespace detail {
 struct LayoutImpl;
 }
@@ -36,12 +38,37 @@ class Layout {
 
   /// Every block.
   static Layout full(const Shape& shape, int block_size);
-  /// The blocks where `present`, [batch..., block rows, block cols], is not zero.
+  /// The blocks where `present`, [batch..., block rows, block cols], is not zero. From a CUDA
+  /// tensor the layout is built on the GPU, with one wait for the number of blocks.
   static Layout from_grid(const Tensor& present, int block_size);
   /// The same, for a shape that ends inside the last block row or column.
   static Layout from_grid(const Tensor& present, int block_size, const Shape& shape);
   /// The listed blocks, in any order; one that is listed twice counts once.
   static Layout from_blocks(const Shape& shape, int block_size, const std::vector<Block>& blocks);
+
+  /// The blocks that hold an element other than zero; NaN counts.
+  static Layout nonzero(const Tensor& x, int block_size);
+  static Layout nonzero(const BlksprsTensor& x, int block_size);
+  /// The blocks of another size that overlap a block of `layout`.
+  static Layout adaption(const Layout& layout, int block_size);
+
+  /// The blocks (r, c) of a product to which some pair of blocks (r, k) and (k, c) contributes.
+  static Layout product(const Layout& a, const Layout& b);
+  /// Those for which both row r of `a` and column c of `b` have a block.
+  static Layout product_fast(const Layout& a, const Layout& b);
+  /// Those for which either has one.
+  static Layout product_outer(const Layout& a, const Layout& b);
+
+  /// The blocks of a tensor of shape `target` that a gather or scatter with these indices
+  /// addresses.
+  static Layout distribution(const BlksprsTensor& index, int dim, const Shape& target);
+  static Layout distribution_mdi(const BlksprsTensor& batch, const BlksprsTensor& row,
+                                 const BlksprsTensor& col, const Shape& target);
+
+  /// The blocks with a pair j <= i < lengths[batch...]; the shape is [batch..., longest, longest].
+  static Layout causal(const Tensor& lengths, int block_size);
+  /// Those in which such a pair also has i - j < width.
+  static Layout window(const Tensor& lengths, int64_t width, int block_size);
 
   bool defined() const { return impl_ != nullptr; }
   const Shape& shape() const&;
@@ -50,6 +77,12 @@ class Layout {
   int64_t block_count() const;
   /// The share of the grid's blocks that are present; 0 for an empty grid.
   double density() const;
+  /// Whether every block row is either full or empty.
+  bool is_row_striped() const;
+  /// The layout with its last two axes swapped.
+  Layout transposed() const;
+  /// The same blocks under other batch axes; the last two extents stay. One extent may be -1.
+  Layout reshape(const Shape& shape) const;
 
   /// The present blocks in storage order: by batch, then row, then column.
   std::vector<Block> blocks() const;

@@ -73,7 +73,7 @@ uint64_t detail::version_of(const AnyTensor& tensor) {
 void detail::check_version(const AnyTensor& tensor, uint64_t saved) {
   if (version_of(tensor) != saved) {
     fail("backward", "a tensor of shape {} was changed in place after an op saved it",
-         tensor.is_sparse() ? tensor.sparse().shape() : tensor.dense().shape());
+         tensor.shape());
   }
 }
 

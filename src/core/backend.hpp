@@ -12,12 +12,17 @@ class AttentionKernels;
 class BlockKernels;
 class ElementwiseKernels;
 class IndexingKernels;
+class LayoutKernels;
 class MatmulKernels;
 class NormKernels;
 class OptimizerKernels;
 class RandomKernels;
 class ReductionKernels;
 class SoftmaxKernels;
+class SortingKernels;
+class SparseIndexingKernels;
+class SparseMatmulKernels;
+class SparseRowKernels;
 
 struct Backend {
   const DeviceRuntime& runtime;
@@ -25,12 +30,17 @@ struct Backend {
   const BlockKernels& blocks;
   const ElementwiseKernels& elementwise;
   const IndexingKernels& indexing;
+  const LayoutKernels& layouts;
   const MatmulKernels& matmul;
   const NormKernels& norm;
   const OptimizerKernels& optimizer;
   const RandomKernels& random;
   const ReductionKernels& reduction;
   const SoftmaxKernels& softmax;
+  const SortingKernels& sorting;
+  const SparseIndexingKernels& sparse_indexing;
+  const SparseMatmulKernels& sparse_matmul;
+  const SparseRowKernels& sparse_rows;
 };
 
 const Backend& cpu_backend();

@@ -7,6 +7,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <span>
 
 namespace blksprs {
 
@@ -73,5 +74,13 @@ class Cache {
   std::map<CacheKey, typename std::list<Entry>::iterator> index_;
   size_t bytes_ = 0;
 };
+
+/// One number for a list of them, such as a shape, that is too long for a key.
+inline int64_t id_of_list(std::span<const int64_t> numbers) {
+  static Cache<int64_t> ids;
+  int64_t id = 0;
+  for (const int64_t number : numbers) id = ids.get({id, number}, fresh_id);
+  return id;
+}
 
 }  // namespace blksprs

@@ -7,39 +7,49 @@
 #include "core/types.hpp"
 
 namespace blksprs {
+namespace {
 
-void fail_undefined(std::string_view op, std::string_view name) {
+thread_local bool validating = true;
+
+}  // namespace
+
+NoValidation::NoValidation() : previous_(std::exchange(validating, false)) {}
+NoValidation::~NoValidation() { validating = previous_; }
+bool validation_enabled() { return validating; }
+
+void detail::fail_undefined(std::string_view op, std::string_view name) {
   fail(op, "{} is undefined", name);
 }
 
-void check_floating(std::string_view op, std::string_view name, const Tensor& x) {
+void check_floating(std::string_view op, std::string_view name, const AnyTensor& x) {
   check_defined(op, name, x);
   if (!is_floating(x.dtype())) fail(op, "expected {} to be floating, got {}", name, x.dtype());
 }
 
-void check_integer(std::string_view op, std::string_view name, const Tensor& x) {
+void check_integer(std::string_view op, std::string_view name, const AnyTensor& x) {
   check_defined(op, name, x);
   if (!is_integer(x.dtype())) fail(op, "expected {} to be i32 or i64, got {}", name, x.dtype());
 }
 
-void check_dtype(std::string_view op, std::string_view name, const Tensor& x, DType dtype) {
+void check_dtype(std::string_view op, std::string_view name, const AnyTensor& x, DType dtype) {
   check_defined(op, name, x);
   if (x.dtype() != dtype) fail(op, "expected {} to be {}, got {}", name, dtype, x.dtype());
 }
 
-void check_device(std::string_view op, std::string_view name, const Tensor& x, Device device) {
+void check_device(std::string_view op, std::string_view name, const AnyTensor& x, Device device) {
   check_defined(op, name, x);
   if (x.device() != device) fail(op, "expected {} on {}, got it on {}", name, device, x.device());
 }
 
-void check_shape(std::string_view op, std::string_view name, const Tensor& x, const Shape& shape) {
+void check_shape(std::string_view op, std::string_view name, const AnyTensor& x,
+                 const Shape& shape) {
   check_defined(op, name, x);
   if (x.shape() != shape) fail(op, "expected {} of shape {}, got {}", name, shape, x.shape());
 }
 
-void check_min_rank(std::string_view op, std::string_view name, const Tensor& x, int rank) {
+void check_min_rank(std::string_view op, std::string_view name, const AnyTensor& x, int rank) {
   check_defined(op, name, x);
-  if (x.dim() < rank) {
+  if (std::ssize(x.shape()) < rank) {
     fail(op, "expected {} to have {} or more axes, got shape {}", name, rank, x.shape());
   }
 }
@@ -59,6 +69,29 @@ void check_extents(std::string_view op, const Shape& shape) {
 void check_block_size(std::string_view op, int block_size) {
   if (block_size < 1 || block_size > 256 || !std::has_single_bit(unsigned(block_size))) {
     fail(op, "expected a block size of 1, 2, 4, 8, 16, 32, 64, 128 or 256, got {}", block_size);
+  }
+}
+
+void check_block_size(std::string_view op, std::string_view name, const Layout& layout,
+                      int block_size) {
+  check_defined(op, name, layout);
+  if (layout.block_size() != block_size) {
+    fail(op, "expected {} to have blocks of {}, got {}", name, block_size, layout.block_size());
+  }
+}
+
+void check_block_size(std::string_view op, std::string_view name, const BlksprsTensor& x,
+                      int block_size) {
+  check_block_size(op, name, x.layout(), block_size);
+}
+
+void check_layout(std::string_view op, std::string_view name, const BlksprsTensor& x,
+                  const Layout& layout) {
+  check_shape(op, name, x, layout.shape());
+  check_block_size(op, name, x, layout.block_size());
+  if (x.layout() != layout) {
+    fail(op, "expected {} on a given layout of {} blocks, got another of {}", name,
+         layout.block_count(), x.layout().block_count());
   }
 }
 

@@ -61,10 +61,4 @@ Tensor uploaded(const void* values, const Shape& shape, DType dtype, Device devi
   return result;
 }
 
-Tensor uploaded_table(const void* values, const Shape& shape, DType dtype, Device device) {
-  Tensor table = uploaded(values, shape, dtype, device);
-  backend(device).runtime.synchronize(device);
-  return table;
-}
-
 }  // namespace blksprs

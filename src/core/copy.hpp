@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <vector>
 
+#include "blksprs/runtime.hpp"
 #include "blksprs/tensor.hpp"
 #include "core/kernels/elementwise.hpp"
 #include "core/tensor_impl.hpp"
@@ -31,7 +32,13 @@ Tensor reshaped(const Tensor& x, const Shape& shape);
 
 /// A tensor of `shape` on `device`, from row-major host values of its type.
 Tensor uploaded(const void* values, const Shape& shape, DType dtype, Device device);
-/// The same for a table that will be cached: on return, any stream may read it.
-Tensor uploaded_table(const void* values, const Shape& shape, DType dtype, Device device);
+/// The bytes of `values` as a vector of i64, to be cached: on return, any stream may read it.
+template <class T>
+Tensor uploaded_table(const std::vector<T>& values, Device device) {
+  static_assert(sizeof(T) % sizeof(int64_t) == 0);
+  Tensor table = uploaded(values.data(), {values.size() * sizeof(T) / 8}, DType::i64, device);
+  synchronize(device);
+  return table;
+}
 
 }  // namespace blksprs

@@ -1,16 +1,16 @@
+// A layout's storage, its plain constructors and its accessors.
 #include "blksprs/layout.hpp"
 
 #include <algorithm>
 #include <limits>
 
 #include "core/access.hpp"
-#include "core/cache.hpp"
+#include "core/backend.hpp"
 #include "core/checks.hpp"
 #include "core/copy.hpp"
 #include "core/fail.hpp"
 #include "core/layout_impl.hpp"
 #include "core/shapes.hpp"
-#include "core/strided_loop.hpp"
 
 namespace blksprs {
 namespace {
@@ -18,19 +18,31 @@ namespace {
 using detail::LayoutImpl;
 using Columns = std::vector<int32_t>;
 
-struct DerivedLayout {
-  Layout layout;
-  size_t bytes() const {
-    const auto& impl = impl_of(layout);
-    return impl.row_offsets.size() * sizeof(int64_t) + impl.columns.size() * sizeof(int32_t);
-  }
-};
-enum Derivation : int64_t { kExpansion, kIntersection, kUnion };
+/// Kernels hold block rows, block columns and storage positions in 32 bits.
+constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
 
-Cache<DerivedLayout>& derived_layouts() {
-  static Cache<DerivedLayout> cache;
-  return cache;
+Layout finished(std::string_view op, std::shared_ptr<LayoutImpl> impl, int64_t block_count) {
+  if (block_count > kMostBlocks)
+    fail(op, "expected at most {} blocks, got {}", kMostBlocks, block_count);
+  impl->block_count = block_count;
+  return detail::Access::wrap<Layout>(std::move(impl));
 }
+
+CompressedRows compressed(const BlockGrid& grid, const Tensor& numbers) {
+  const BlockIndex index = cpu_backend().layouts.index(grid, numbers);
+  return {index.offsets.to_vector<int64_t>(), index.columns.to_vector<int32_t>()};
+}
+
+Tensor block_numbers(const LayoutImpl& impl, Device device) {
+  if (impl.gpu_numbers.defined() && impl.gpu_numbers.device() == device) return impl.gpu_numbers;
+  std::vector<int64_t> numbers;
+  impl.for_each_row([&](int64_t batch, int64_t row, std::span<const int32_t> cols, int64_t) {
+    for (const int32_t col : cols) numbers.push_back(impl.number_of({batch, row, col}));
+  });
+  return uploaded(numbers.data(), {numbers.size()}, DType::i64, device);
+}
+
+}  // namespace
 
 Shape grid_shape(std::string_view op, const Shape& shape, int block_size) {
   check_block_size(op, block_size);
@@ -40,63 +52,34 @@ Shape grid_shape(std::string_view op, const Shape& shape, int block_size) {
   for (size_t axis = shape.size() - 2; axis < shape.size(); ++axis) {
     grid[axis] = ceil_div(shape[axis], block_size);
   }
-  constexpr int64_t kMost = std::numeric_limits<int32_t>::max();
-  if (leading(grid, 1).numel() > kMost || grid.back() > kMost) {
-    fail(op, "expected at most {} block rows in all and block columns, got a grid {}", kMost, grid);
+  if (leading(grid, 2).numel() * std::max(grid[grid.size() - 2], grid.back()) > kMostBlocks) {
+    fail(op, "expected at most {} block rows and block columns in all, got a grid {}", kMostBlocks,
+         grid);
   }
   return grid;
 }
 
-/// `append_row(batch, block_row, columns)` adds a row's columns in ascending order.
-template <class AppendRow>
-Layout build(std::string_view op, const Shape& shape, int block_size, AppendRow append_row) {
+LayoutImpl::LayoutImpl(std::string_view op, const Shape& extents, int size)
+    : shape(extents), block_size(size) {
   const Shape grid = grid_shape(op, shape, block_size);
-  auto impl = std::make_shared<LayoutImpl>();
-  impl->id = fresh_id();
-  impl->shape = shape;
-  impl->block_size = block_size;
-  impl->batch_count = leading(grid, 2).numel();
-  impl->block_rows = grid[grid.size() - 2];
-  impl->block_cols = grid.back();
-  try {
-    impl->row_offsets.reserve(impl->batch_count * impl->block_rows + 1);
-    impl->row_offsets.push_back(0);
-    for (int64_t row = 0; row < impl->batch_count * impl->block_rows; ++row) {
-      append_row(row / impl->block_rows, row % impl->block_rows, impl->columns);
-      impl->row_offsets.push_back(std::ssize(impl->columns));
-    }
-  } catch (const std::bad_alloc&) {
-    fail(op, "out of host memory for a grid {}", grid);
-  }
-  return detail::Access::wrap<Layout>(std::move(impl));
+  batch_count = leading(grid, 2).numel();
+  block_rows = grid[grid.size() - 2];
+  block_cols = grid.back();
 }
 
-Layout combine(std::string_view op, Derivation kind, const Layout& a, const Layout& b) {
-  check_defined(op, "the left layout", a);
-  check_defined(op, "the right layout", b);
-  if (a.block_size() != b.block_size()) {
-    fail(op, "expected one block size, got {} and {}", a.block_size(), b.block_size());
+const CompressedRows& LayoutImpl::host() const {
+  if (gpu_numbers.defined()) {
+    std::call_once(downloaded,
+                   [&] { host_rows = compressed(*this, copy_to(gpu_numbers, Device::cpu())); });
   }
-  const auto make = [&] {
-    const Shape batch = broadcast_shapes(op, leading(a.shape(), 2), leading(b.shape(), 2));
-    const Shape shape = concatenated(batch, {impl_of(a).rows(), impl_of(a).cols()});
-    const Layout left = expanded(op, a, shape);
-    const Layout right = expanded(op, b, shape);
-    return DerivedLayout{
-        build(op, shape, a.block_size(), [&](int64_t n, int64_t row, Columns& out) {
-          const auto x = impl_of(left).row(n, row);
-          const auto y = impl_of(right).row(n, row);
-          if (kind == kUnion) {
-            std::set_union(x.begin(), x.end(), y.begin(), y.end(), std::back_inserter(out));
-          } else {
-            std::set_intersection(x.begin(), x.end(), y.begin(), y.end(), std::back_inserter(out));
-          }
-        })};
-  };
-  return derived_layouts().get({kind, impl_of(a).id, impl_of(b).id}, make).layout;
+  return host_rows;
 }
 
-}  // namespace
+int64_t LayoutImpl::find(const Block& block) const {
+  const auto cols = row(block.batch, block.row);
+  const auto found = std::lower_bound(cols.begin(), cols.end(), block.col);
+  return found != cols.end() && *found == block.col ? &*found - host_rows.columns.data() : -1;
+}
 
 const LayoutImpl& impl_of(const Layout& layout) {
   const auto& pointer = detail::Access::pointer(layout);
@@ -104,8 +87,51 @@ const LayoutImpl& impl_of(const Layout& layout) {
   return *pointer;
 }
 
+Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
+                        const RowBuilder& append_row) {
+  const auto impl = std::make_shared<LayoutImpl>(op, shape, block_size);
+  auto& [offsets, columns] = impl->host_rows;
+  try {
+    offsets.reserve(impl->batch_count * impl->block_rows + 1);
+    offsets.push_back(0);
+    for (int64_t row = 0; row < impl->batch_count * impl->block_rows; ++row) {
+      append_row(row / impl->block_rows, row % impl->block_rows, columns);
+      offsets.push_back(std::ssize(columns));
+    }
+  } catch (const std::bad_alloc&) {
+    fail(op, "out of host memory for a layout of shape {} in blocks of {}", shape, block_size);
+  }
+  return finished(op, impl, std::ssize(columns));
+}
+
+Layout layout_from_numbers(std::string_view op, const Shape& shape, int block_size,
+                           const Tensor& numbers) {
+  const auto impl = std::make_shared<LayoutImpl>(op, shape, block_size);
+  if (numbers.device().is_cuda()) {
+    impl->gpu_numbers = numbers;
+  } else {
+    impl->host_rows = compressed(*impl, numbers);
+  }
+  return finished(op, impl, numbers.numel());
+}
+
+BlockIndex block_index(const Layout& layout, Device device, bool transposed) {
+  const auto& impl = impl_of(layout);
+  const Backend& kernels = backend(device);
+  // Each stream builds its own, so that none has to wait for another's.
+  return impl.indices.get({device.index(), kernels.runtime.stream_key(device), transposed}, [&] {
+    const Tensor numbers = block_numbers(impl, device);
+    return transposed ? kernels.layouts.transposed_index(impl, numbers)
+                      : kernels.layouts.index(impl, numbers);
+  });
+}
+
+Shape values_shape(const Layout& layout) {
+  return {layout.block_count(), layout.block_size(), layout.block_size()};
+}
+
 Layout Layout::full(const Shape& shape, int block_size) {
-  return build("Layout::full", shape, block_size, [&](int64_t, int64_t, Columns& out) {
+  return layout_from_rows("Layout::full", shape, block_size, [&](int64_t, int64_t, Columns& out) {
     for (int32_t col = 0; col < ceil_div(shape.back(), block_size); ++col) out.push_back(col);
   });
 }
@@ -120,39 +146,33 @@ Layout Layout::from_grid(const Tensor& present, int block_size) {
 Layout Layout::from_grid(const Tensor& present, int block_size, const Shape& shape) {
   constexpr auto kOp = "Layout::from_grid";
   check_shape(kOp, "present", present, grid_shape(kOp, shape, block_size));
-  const Tensor flags = copy_to(contiguous_as(present, DType::boolean), Device::cpu());
-  const auto* flag = flags.data<const uint8_t>();
-  const int64_t cols = present.size(-1);
-  return build(kOp, shape, block_size, [&](int64_t, int64_t, Columns& out) {
-    for (int32_t col = 0; col < cols; ++col) {
-      if (*flag++ != 0) out.push_back(col);
-    }
-  });
+  const Tensor flags = contiguous_as(present, DType::boolean);
+  return layout_from_numbers(kOp, shape, block_size,
+                             backend(flags.device()).layouts.true_positions(flags));
 }
 
 Layout Layout::from_blocks(const Shape& shape, int block_size, const std::vector<Block>& blocks) {
   constexpr auto kOp = "Layout::from_blocks";
-  const Shape grid = grid_shape(kOp, shape, block_size);
+  const LayoutImpl grid(kOp, shape, block_size);
+  std::vector<int64_t> numbers;
+  numbers.reserve(blocks.size());
   for (const auto& [batch, row, col] : blocks) {
-    if (std::min({batch, row, col}) < 0 || batch >= leading(grid, 2).numel() ||
-        row >= grid[grid.size() - 2] || col >= grid.back()) {
-      fail(kOp, "block (batch {}, row {}, col {}) lies outside the grid {}", batch, row, col, grid);
+    if (std::min({batch, row, col}) < 0 || batch >= grid.batch_count || row >= grid.block_rows ||
+        col >= grid.block_cols) {
+      fail(kOp, "block (batch {}, row {}, col {}) lies outside the grid {}", batch, row, col,
+           grid_shape(kOp, shape, block_size));
     }
+    numbers.push_back(grid.number_of({batch, row, col}));
   }
-  std::vector<Block> sorted = blocks;
-  std::sort(sorted.begin(), sorted.end());
-  sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
-  auto next = sorted.begin();
-  return build(kOp, shape, block_size, [&](int64_t batch, int64_t row, Columns& out) {
-    for (; next != sorted.end() && next->batch == batch && next->row == row; ++next) {
-      out.push_back(static_cast<int32_t>(next->col));
-    }
-  });
+  std::sort(numbers.begin(), numbers.end());
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  return layout_from_numbers(kOp, shape, block_size,
+                             uploaded(numbers.data(), {numbers.size()}, DType::i64, Device::cpu()));
 }
 
 const Shape& Layout::shape() const& { return impl_of(*this).shape; }
 int Layout::block_size() const { return impl_of(*this).block_size; }
-int64_t Layout::block_count() const { return std::ssize(impl_of(*this).columns); }
+int64_t Layout::block_count() const { return impl_of(*this).block_count; }
 
 double Layout::density() const {
   const auto& impl = impl_of(*this);
@@ -160,89 +180,63 @@ double Layout::density() const {
   return places == 0 ? 0 : static_cast<double>(block_count()) / static_cast<double>(places);
 }
 
-std::vector<Block> Layout::blocks() const {
+bool Layout::is_row_striped() const {
   const auto& impl = impl_of(*this);
+  int64_t rows = 0;
+  impl.for_each_row([&](auto...) { ++rows; });
+  return rows * impl.block_cols == impl.block_count;
+}
+
+std::vector<Block> Layout::blocks() const {
   std::vector<Block> result;
-  result.reserve(impl.columns.size());
-  for (int64_t batch = 0; batch < impl.batch_count; ++batch) {
-    for (int64_t row = 0; row < impl.block_rows; ++row) {
-      for (const int32_t col : impl.row(batch, row)) result.emplace_back(batch, row, col);
-    }
-  }
+  result.reserve(block_count());
+  impl_of(*this).for_each_row(
+      [&](int64_t batch, int64_t row, std::span<const int32_t> cols, int64_t) {
+        for (const int32_t col : cols) result.emplace_back(batch, row, col);
+      });
   return result;
 }
 
 Tensor Layout::coordinates(Device device) const {
-  return copy_of(coordinate_table(*this, device), DType::i64);
+  const BlockIndex index = block_index(*this, device);
+  Tensor result = allocate({block_count(), 3}, DType::i64, device);
+  int axis = 0;
+  for (const Tensor& part : {index.batches, index.rows, index.columns}) {
+    copy_into(slice_view(result, 1, axis++, 1), reshaped(part, {block_count(), 1}));
+  }
+  return result;
 }
 
 Tensor Layout::grid() const {
   const auto& impl = impl_of(*this);
   Tensor grid =
       filled(grid_shape("grid", impl.shape, impl.block_size), 0, DType::boolean, Device::cpu());
-  for (const auto& [batch, row, col] : blocks()) {
-    grid.data<bool>()[(batch * impl.block_rows + row) * impl.block_cols + col] = true;
-  }
+  for (const Block& block : blocks()) grid.data<bool>()[impl.number_of(block)] = true;
   return grid;
 }
 
-Layout operator&(const Layout& a, const Layout& b) {
-  return combine("Layout &", kIntersection, a, b);
+Layout Layout::reshape(const Shape& wanted) const {
+  const auto& impl = impl_of(*this);
+  const Shape target = resolved(wanted, impl.shape);
+  if (target == impl.shape) return *this;
+  if (target.size() < 2 || target.back() != impl.cols() ||
+      target[target.size() - 2] != impl.rows() || leading(target, 2).numel() != impl.batch_count) {
+    fail("reshape", "expected only the batch axes of the sparse {} to change, got {}", impl.shape,
+         wanted);
+  }
+  return derived_layout({kReshape, impl.id, id_of_list(target)}, [&] {
+    return layout_from_numbers(
+        "reshape", target, impl.block_size,
+        impl.gpu_numbers.defined() ? impl.gpu_numbers : block_numbers(impl, Device::cpu()));
+  });
 }
-
-Layout operator|(const Layout& a, const Layout& b) { return combine("Layout |", kUnion, a, b); }
 
 bool operator==(const Layout& a, const Layout& b) {
   if (!a.defined() || !b.defined()) return a.defined() == b.defined();
   const auto& x = impl_of(a);
   const auto& y = impl_of(b);
   return x.id == y.id || (x.shape == y.shape && x.block_size == y.block_size &&
-                          x.row_offsets == y.row_offsets && x.columns == y.columns);
-}
-
-Shape values_shape(const Layout& layout) {
-  return {layout.block_count(), layout.block_size(), layout.block_size()};
-}
-
-Layout expanded(std::string_view op, const Layout& layout, const Shape& shape) {
-  const auto& impl = impl_of(layout);
-  if (impl.shape == shape) return layout;
-  const Shape from = leading(impl.shape, 2);
-  const Shape to = leading(shape, 2);
-  if (concatenated(to, {impl.rows(), impl.cols()}) != shape || !broadcasts_to(from, to) ||
-      (!from.empty() && from.size() != to.size())) {
-    fail(op,
-         "expected a layout for shape {}, with no batch axes or each equal or 1, got one for {}",
-         shape, impl.shape);
-  }
-  // A key is shorter than a shape, so the batch axes are folded into it one at a time.
-  static Cache<int64_t> batch_ids;
-  int64_t batch_id = 0;
-  for (const int64_t extent : to) batch_id = batch_ids.get({batch_id, extent}, fresh_id);
-
-  const auto make = [&] {
-    const BatchMap source_batch(from, to);
-    return DerivedLayout{
-        build(op, shape, impl.block_size, [&](int64_t n, int64_t row, Columns& out) {
-          const auto columns = impl.row(source_batch(n), row);
-          out.insert(out.end(), columns.begin(), columns.end());
-        })};
-  };
-  return derived_layouts().get({kExpansion, impl.id, batch_id}, make).layout;
-}
-
-Tensor coordinate_table(const Layout& layout, Device device) {
-  struct Table {
-    Tensor tensor;
-    size_t bytes() const { return tensor.numel() * sizeof(int64_t); }
-  };
-  static Cache<Table> tables;
-  static_assert(sizeof(Block) == 3 * sizeof(int64_t));
-  const auto make = [&] {
-    return Table{
-        uploaded_table(layout.blocks().data(), {layout.block_count(), 3}, DType::i64, device)};
-  };
-  return tables.get({impl_of(layout).id, device.index()}, make).tensor;
+                          x.block_count == y.block_count && x.host() == y.host());
 }
 
 }  // namespace blksprs

@@ -135,11 +135,18 @@ const PatternNode& node_of(const Pattern& pattern) {
   return *pointer;
 }
 
-BatchMap pattern_batch_map(std::string_view op, const Pattern& pattern, const Shape& batch) {
-  const auto own = batch_of_rank(node_of(pattern), batch.size());
+BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const Shape& scores) {
+  check_defined(op, "pattern", pattern);
+  const PatternNode& node = node_of(pattern);
+  const Shape batch = leading(scores, 2);
+  if (concatenated(batch, {node.queries, node.keys}) != scores) {
+    fail(op, "the pattern is for {} queries and {} keys, but the tensors have {} and {}",
+         node.queries, node.keys, scores[batch.size()], scores.back());
+  }
+  const auto own = batch_of_rank(node, batch.size());
   if (!own || !broadcasts_to(*own, batch)) {
     fail(op, "expected a pattern with no batch axes, or {} with each equal or 1, got {}", batch,
-         node_of(pattern).batch);
+         node.batch);
   }
   return {*own, batch};
 }

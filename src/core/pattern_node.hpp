@@ -85,9 +85,9 @@ struct detail::PatternNode {
 /// Throws if the pattern is undefined.
 const PatternNode& node_of(const Pattern& pattern);
 
-/// Maps a flat index over the tensors' `batch` axes, heads included, to the pattern's.
-/// Throws if they do not fit.
-BatchMap pattern_batch_map(std::string_view op, const Pattern& pattern, const Shape& batch);
+/// Throws unless the pattern fits `scores`, [batch..., queries, keys] with the heads among the
+/// batch axes. Returns the map from a flat index over those axes to the pattern's.
+BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const Shape& scores);
 
 /// The definition of a pattern: the keys that one query sees. Tile plans do not use it, so that
 /// the CPU kernels and `Pattern::mask`, which do, can catch their mistakes.

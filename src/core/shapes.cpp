@@ -1,5 +1,6 @@
 #include "core/shapes.hpp"
 
+#include "core/checks.hpp"
 #include "core/fail.hpp"
 
 namespace blksprs {
@@ -83,6 +84,19 @@ Shape broadcast_strides(const Shape& shape, const Shape& strides, const Shape& t
 AxisSplit split_at(const Shape& shape, int axis) {
   return {Shape(shape.begin(), shape.begin() + axis).numel(), shape[axis],
           Shape(shape.begin() + axis + 1, shape.end()).numel()};
+}
+
+Shape resolved(const Shape& wanted, const Shape& source) {
+  Shape shape = wanted;
+  int64_t* const open = std::find(shape.begin(), shape.end(), -1);
+  if (open != shape.end()) *open = 1;
+  check_extents("reshape", shape);
+  const int64_t known = shape.numel();
+  if (open != shape.end() && known > 0) *open = source.numel() / known;
+  if (shape.numel() != source.numel() || (open != shape.end() && known == 0)) {
+    fail("reshape", "cannot arrange the {} elements of {} as {}", source.numel(), source, wanted);
+  }
+  return shape;
 }
 
 }  // namespace blksprs

@@ -19,6 +19,9 @@ int axis_of(std::string_view op, int dim, const Shape& shape);
 Shape leading(const Shape& shape, int count);
 Shape concatenated(Shape front, const Shape& back);
 
+/// The `wanted` shape of a reshape, with its -1 worked out. Throws unless it fits `source`.
+Shape resolved(const Shape& wanted, const Shape& source);
+
 Shape contiguous_strides(const Shape& shape);
 /// The strides with which `target` views the same elements in row-major order, if there are any.
 std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,

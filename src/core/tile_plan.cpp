@@ -7,6 +7,7 @@
 
 #include "core/cache.hpp"
 #include "core/copy.hpp"
+#include "core/layout_impl.hpp"
 #include "core/pattern_node.hpp"
 
 namespace blksprs {
@@ -32,10 +33,29 @@ Mask transposed(const Mask& mask, TileShape shape) {
   return result;
 }
 
-template <class T>
-Tensor as_table(const std::vector<T>& values, Device device) {
-  return uploaded_table(values.data(), {values.size() * sizeof(T) / 8}, DType::i64, device);
-}
+/// Numbers masks in the order of their first appearance.
+class MaskTable {
+ public:
+  int32_t index_of(std::span<const uint64_t> mask) {
+    if (mask.empty()) return PlannedTile::kFull;
+    const auto next = static_cast<int32_t>(indices_.size());
+    return indices_.try_emplace(Mask(mask.begin(), mask.end()), next).first->second;
+  }
+
+  /// The masks, each of `shape`, transposed on request.
+  Tensor upload(TileShape shape, bool transpose, Device device) const {
+    Mask words;
+    for (const auto& [mask, index] : indices_) {
+      const Mask stored = transpose ? transposed(mask, shape) : mask;
+      words.resize(indices_.size() * stored.size());
+      std::copy(stored.begin(), stored.end(), &words[index * stored.size()]);
+    }
+    return uploaded_table(words, device);
+  }
+
+ private:
+  std::map<Mask, int32_t> indices_;
+};
 
 TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape, Device device) {
   const PatternNode& node = node_of(pattern);
@@ -44,22 +64,11 @@ TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape,
   const int64_t rows_per_batch = ceil_div(by_keys ? node.keys : node.queries, shape.rows);
 
   std::vector<std::vector<PlannedTile>> lists(node.batch.numel() * rows_per_batch);
-  std::map<Mask, int32_t> mask_indices;
-  Mask masks;
-  const auto index_of = [&](std::span<const uint64_t> mask) {
-    if (mask.empty()) return PlannedTile::kFull;
-    const auto [entry, is_new] = mask_indices.try_emplace(
-        Mask(mask.begin(), mask.end()), static_cast<int32_t>(mask_indices.size()));
-    if (is_new) {
-      const Mask stored = by_keys ? transposed(entry->first, pattern_shape) : entry->first;
-      masks.insert(masks.end(), stored.begin(), stored.end());
-    }
-    return entry->second;
-  };
+  MaskTable table;
   for_each_tile(pattern, pattern_shape, [&](const Block& tile, std::span<const uint64_t> mask) {
     const auto col = static_cast<int32_t>(by_keys ? tile.row : tile.col);
     lists[tile.batch * rows_per_batch + (by_keys ? tile.col : tile.row)].push_back(
-        {col, index_of(mask)});
+        {col, table.index_of(mask)});
   });
 
   std::vector<PlannedRow> rows;
@@ -74,7 +83,8 @@ TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape,
       return std::pair(b.tile_count, a.row) < std::pair(a.tile_count, b.row);
     });
   }
-  return {rows_per_batch, as_table(rows, device), as_table(tiles, device), as_table(masks, device)};
+  return {rows_per_batch, uploaded_table(rows, device), uploaded_table(tiles, device),
+          table.upload(pattern_shape, by_keys, device)};
 }
 
 }  // namespace
@@ -91,6 +101,18 @@ int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape s
   const TileShape tile = in_pattern(rows, shape);
   return counts.get({node_of(pattern).id, tile.rows, tile.cols},
                     [&] { return estimate_tile_count(pattern, tile); });
+}
+
+BlockMasks block_masks(const Pattern& pattern, const Layout& layout, Device device) {
+  static Cache<BlockMasks> cache;
+  return cache.get({node_of(pattern).id, impl_of(layout).id, device.index()}, [&] {
+    MaskTable table;
+    std::vector<int64_t> indices;
+    for_each_block(pattern, check_pattern_fits("block_masks", pattern, layout.shape()), layout,
+                   [&](const Block&, auto mask) { indices.push_back(table.index_of(mask)); });
+    const TileShape shape{layout.block_size(), layout.block_size()};
+    return BlockMasks{uploaded_table(indices, device), table.upload(shape, false, device)};
+  });
 }
 
 }  // namespace blksprs

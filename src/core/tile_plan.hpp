@@ -42,4 +42,15 @@ TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Devic
 /// `estimate_tile_count` for that plan. Cached.
 int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape);
 
+/// What a pattern shows of each block of a layout.
+struct BlockMasks {
+  Tensor indices;  ///< [block_count]: an index among the masks, which blocks share, or kFull
+  Tensor masks;    ///< [masks, mask_words]
+
+  size_t bytes() const { return (indices.numel() + masks.numel()) * sizeof(int64_t); }
+};
+
+/// For a pattern that fits the layout. Cached.
+BlockMasks block_masks(const Pattern& pattern, const Layout& layout, Device device);
+
 }  // namespace blksprs

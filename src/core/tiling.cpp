@@ -194,6 +194,26 @@ void for_each_tile(const Pattern& pattern, TileShape shape, const TileVisitor& v
   for_each_tile_row(node, shape.rows, visit_row);
 }
 
+void for_each_block(const Pattern& pattern, const BatchMap& pattern_batch, const Layout& layout,
+                    const TileVisitor& visit) {
+  const PatternNode& node = node_of(pattern);
+  const int size = layout.block_size();
+  std::vector<uint64_t> mask;
+  impl_of(layout).for_each_row(
+      [&](int64_t batch, int64_t row, std::span<const int32_t> cols, auto) {
+        const Interval queries{row * size, std::min(row * size + size, node.queries)};
+        const KeyBounds bounds = bound_keys(node, pattern_batch(batch), queries);
+        for (const int64_t col : cols) {
+          const Interval keys{col * size, std::min(col * size + size, node.keys)};
+          const bool full =
+              covers(bounds.all, keys) ||
+              evaluate_tile(node, pattern_batch(batch), queries, keys, {size, size}, mask) ==
+                  (queries.end - queries.begin) * (keys.end - keys.begin);
+          visit({batch, row, col}, std::span(mask).first(full ? 0 : mask.size()));
+        }
+      });
+}
+
 int64_t estimate_tile_count(const Pattern& pattern, TileShape shape) {
   int64_t count = 0;
   for_each_tile_row(node_of(pattern), shape.rows, [&](auto, auto, auto, const KeyBounds& bounds) {

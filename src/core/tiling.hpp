@@ -6,6 +6,7 @@
 #include <span>
 
 #include "blksprs/pattern.hpp"
+#include "core/strided_loop.hpp"
 
 namespace blksprs {
 
@@ -27,5 +28,10 @@ void for_each_tile(const Pattern& pattern, TileShape shape, const TileVisitor& v
 
 /// At least the number of those tiles, and exactly that for a single term. Builds no masks.
 int64_t estimate_tile_count(const Pattern& pattern, TileShape shape);
+
+/// Visits each block of `layout`, in storage order, as a tile of the pattern, even if nothing in it
+/// is visible. Here a mask is empty if every pair inside the pattern is.
+void for_each_block(const Pattern& pattern, const BatchMap& pattern_batch, const Layout& layout,
+                    const TileVisitor& visit);
 
 }  // namespace blksprs

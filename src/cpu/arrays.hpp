@@ -16,6 +16,15 @@ constexpr DType kTypeOf = *detail::dtype_of<T>();
 template <class T>
 constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
+/// What sums of T accumulate in. Integers wrap, which only unsigned arithmetic defines.
+template <class T>
+using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+
+template <class T>
+void add_to(T& total, T value) {
+  total = static_cast<T>(static_cast<Sum<T>>(total) + static_cast<Sum<T>>(value));
+}
+
 template <class T>
 using Row = Eigen::Array<T, 1, Eigen::Dynamic>;
 template <class T>

@@ -24,8 +24,11 @@ void for_each_index(const char* op, const Tensor& index, const Shape& shape, int
       for (int64_t i = 0; i < shape[2]; ++i, ++position) {
         const int64_t at = o * steps[0] + n * steps[1] + i * steps[2];
         const int64_t chosen = indices.data()[at];
-        if (chosen < 0 || chosen >= extent) fail_index(op, chosen, at, extent);
-        visit(position, (o * extent + chosen) * shape[2] + i);
+        if (chosen >= 0 && chosen < extent) {
+          visit(position, (o * extent + chosen) * shape[2] + i);
+        } else if (op != nullptr) {
+          fail_index(op, chosen, at, extent);
+        }
       }
     }
   }
@@ -35,7 +38,7 @@ class Indexing : public IndexingKernels {
   Tensor gather(const char* op, const Tensor& x, const Tensor& index) const override {
     const Shape shape{x.size(0), index.size(1), x.size(2)};
     const Tensor source = contiguous_of(x);
-    Tensor out = allocate(shape, x.dtype(), x.device());
+    Tensor out = filled(shape, 0, x.dtype(), x.device());
     with_stored_type(x.dtype(), [&]<class T>(T) {
       const auto* from = static_cast<const T*>(source.data<void>());
       auto* to = static_cast<T*>(out.data<void>());
@@ -45,14 +48,15 @@ class Indexing : public IndexingKernels {
     return out;
   }
 
-  Tensor scatter_add(const Tensor& values, const Tensor& index, int64_t extent) const override {
+  Tensor scatter_add(const char* op, const Tensor& values, const Tensor& index,
+                     int64_t extent) const override {
     const Shape shape{values.size(0), extent, values.size(2)};
-    return with_float_type(values.dtype(), [&]<class T>(T) {
+    return with_compute_type(values.dtype(), [&]<class T>(T) {
       const Rows<T> source(values);
       const Rows<T> out(filled(shape, 0, kTypeOf<T>, Device::cpu()));
-      for_each_index(
-          "scatter_add", index, values.shape(), extent,
-          [&](int64_t own, int64_t chosen) { out.data()[chosen] += source.data()[own]; });
+      for_each_index(op, index, values.shape(), extent, [&](int64_t own, int64_t chosen) {
+        add_to(out.data()[chosen], source.data()[own]);
+      });
       return out.as(kTypeOf<T>);
     });
   }

@@ -10,11 +10,16 @@ const AttentionKernels& attention_kernels();
 const BlockKernels& block_kernels();
 const ElementwiseKernels& elementwise_kernels();
 const IndexingKernels& indexing_kernels();
+const LayoutKernels& layout_kernels();
 const MatmulKernels& matmul_kernels();
 const NormKernels& norm_kernels();
 const OptimizerKernels& optimizer_kernels();
 const RandomKernels& random_kernels();
 const ReductionKernels& reduction_kernels();
 const SoftmaxKernels& softmax_kernels();
+const SortingKernels& sorting_kernels();
+const SparseIndexingKernels& sparse_indexing_kernels();
+const SparseMatmulKernels& sparse_matmul_kernels();
+const SparseRowKernels& sparse_row_kernels();
 
 }  // namespace blksprs::cpu

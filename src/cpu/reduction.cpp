@@ -38,13 +38,14 @@ Tensor fold_rows(const Tensor& input, Total start, Fold fold) {
 
 template <class T>
 Tensor reduce_as(ReduceOp op, const Tensor& x) {
-  using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+  using Total = Sum<T>;
   using Limits = std::numeric_limits<T>;
   switch (op) {
     case ReduceOp::sum:
-      return fold_rows<T>(x, Sum{0}, [](Sum total, Sum value) { return total + value; });
+      return fold_rows<T>(x, Total{0}, [](Total total, Total value) { return total + value; });
     case ReduceOp::sum_of_squares:
-      return fold_rows<T>(x, Sum{0}, [](Sum total, Sum value) { return total + value * value; });
+      return fold_rows<T>(x, Total{0},
+                          [](Total total, Total value) { return total + value * value; });
     case ReduceOp::max:
       return fold_rows<T>(
           x, Limits::has_infinity ? -kInfinity<T> : Limits::min(),

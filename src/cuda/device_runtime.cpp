@@ -89,6 +89,10 @@ class CudaRuntime : public DeviceRuntime {
     per_device<IndexFaults>(context).rethrow(context);
   }
 
+  int64_t stream_key(Device device) const override {
+    return static_cast<int64_t>(Context(device).stream_key());
+  }
+
   MemoryStats stats(Device device) const override {
     return per_device<Allocator>(Context(device)).stats();
   }

@@ -1,43 +1,43 @@
 // gather:       out[o, n, i] = x[o, index[o, n, i], i]
 // scatter_add:  out[o, index[o, n, i], i] += values[o, n, i]
 //
-// Tiling: a thread for each (o, n, i), which scatters with an atomic. In deterministic mode a
-// thread takes all n of one (o, i) in order instead.
+// Tiling: a thread for each (o, n, i), which scatters with an atomic. In deterministic mode the
+// positions are sorted by their target instead, and the first of each run adds the run up in order.
 #include "core/copy.hpp"
 #include "core/kernels/indexing.hpp"
 #include "cuda/index_faults.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
+#include "cuda/radix_sort.hpp"
 #include "cuda/values.cuh"
 #include "cuda/words.cuh"
 
 namespace blksprs::cuda {
 namespace {
 
-/// Where each (o, n, i) points.
+/// Where each (o, n, i) points. It reports the indices that are out of range.
 class Indices {
  public:
-  struct Target {
-    int64_t index;
-    int64_t index_position;
-    /// In [outer, extent, inner]; negative if the index is out of range.
-    int64_t offset;
-  };
-
   /// `index` is contiguous.
-  Indices(const Context& context, const Tensor& index, const Shape& shape, int64_t addressed_extent)
+  Indices(const Context& context, const char* op, const Tensor& index, const Shape& shape,
+          int64_t addressed_extent)
       : count(shape.numel()),
         extent(addressed_extent),
         inner_(shape[2]),
+        op_(op),
+        faults_(per_device<IndexFaults>(context).channel(context)),
         values_(context, index),
         loop_(shape, {broadcast_strides(index.shape(), contiguous_strides(index.shape()), shape),
                       Shape{extent * inner_, 0, 1}}) {}
 
-  __device__ Target operator()(int64_t position) const {
+  /// The offset in [outer, extent, inner], or -1.
+  __device__ int64_t operator()(int64_t position) const {
     const auto offsets = count <= UINT_MAX ? loop_.offsets(static_cast<uint32_t>(position))
                                            : loop_.offsets(position);
     const auto index = values_.get<int64_t>(offsets[0]);
-    return {index, offsets[0], index >= 0 && index < extent ? offsets[1] + index * inner_ : -1};
+    if (index >= 0 && index < extent) return offsets[1] + index * inner_;
+    if (op_ != nullptr) report(faults_, {op_, index, offsets[0], extent});
+    return -1;
   }
 
   int64_t count;
@@ -45,31 +45,61 @@ class Indices {
 
  private:
   int64_t inner_;
+  const char* op_;
+  FaultChannel faults_;
   Values values_;
   StridedLoop<2> loop_;
 };
 
 template <class Word>
-__global__ void gather_words(const __grid_constant__ Indices indices, const Word* x, Word* out,
-                             const char* op, FaultChannel faults) {
+__global__ void gather_words(const __grid_constant__ Indices indices, const Word* x, Word* out) {
   const int64_t position = item_index();
   if (position >= indices.count) return;
-  const auto [index, index_position, offset] = indices(position);
-  if (offset < 0) report(faults, {op, index, index_position, indices.extent});
+  const int64_t offset = indices(position);
   out[position] = offset < 0 ? 0 : x[offset];
 }
 
-/// A thread adds `run` values that lie `step` apart.
 template <class T>
-__global__ void scatter_runs(const __grid_constant__ Indices indices, Floats values, int64_t run,
-                             int64_t step, T* out) {
-  const int64_t item = item_index();
-  if (item * run >= indices.count) return;
-  int64_t position = run == 1 ? item : item / step * step * run + item % step;
-  for (int64_t n = 0; n < run; ++n, position += step) {
-    const int64_t offset = indices(position).offset;
-    if (offset >= 0) atomicAdd(out + offset, values.get<T>(position));
-  }
+__global__ void scatter_atomically(const __grid_constant__ Indices indices, Values values, T* out) {
+  using Atomic = std::conditional_t<std::is_integral_v<T>, unsigned long long, T>;
+  const int64_t position = item_index();
+  const int64_t offset = position < indices.count ? indices(position) : -1;
+  if (offset >= 0)
+    atomicAdd(reinterpret_cast<Atomic*>(out + offset),
+              static_cast<Atomic>(values.get<T>(position)));
+}
+
+/// A key is the target's offset plus 1, so that 0 stands for none.
+__global__ void key_by_target(const __grid_constant__ Indices indices, int64_t* keys,
+                              int64_t* positions) {
+  const int64_t position = item_index();
+  if (position >= indices.count) return;
+  keys[position] = indices(position) + 1;
+  positions[position] = position;
+}
+
+template <class T>
+__global__ void sum_runs(int64_t count, const int64_t* keys, const int64_t* positions,
+                         Values values, T* out) {
+  const int64_t first = item_index();
+  if (first >= count || keys[first] == (first == 0 ? 0 : keys[first - 1])) return;
+  T total = 0;
+  for (int64_t n = first; n < count && keys[n] == keys[first]; ++n)
+    total += values.get<T>(positions[n]);
+  out[keys[first] - 1] = total;
+}
+
+template <class T>
+void scatter_in_order(const Context& context, const Indices& indices, Values values,
+                      const Tensor& out) {
+  const Grid grid = thread_per_item(indices.count);
+  KeyedValues targets{context.allocate({indices.count}, DType::i64),
+                      context.allocate({indices.count}, DType::i64)};
+  launch(context, key_by_target, grid, indices, context.use<int64_t>(targets.keys),
+         context.use<int64_t>(targets.values));
+  targets = sorted_by_key(context, targets, bits_below(out.numel() + 1));
+  launch(context, sum_runs<T>, grid, indices.count, context.use<int64_t>(targets.keys),
+         context.use<int64_t>(targets.values), values, context.use<T>(out));
 }
 
 class Indexing : public IndexingKernels {
@@ -79,22 +109,23 @@ class Indexing : public IndexingKernels {
     Tensor out = context.allocate({x.size(0), index.size(1), x.size(2)}, x.dtype());
     with_word_type(x.dtype(), [&]<class Word>(Word) {
       launch(context, gather_words<Word>, thread_per_item(out.numel()),
-             {context, held[1], out.shape(), x.size(1)}, context.use<Word>(held[0]),
-             context.use<Word>(out), op, per_device<IndexFaults>(context).channel(context));
+             {context, op, held[1], out.shape(), x.size(1)}, context.use<Word>(held[0]),
+             context.use<Word>(out));
     });
     return out;
   }
 
-  Tensor scatter_add(const Tensor& values, const Tensor& index, int64_t extent) const override {
+  Tensor scatter_add(const char* op, const Tensor& values, const Tensor& index,
+                     int64_t extent) const override {
     const Context context(values.device());
     const Tensor held[] = {contiguous_of(values), contiguous_of(index)};
     Tensor out = filled({values.size(0), extent, values.size(2)}, 0, compute_type(values.dtype()),
                         values.device());
-    const int64_t run = is_deterministic() ? std::max<int64_t>(values.size(1), 1) : 1;
-    with_float_type(values.dtype(), [&]<class T>(T) {
-      launch(context, scatter_runs<T>, thread_per_item(values.numel() / run),
-             {context, held[1], values.shape(), extent}, {context, held[0]}, run, values.size(2),
-             context.use<T>(out));
+    const Indices indices(context, op, held[1], values.shape(), extent);
+    with_compute_type(values.dtype(), [&]<class T>(T) {
+      if (is_deterministic()) return scatter_in_order<T>(context, indices, {context, held[0]}, out);
+      launch(context, scatter_atomically<T>, thread_per_item(indices.count), indices,
+             {context, held[0]}, context.use<T>(out));
     });
     return out;
   }

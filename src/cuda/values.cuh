@@ -116,6 +116,12 @@ struct TypedMemory {
 using Values = TypedMemory<false>;
 using Floats = TypedMemory<true>;
 
+/// Calls `f` with a value of the type that stores f16 or bf16.
+template <class F>
+void with_half_type(DType dtype, F f) {
+  dtype == DType::f16 ? f(half{}) : f(nv_bfloat16{});
+}
+
 /// Calls `f.template operator()<T, kWidth>()` with the compute type of `dtype`, and with packs of 4
 /// if the contiguous operands' alignment and their rows' `length` allow, else 1.
 template <class F>

@@ -1,3 +1,4 @@
+// Kernels that only move elements see them, or runs of them, as unsigned words.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,9 @@
 
 namespace blksprs::cuda {
 
-/// Calls `f` with an unsigned integer as wide as an element, for kernels that only move elements.
+constexpr int kWidestWord = sizeof(uint4);
+
+/// Calls `f` with a word of the element's size.
 template <class F>
 void with_word_type(DType dtype, F f) {
   switch (element_size(dtype)) {
@@ -16,5 +19,14 @@ void with_word_type(DType dtype, F f) {
     default: return f(uint8_t{});
   }
 }
+
+/// The same, but with the widest word if it divides `alignment`: the bitwise or of all the
+/// addresses, strides and lengths involved, in bytes.
+template <class F>
+void with_word_type(DType dtype, uintptr_t alignment, F f) {
+  alignment % kWidestWord == 0 ? f(uint4{}) : with_word_type(dtype, f);
+}
+
+inline uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
 }  // namespace blksprs::cuda

@@ -13,7 +13,7 @@ namespace {
 
 constexpr auto kOp = "attention";
 
-void check_arguments(const Tensor& q, const Tensor& k, const Tensor& v, const Pattern& pattern,
+void check_arguments(const Tensor& q, const Tensor& k, const Tensor& v,
                      const AttentionOptions& options) {
   for (const auto& [name, x] : {std::pair("q", q), std::pair("k", k), std::pair("v", v)}) {
     check_min_rank(kOp, name, x, 2);
@@ -27,12 +27,6 @@ void check_arguments(const Tensor& q, const Tensor& k, const Tensor& v, const Pa
   const Shape batch = leading(q.shape(), 2);
   check_shape(kOp, "k", k, concatenated(batch, {k.size(-2), q.size(-1)}));
   check_shape(kOp, "v", v, concatenated(batch, {k.size(-2), v.size(-1)}));
-  check_defined(kOp, "pattern", pattern);
-  const PatternNode& node = node_of(pattern);
-  if (node.queries != q.size(-2) || node.keys != k.size(-2)) {
-    fail(kOp, "the pattern is for {} queries and {} keys, but the tensors have {} and {}",
-         node.queries, node.keys, q.size(-2), k.size(-2));
-  }
   if (!std::isfinite(options.scale.value_or(1))) {
     fail(kOp, "expected a finite scale, got {}", options.scale.value_or(1));
   }
@@ -72,8 +66,9 @@ Prepared prepare(Tensor q, Tensor k, Tensor v, const Pattern& pattern,
   q = autocast_operand(kOp, "q", q);
   k = autocast_operand(kOp, "k", k);
   v = autocast_operand(kOp, "v", v);
-  check_arguments(q, k, v, pattern, options);
-  const BatchMap pattern_batch = pattern_batch_map(kOp, pattern, leading(q.shape(), 2));
+  check_arguments(q, k, v, options);
+  const BatchMap pattern_batch =
+      check_pattern_fits(kOp, pattern, concatenated(leading(q.shape(), 1), {k.size(-2)}));
   double scale = options.scale.value_or(1 / std::sqrt(q.size(-1)));
   if (scale <= 0) {  // kernels take the row maximum before scaling, so the sign moves into q
     q = q * (scale < 0 ? -1 : 0);

@@ -77,7 +77,7 @@ std::vector<bool> real_elements(const AnyTensor& x) {
 }
 
 std::string coordinates_text(const AnyTensor& x, int64_t position) {
-  const Shape shape = x.is_sparse() ? x.sparse().shape() : x.dense().shape();
+  const Shape shape = x.shape();
   if (x.is_sparse()) {
     const int64_t size = x.sparse().layout().block_size();
     const Block block = x.sparse().layout().blocks()[position / (size * size)];

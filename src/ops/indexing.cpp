@@ -22,7 +22,8 @@ Tensor gather_along(const char* op, const Tensor& x, int axis, const Tensor& ind
       [split, shape = x.shape(), index = Saved(index)](const Tensor& dy) {
         const Tensor values = reshaped(dy, {split.outer, index.get().size(1), split.inner});
         const auto& kernels = backend(dy.device()).indexing;
-        return Gradients{reshaped(kernels.scatter_add(values, index.get(), split.extent), shape)};
+        return Gradients{
+            reshaped(kernels.scatter_add(nullptr, values, index.get(), split.extent), shape)};
       });
 }
 
@@ -66,6 +67,30 @@ Tensor gather(const Tensor& x, int dim, const Tensor& index) {
   const AxisSplit split = split_at(index.shape(), axis);
   return gather_along("gather", source, axis,
                       reshaped(index, {split.outer, split.extent, split.inner}), index.shape());
+}
+
+Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
+  constexpr auto kOp = "index_add";
+  check_arguments(kOp, x, index);
+  if (index.dim() > 1) fail(kOp, "expected a vector of indices, got {}", index.shape());
+  if (x.dtype() == DType::boolean) fail(kOp, "expected a numeric tensor, got boolean");
+  const int axis = axis_of(kOp, dim, x.shape());
+  Shape shape = x.shape();
+  shape[axis] = index.numel();
+  check_shape(kOp, "source", source, shape);
+  check_dtype(kOp, "source", source, x.dtype());
+  check_device(kOp, "source", source, x.device());
+
+  const AxisSplit split = split_at(shape, axis);
+  const Tensor sums =
+      backend(x.device())
+          .indexing.scatter_add(kOp, reshaped(source, {split.outer, split.extent, split.inner}),
+                                reshaped(index, {1, split.extent, 1}), x.size(axis));
+  return attach_gradient(
+      elementwise(kOp, ElementOp::add, x.dtype(), x.dtype(), {x, reshaped(sums, x.shape())}),
+      {x, source}, [axis, index = Saved(index)](const Tensor& dy) {
+        return Gradients{dy, index_select(dy, axis, index.get())};
+      });
 }
 
 }  // namespace blksprs

@@ -48,15 +48,6 @@ Tensor recorded_product(const Tensor& a, const Tensor& b) {
       });
 }
 
-/// The operand after Autocast, checked against the first one.
-Tensor operand_like(std::string_view op, std::string_view name, const Tensor& x,
-                    const Tensor& first) {
-  Tensor cast = autocast_operand(op, name, x);
-  check_device(op, name, cast, first.device());
-  check_dtype(op, name, cast, first.dtype());
-  return cast;
-}
-
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
@@ -70,13 +61,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  check_min_rank("linear", "x", x, 1);
-  check_defined("linear", "weight", weight);
-  if (weight.dim() != 2 || weight.size(1) != x.size(-1)) {
-    fail("linear", "expected x [..., in] and weight [out, in], got {} and {}", x.shape(),
-         weight.shape());
-  }
-  if (bias.defined()) check_shape("linear", "bias", bias, {weight.size(0)});
+  check_linear_arguments(x, weight, bias);
   const Tensor input = autocast_operand("linear", "x", x);
   const Tensor y =
       recorded_product(input, operand_like("linear", "weight", weight, input).transpose(0, 1));

@@ -9,18 +9,8 @@ namespace {
 
 Tensor normalize(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias,
                  double eps, bool centred) {
-  check_floating(op, "x", x);
-  check_min_rank(op, "x", x, 1);
-  check_non_negative(op, "eps", eps);
+  const DType dtype = norm_result_type(op, x, weight, bias, eps);
   const Shape width{x.size(-1)};
-  DType dtype = autocast_result(x.dtype());
-  for (const auto& [name, vector] : {std::pair("weight", weight), std::pair("bias", bias)}) {
-    if (!vector.defined()) continue;
-    check_floating(op, name, vector);
-    check_device(op, name, vector, x.device());
-    check_shape(op, name, vector, width);
-    dtype = promote(dtype, vector.dtype());
-  }
   if (x.numel() == 0) {
     return attach_gradient(allocate(x.shape(), dtype, x.device()), {x, weight, bias},
                            [width](const Tensor& dy) {

@@ -45,8 +45,6 @@ int64_t reduced_count(const Tensor& x, const Axes& axes) {
   return Shape(x.shape().begin() + axes.first, x.shape().begin() + axes.last).numel();
 }
 
-DType sum_type(const Tensor& x) { return is_floating(x.dtype()) ? x.dtype() : DType::i64; }
-
 Tensor sum_over(const Tensor& x, const Axes& axes) {
   const Tensor total = reduce(ReduceOp::sum, x, axes.first, axes.last);
   return attach_gradient(reshaped(contiguous_as(total, sum_type(x)), axes.result), {x},

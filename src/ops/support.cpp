@@ -1,5 +1,8 @@
 #include "ops/support.hpp"
 
+#include "blksprs/ops/joining.hpp"
+#include "blksprs/ops/reduction.hpp"
+
 namespace blksprs {
 
 DType common_type(std::string_view op, const Operand& a, const Operand& b) {
@@ -31,5 +34,45 @@ Tensor autocast_operand(std::string_view op, std::string_view name, const Tensor
 }
 
 DType autocast_result(DType dtype) { return autocast_dtype() ? compute_type(dtype) : dtype; }
+
+std::optional<std::pair<int64_t, int64_t>> integer_range(const Tensor& x) {
+  if (x.numel() == 0) return std::nullopt;
+  const auto ends = stack({min(x), max(x)}).to_vector<int64_t>();
+  return std::pair(ends[0], ends[1]);
+}
+
+Tensor operand_like(std::string_view op, std::string_view name, const Tensor& x,
+                    const Tensor& first) {
+  Tensor cast = autocast_operand(op, name, x);
+  check_device(op, name, cast, first.device());
+  check_dtype(op, name, cast, first.dtype());
+  return cast;
+}
+
+void check_linear_arguments(const AnyTensor& x, const AnyTensor& weight, const Tensor& bias) {
+  check_min_rank("linear", "x", x, 1);
+  check_defined("linear", "weight", weight);
+  if (weight.shape().size() != 2 || weight.shape()[1] != x.shape().back()) {
+    fail("linear", "expected x [..., in] and weight [out, in], got {} and {}", x.shape(),
+         weight.shape());
+  }
+  if (bias.defined()) check_shape("linear", "bias", bias, {weight.shape()[0]});
+}
+
+DType norm_result_type(std::string_view op, const AnyTensor& x, const Tensor& weight,
+                       const Tensor& bias, double eps) {
+  check_floating(op, "x", x);
+  check_min_rank(op, "x", x, 1);
+  check_non_negative(op, "eps", eps);
+  DType dtype = autocast_result(x.dtype());
+  for (const auto& [name, vector] : {std::pair("weight", weight), std::pair("bias", bias)}) {
+    if (!vector.defined()) continue;
+    check_floating(op, name, vector);
+    check_device(op, name, vector, x.device());
+    check_shape(op, name, vector, {x.shape().back()});
+    dtype = promote(dtype, vector.dtype());
+  }
+  return dtype;
+}
 
 }  // namespace blksprs

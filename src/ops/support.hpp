@@ -32,8 +32,22 @@ Tensor elementwise(std::string_view name, ElementOp op, DType compute, DType res
 
 /// A floating operand of a product, cast as Autocast asks.
 Tensor autocast_operand(std::string_view op, std::string_view name, const Tensor& x);
+/// The same, checked to be of the type and on the device of the `first` operand.
+Tensor operand_like(std::string_view op, std::string_view name, const Tensor& x,
+                    const Tensor& first);
 /// The result type of a norm or a loss on `dtype`: at least f32 under Autocast.
 DType autocast_result(DType dtype);
+
+// For the dense and the sparse form of an op.
+void check_linear_arguments(const AnyTensor& x, const AnyTensor& weight, const Tensor& bias);
+/// Checks the arguments too.
+DType norm_result_type(std::string_view op, const AnyTensor& x, const Tensor& weight,
+                       const Tensor& bias, double eps);
+
+inline DType sum_type(const Tensor& x) { return is_floating(x.dtype()) ? x.dtype() : DType::i64; }
+
+/// The smallest and the largest of an integer tensor, unless it is empty. Waits for the GPU.
+std::optional<std::pair<int64_t, int64_t>> integer_range(const Tensor& x);
 
 /// The number of rows when the last axis is the columns.
 inline int64_t row_count(const Tensor& x) { return leading(x.shape(), 1).numel(); }

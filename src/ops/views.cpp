@@ -12,20 +12,6 @@ Tensor passing_gradient(Tensor result, const Tensor& x) {
   return attach_gradient(std::move(result), {x}, [](const Tensor& dy) { return Gradients{dy}; });
 }
 
-/// `wanted` with its -1, if any, worked out.
-Shape resolved(const Shape& wanted, const Shape& source) {
-  Shape shape = wanted;
-  int64_t* const open = std::find(shape.begin(), shape.end(), -1);
-  if (open != shape.end()) *open = 1;
-  check_extents("reshape", shape);
-  const int64_t known = shape.numel();
-  if (open != shape.end() && known > 0) *open = source.numel() / known;
-  if (shape.numel() != source.numel() || (open != shape.end() && known == 0)) {
-    fail("reshape", "cannot arrange the {} elements of {} as {}", source.numel(), source, wanted);
-  }
-  return shape;
-}
-
 }  // namespace
 
 Tensor Tensor::to(Device target) const {

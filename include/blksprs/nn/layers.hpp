@@ -1,5 +1,6 @@
 #pragma once
 
+#include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/nn/module.hpp"
 
 // Parameters start in f32 on the CPU, with PyTorch's initial values; `to` moves them.
@@ -14,9 +15,25 @@ class Linear : public Module {
  public:
   Linear(int64_t in, int64_t out, const LinearOptions& options = {});
   Tensor operator()(const Tensor& x) const;
+  BlksprsTensor operator()(const BlksprsTensor& x) const;
 
   Tensor weight;  ///< [out, in]
   Tensor bias;    ///< [out], or undefined
+};
+
+/// A Linear whose weight has only the blocks of a layout, [out, in].
+class SparseLinear : public Module {
+ public:
+  explicit SparseLinear(const Layout& layout, const LinearOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+  /// Shares its values, and their gradient, with the parameter named "weight".
+  BlksprsTensor weight() const;
+
+  Tensor bias;  ///< [out], or undefined
+
+ private:
+  Layout layout_;
+  Tensor values_;
 };
 
 /// A table of learned vectors, looked up by id.
@@ -38,6 +55,7 @@ class LayerNorm : public Module {
  public:
   explicit LayerNorm(int64_t width, const LayerNormOptions& options = {});
   Tensor operator()(const Tensor& x) const;
+  BlksprsTensor operator()(const BlksprsTensor& x) const;
 
   Tensor weight;  ///< [width]
   Tensor bias;    ///< [width], or undefined
@@ -51,6 +69,7 @@ class Dropout : public Module {
  public:
   explicit Dropout(double probability);
   Tensor operator()(const Tensor& x) const;
+  BlksprsTensor operator()(const BlksprsTensor& x) const;
 
  private:
   double probability_;

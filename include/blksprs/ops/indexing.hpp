@@ -13,4 +13,7 @@ Tensor index_select(const Tensor& x, int dim, const Tensor& index);
 /// out[p] = x[p with its coordinate along `dim` replaced by index[p]], in the shape of `index`.
 Tensor gather(const Tensor& x, int dim, const Tensor& index);
 
+/// x with each entry of `source` along `dim` added at the place that the vector `index` names.
+Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source);
+
 }  // namespace blksprs

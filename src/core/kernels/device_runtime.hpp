@@ -20,6 +20,8 @@ class DeviceRuntime {
   /// Reads a contiguous tensor, and waits as `synchronize` does.
   virtual void download(const Tensor& source, void* host) const = 0;
   virtual void synchronize(Device device) const = 0;
+  /// Equal for two calls exactly when the work that follows them is ordered on one stream.
+  virtual int64_t stream_key(Device device) const = 0;
 
   virtual MemoryStats stats(Device device) const = 0;
   virtual void reset_peak(Device device) const = 0;

@@ -6,6 +6,7 @@
 
 #include "core/settings.hpp"
 #include "cuda/attention/arguments.cuh"
+#include "cuda/values.cuh"
 
 namespace blksprs::cuda {
 
@@ -63,12 +64,11 @@ Candidate<Arguments> choose(const Context& context, const AttentionProblem& prob
 template <class F>
 void with_head_type(const AttentionProblem& problem, F f) {
   const int64_t size = std::max(problem.q.size(3), problem.v.size(3));
-  const auto with_size = [&]<class T>(T) {
+  with_half_type(problem.q.dtype(), [&]<class T>(T) {
     if (size <= 64) return f.template operator()<T, 64>();
     if (size <= 128) return f.template operator()<T, 128>();
     return f.template operator()<T, 256>();
-  };
-  problem.q.dtype() == DType::f16 ? with_size(half{}) : with_size(nv_bfloat16{});
+  });
 }
 
 }  // namespace blksprs::cuda

@@ -40,6 +40,16 @@ __device__ inline void await_copies() {
   __syncthreads();
 }
 
+/// Closes a group of this thread's copies. It may be empty.
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;"); }
+
+/// `await_copies`, for all except the last `kPending` groups.
+template <int kPending>
+__device__ void await_commits() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  __syncthreads();
+}
+
 /// Lanes 8n to 8n + 7 give the addresses of the rows of quarter n.
 template <bool kTransposed>
 __device__ Fragment load_fragment(uint32_t row_address) {

@@ -20,14 +20,13 @@ struct GlobalMatrix {
   }
 };
 
-/// Panels of 64 columns, in which the 16-byte pieces of row r are permuted by xor with r % 8, so
-/// that eight rows of one column fall into different banks. It is the 128-byte swizzle of TMA and
-/// wgmma. Global matrices must have 16-byte aligned rows and a multiple of 8 columns.
+/// Panels of up to 64 columns, in which the 16-byte pieces of each row are permuted by an xor, so
+/// that eight rows of one column fall into different banks: the 32-, 64- and 128-byte swizzles of
+/// TMA and wgmma. Global matrices must have 16-byte aligned rows and a multiple of 8 columns.
 template <class T, int kRows, int kCols>
 class SharedTile {
  public:
-  static constexpr int kPanels = (kCols + 63) / 64;
-  static constexpr int kBytes = kPanels * kRows * 128;
+  static constexpr int kBytes = kRows * kCols * 2;
 
   /// The tile from (first_row, first_col) on, or the transpose of that, as a side of a product.
   template <bool kTransposed>
@@ -92,29 +91,35 @@ class SharedTile {
   }
 
  private:
+  static constexpr int kPanelCols = kCols < 64 ? kCols : 64;
+
   /// Element (row + lane_row, col + lane_col); the terms of each sum share no bit. Keeping them
   /// apart lets the compiler fold the constant ones into the instruction.
   __device__ uint32_t address(int row, int col, int lane_row, int lane_col) const {
-    const auto in_panel = [](uint32_t r, uint32_t c) { return r * 128 + (c * 2 ^ r % 8 * 16); };
-    return base_ + (static_cast<uint32_t>(col) / 64 * kRows + (row & ~7)) * 128 +
-           (in_panel(lane_row, lane_col) ^ in_panel(row & 7, col & 63));
+    constexpr uint32_t kPitch = 2 * kPanelCols;
+    const auto in_panel = [](uint32_t r, uint32_t c) {
+      return r * kPitch + (c * 2 ^ r % 8 * kPitch / 128 * 16);
+    };
+    return base_ + (static_cast<uint32_t>(col) / kPanelCols * kRows + (row & ~7)) * kPitch +
+           (in_panel(lane_row, lane_col) ^ in_panel(row & 7, col & (kPanelCols - 1)));
   }
 
   /// Calls `f(shared address, global address, inside)` for a thread's 16-byte pieces of the rows
-  /// from `first_row`, which match the top of `matrix`. Eight threads cover a row of a panel.
+  /// from `first_row`, which match the top of `matrix`.
   template <int kPartRows, int kPartCols, int kThreads, class F>
   __device__ void for_each_piece(int thread, int first_row, const GlobalMatrix<T>& matrix,
                                  F f) const {
-    constexpr int kRowsPerPass = kThreads / 8;
-    static_assert(kPartRows % kRowsPerPass == 0 && kPartCols % 64 == 0);
-    const int lane_row = thread / 8;
-    const int lane_col = thread % 8 * 8;
+    constexpr int kPieces = kPanelCols / 8;
+    constexpr int kRowsPerPass = kThreads / kPieces;
+    static_assert(kPartRows % kRowsPerPass == 0 && kPartCols % kPanelCols == 0);
+    const int lane_row = thread / kPieces;
+    const int lane_col = thread % kPieces * 8;
     const GlobalMatrix<T> own = matrix.from(lane_row, lane_col);
     T* global = own.data;
 #pragma unroll
     for (int row = 0; row < kPartRows; row += kRowsPerPass) {
 #pragma unroll
-      for (int col = 0; col < kPartCols; col += 64) {
+      for (int col = 0; col < kPartCols; col += kPanelCols) {
         f(address(first_row + row, col, lane_row, lane_col), global + col,
           row < own.rows && col < own.cols);
       }

@@ -1,6 +1,7 @@
 #include "blksprs/blksprs_tensor.hpp"
 
 #include "autograd/node.hpp"
+#include "core/access.hpp"
 #include "core/kernels/blocks.hpp"
 #include "core/layout_impl.hpp"
 #include "ops/support.hpp"
@@ -58,6 +59,14 @@ BlksprsTensor BlksprsTensor::to(DType dtype) const {
 }
 
 BlksprsTensor BlksprsTensor::detach() const { return sparse_over(layout_, values_.detach()); }
+
+BlksprsTensor BlksprsTensor::reshape(const Shape& shape) const {
+  return detail::Access::pair(layout_.reshape(shape), values_);
+}
+
+BlksprsTensor BlksprsTensor::flatten_batch() const {
+  return reshape({impl_of(layout_).batch_count, size(-2), size(-1)});
+}
 
 BlksprsTensor& BlksprsTensor::set_requires_grad(bool wanted) & {
   return *this = sparse_over(layout_, values_.set_requires_grad(wanted));

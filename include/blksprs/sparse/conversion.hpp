@@ -10,4 +10,8 @@ BlksprsTensor to_sparse(const Tensor& dense, const Layout& layout);
 /// The dense tensor, with `fill` in the absent blocks.
 Tensor to_dense(const BlksprsTensor& sparse, double fill = 0);
 
+/// The same two, for callers that rely on `Layout::is_row_striped`: any other layout is an Error.
+BlksprsTensor to_sparse_row_striped(const Tensor& dense, const Layout& layout);
+Tensor to_dense_row_striped(const BlksprsTensor& sparse, double fill = 0);
+
 }  // namespace blksprs

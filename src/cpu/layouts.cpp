@@ -1,0 +1,71 @@
+// Index tables from block numbers.
+//
+// Tiling: none; one pass that counts each row's blocks.
+#include "core/kernels/layouts.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "core/copy.hpp"
+#include "cpu/kernels.hpp"
+
+namespace blksprs::cpu {
+namespace {
+
+BlockIndex build_index(const BlockGrid& grid, const Tensor& numbers, bool transposed) {
+  const int64_t rows = transposed ? grid.block_cols : grid.block_rows;
+  const auto column = [&] { return allocate(numbers.shape(), DType::i32, Device::cpu()); };
+  BlockIndex index{filled({grid.batch_count * rows + 1}, 0, DType::i64, Device::cpu()), column(),
+                   column(), column(), column()};
+  std::vector<Block> blocks;
+  blocks.reserve(numbers.numel());
+  auto* offsets = index.offsets.data<int64_t>();
+  for (const int64_t number : std::span(numbers.data<int64_t>(), numbers.numel())) {
+    Block block(number / grid.block_cols / grid.block_rows,
+                number / grid.block_cols % grid.block_rows, number % grid.block_cols);
+    if (transposed) std::swap(block.row, block.col);
+    ++offsets[block.batch * rows + block.row + 1];
+    blocks.push_back(block);
+  }
+  std::partial_sum(offsets, offsets + index.offsets.numel(), offsets);
+
+  std::vector<int64_t> next(offsets, offsets + index.offsets.numel());
+  const std::array tables{index.batches.data<int32_t>(), index.rows.data<int32_t>(),
+                          index.columns.data<int32_t>(), index.positions.data<int32_t>()};
+  for (int64_t position = 0; position < std::ssize(blocks); ++position) {
+    const auto [batch, row, col] = blocks[position];
+    const int64_t entry = next[batch * rows + row]++;
+    const std::array values{batch, row, col, position};
+    for (size_t n = 0; n < tables.size(); ++n) tables[n][entry] = static_cast<int32_t>(values[n]);
+  }
+  return index;
+}
+
+class Layouts : public LayoutKernels {
+  Tensor true_positions(const Tensor& flags) const override {
+    const std::span bytes(flags.data<const uint8_t>(), flags.numel());
+    std::vector<int64_t> positions;
+    for (int64_t n = 0; n < std::ssize(bytes); ++n) {
+      if (bytes[n] != 0) positions.push_back(n);
+    }
+    return uploaded(positions.data(), {positions.size()}, DType::i64, Device::cpu());
+  }
+
+  BlockIndex index(const BlockGrid& grid, const Tensor& numbers) const override {
+    return build_index(grid, numbers, false);
+  }
+
+  BlockIndex transposed_index(const BlockGrid& grid, const Tensor& numbers) const override {
+    return build_index(grid, numbers, true);
+  }
+};
+
+}  // namespace
+
+const LayoutKernels& layout_kernels() {
+  static const Layouts kernels;
+  return kernels;
+}
+
+}  // namespace blksprs::cpu

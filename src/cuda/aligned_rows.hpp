@@ -1,0 +1,16 @@
+// Tensor-core kernels move rows in pieces of 16 bytes. A padded copy stands in for each tensor
+// whose rows do not allow that. For f32 and f64 it is enough that the columns are adjacent.
+#pragma once
+
+#include "blksprs/tensor.hpp"
+
+namespace blksprs::cuda {
+
+bool has_aligned_rows(const Tensor& x);
+/// x, or an aligned copy whose rows go on with zeros.
+Tensor readable(const Tensor& x);
+/// x, or uninitialised aligned memory to hand to `write_back` afterwards.
+Tensor writable(const Tensor& x);
+void write_back(const Tensor& x, const Tensor& written);
+
+}  // namespace blksprs::cuda

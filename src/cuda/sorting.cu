@@ -1,0 +1,106 @@
+// Stable argsort, and running sums.
+//
+// Tiling: argsort maps each element to an unsigned key of the same order, sorts the whole matrix by
+// that, and then stably by row. For running sums a block walks one row, 1,024 elements at a time.
+#include <bit>
+#include <cub/block/block_scan.cuh>
+
+#include "core/copy.hpp"
+#include "core/kernels/sorting.hpp"
+#include "cuda/kernels.hpp"
+#include "cuda/launch.cuh"
+#include "cuda/radix_sort.hpp"
+#include "cuda/values.cuh"
+
+namespace blksprs::cuda {
+namespace {
+
+template <class T>
+__device__ uint64_t ordered_key(T value) {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
+  if (value != value) return ~Bits{0};
+  if (value == 0) return kSign;
+  Bits bits;
+  memcpy(&bits, &value, sizeof(bits));
+  return std::is_floating_point_v<T> && value < 0 ? ~bits : bits ^ kSign;
+}
+
+template <class T>
+__global__ void key_by_value(Values x, int64_t count, bool descending, uint64_t* keys,
+                             int64_t* positions) {
+  const int64_t n = item_index();
+  if (n >= count) return;
+  const uint64_t key = ordered_key(x.get<T>(n));
+  keys[n] = descending ? ~key : key;
+  positions[n] = n;
+}
+
+/// Splits each position into its row, which is the new key, and its column.
+__global__ void key_by_row(int64_t count, int64_t width, int64_t* keys, int64_t* positions) {
+  const int64_t n = item_index();
+  if (n >= count) return;
+  keys[n] = positions[n] / width;
+  positions[n] %= width;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kBlockThreads)
+    scan_rows(Values x, int64_t width, bool from_end, T* y) {
+  constexpr int kItems = 4;
+  using Scan = cub::BlockScan<T, kBlockThreads>;
+  __shared__ typename Scan::TempStorage scratch;
+  const auto offset = [&](int64_t n) {
+    return blockIdx.x * width + (from_end ? width - 1 - n : n);
+  };
+  T carried = 0;
+  for (int64_t start = 0; start < width; start += kItems * kBlockThreads) {
+    const int64_t first = start + kItems * threadIdx.x;
+    T items[kItems];
+    for (int n = 0; n < kItems; ++n) items[n] = first + n < width ? x.get<T>(offset(first + n)) : 0;
+    T total;
+    Scan(scratch).InclusiveSum(items, items, total);
+    for (int n = 0; n < kItems; ++n) {
+      if (first + n < width) y[offset(first + n)] = carried + items[n];
+    }
+    carried += total;
+    __syncthreads();  // the scratch memory is free again
+  }
+}
+
+class Sorting : public SortingKernels {
+  Tensor argsort(const Tensor& input, bool descending) const override {
+    const Context context(input.device());
+    const Tensor x = contiguous_of(input);
+    const int64_t count = x.numel();
+    KeyedValues pairs{context.allocate({count}, DType::i64), context.allocate({count}, DType::i64)};
+    with_compute_type(x.dtype(), [&]<class T>(T) {
+      launch(context, key_by_value<T>, thread_per_item(count), {context, x}, count, descending,
+             context.use<uint64_t>(pairs.keys), context.use<int64_t>(pairs.values));
+      pairs = sorted_by_key(context, pairs, 8 * sizeof(T));
+    });
+    launch(context, key_by_row, thread_per_item(count), count, x.size(1),
+           context.use<int64_t>(pairs.keys), context.use<int64_t>(pairs.values));
+    return reshaped(sorted_by_key(context, pairs, bits_below(x.size(0))).values, x.shape());
+  }
+
+  Tensor cumsum(const Tensor& input, bool from_end) const override {
+    const Context context(input.device());
+    const Tensor x = contiguous_of(input);
+    Tensor y = context.allocate(x.shape(), compute_type(x.dtype()));
+    with_compute_type(x.dtype(), [&]<class T>(T) {
+      launch(context, scan_rows<T>, {x.size(0)}, {context, x}, x.size(1), from_end,
+             context.use<T>(y));
+    });
+    return y;
+  }
+};
+
+}  // namespace
+
+const SortingKernels& sorting_kernels() {
+  static const Sorting kernels;
+  return kernels;
+}
+
+}  // namespace blksprs::cuda

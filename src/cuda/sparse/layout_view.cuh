@@ -1,0 +1,74 @@
+#pragma once
+
+#include <bit>
+
+#include "core/layout_impl.hpp"
+#include "cuda/context.hpp"
+
+namespace blksprs::cuda {
+
+/// A layout, or its transpose, as kernels read it. The layout owns the tables.
+struct LayoutView {
+  LayoutView() = default;
+  LayoutView(const Context& context, const Layout& layout, bool transposed = false) {
+    const auto& impl = impl_of(layout);
+    const BlockIndex index = block_index(layout, context.device(), transposed);
+    offsets = context.use<int64_t>(index.offsets);
+    batches = context.use<int32_t>(index.batches);
+    block_rows = context.use<int32_t>(index.rows);
+    block_cols = context.use<int32_t>(index.columns);
+    positions = context.use<int32_t>(index.positions);
+    rows_per_batch = transposed ? impl.block_cols : impl.block_rows;
+    rows = transposed ? impl.cols() : impl.rows();
+    cols = transposed ? impl.rows() : impl.cols();
+    log_size = std::countr_zero(static_cast<unsigned>(impl.block_size));
+  }
+
+  __host__ __device__ int size() const { return 1 << log_size; }
+
+  /// Entry `n` of the list of blocks.
+  __device__ Block block(int64_t n) const {
+    Block found;
+    found.batch = batches[n];
+    found.row = block_rows[n];
+    found.col = block_cols[n];
+    return found;
+  }
+
+  /// The entries of the list that a block row has.
+  struct Entries {
+    int begin;
+    int end;
+  };
+  __device__ Entries row(int64_t batch, int64_t block_row) const {
+    const int64_t* offset = offsets + batch * rows_per_batch + block_row;
+    return {static_cast<int>(offset[0]), static_cast<int>(offset[1])};
+  }
+
+  /// The entry with that block column, or -1.
+  __device__ int find(Entries entries, int block_col) const {
+    while (entries.begin < entries.end) {
+      const int middle = entries.begin + (entries.end - entries.begin) / 2;
+      const int found = block_cols[middle];
+      if (found == block_col) return middle;
+      if (found < block_col) {
+        entries.begin = middle + 1;
+      } else {
+        entries.end = middle;
+      }
+    }
+    return -1;
+  }
+
+  const int64_t* offsets = nullptr;
+  const int32_t* batches = nullptr;
+  const int32_t* block_rows = nullptr;
+  const int32_t* block_cols = nullptr;
+  const int32_t* positions = nullptr;
+  int64_t rows_per_batch = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int log_size = 0;
+};
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,109 @@
+// Index tables from block numbers, without a visit to the host.
+//
+// Tiling: a thread splits one number into batch, row and column, and finds where one block row
+// starts by a binary search. For the transpose, the blocks are renumbered and sorted first.
+#include <thrust/iterator/counting_iterator.h>
+
+#include <cub/device/device_select.cuh>
+
+#include "core/copy.hpp"
+#include "core/kernels/layouts.hpp"
+#include "cuda/cub_call.cuh"
+#include "cuda/kernels.hpp"
+#include "cuda/launch.cuh"
+#include "cuda/radix_sort.hpp"
+
+namespace blksprs::cuda {
+namespace {
+
+__global__ void renumber(BlockGrid grid, int64_t count, const int64_t* numbers, int64_t* transposed,
+                         int64_t* positions) {
+  const int64_t n = item_index();
+  if (n >= count) return;
+  const int64_t row = numbers[n] / grid.block_cols;
+  const int64_t col = numbers[n] % grid.block_cols;
+  transposed[n] =
+      (row / grid.block_rows * grid.block_cols + col) * grid.block_rows + row % grid.block_rows;
+  positions[n] = n;
+}
+
+/// `order` holds each entry's storage position; if it is null, that is the entry's own.
+__global__ void tabulate(BlockGrid grid, int64_t count, const int64_t* numbers,
+                         const int64_t* order, int64_t* offsets, int32_t* batches, int32_t* rows,
+                         int32_t* columns, int32_t* positions) {
+  const int64_t n = item_index();
+  if (n < count) {
+    const int64_t row = numbers[n] / grid.block_cols;
+    batches[n] = static_cast<int32_t>(row / grid.block_rows);
+    rows[n] = static_cast<int32_t>(row % grid.block_rows);
+    columns[n] = static_cast<int32_t>(numbers[n] % grid.block_cols);
+    positions[n] = static_cast<int32_t>(order != nullptr ? order[n] : n);
+  }
+  if (n > grid.batch_count * grid.block_rows) return;
+  int64_t low = 0;
+  for (int64_t high = count; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    if (numbers[middle] < n * grid.block_cols) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  offsets[n] = low;
+}
+
+BlockIndex build_index(const Context& context, const BlockGrid& grid, const Tensor& numbers,
+                       const int64_t* order) {
+  const auto column = [&] { return context.allocate(numbers.shape(), DType::i32); };
+  const BlockIndex index{context.allocate({grid.batch_count * grid.block_rows + 1}, DType::i64),
+                         column(), column(), column(), column()};
+  launch(context, tabulate, thread_per_item(std::max(numbers.numel(), index.offsets.numel())), grid,
+         numbers.numel(), context.use<int64_t>(numbers), order, context.use<int64_t>(index.offsets),
+         context.use<int32_t>(index.batches), context.use<int32_t>(index.rows),
+         context.use<int32_t>(index.columns), context.use<int32_t>(index.positions));
+  return index;
+}
+
+class Layouts : public LayoutKernels {
+  Tensor true_positions(const Tensor& flags) const override {
+    const Context context(flags.device());
+    const Tensor positions = context.allocate({flags.numel()}, DType::i64);
+    if (flags.numel() == 0) return positions;
+    const Tensor found = context.allocate({}, DType::i64);
+    call_cub(context, "true_positions", [&](void* scratch, size_t& bytes) {
+      return cub::DeviceSelect::Flagged(
+          scratch, bytes, thrust::counting_iterator<int64_t>(0), context.use<uint8_t>(flags),
+          context.use<int64_t>(positions), context.use<int64_t>(found), flags.numel(),
+          context.stream());
+    });
+    // A view would keep memory for the whole grid. The copy is tiny, and the GPU idle by then.
+    Tensor compact = copy_of(slice_view(positions, 0, 0, found.item<int64_t>()), DType::i64);
+    check(cudaStreamSynchronize(context.stream()), "true_positions");
+    return compact;
+  }
+
+  BlockIndex index(const BlockGrid& grid, const Tensor& numbers) const override {
+    return build_index(Context(numbers.device()), grid, numbers, nullptr);
+  }
+
+  BlockIndex transposed_index(const BlockGrid& grid, const Tensor& numbers) const override {
+    const Context context(numbers.device());
+    KeyedValues blocks{allocate_like(numbers), allocate_like(numbers)};
+    launch(context, renumber, thread_per_item(numbers.numel()), grid, numbers.numel(),
+           context.use<int64_t>(numbers), context.use<int64_t>(blocks.keys),
+           context.use<int64_t>(blocks.values));
+    blocks = sorted_by_key(context, blocks,
+                           bits_below(grid.batch_count * grid.block_rows * grid.block_cols));
+    return build_index(context, {grid.batch_count, grid.block_cols, grid.block_rows}, blocks.keys,
+                       context.use<int64_t>(blocks.values));
+  }
+};
+
+}  // namespace
+
+const LayoutKernels& layout_kernels() {
+  static const Layouts kernels;
+  return kernels;
+}
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,226 @@
+// Over the stored entries x of a row: their sum, their maximum, and
+//   y = exp(x - max x) / sum(exp(x - max x))      dx = y (dy - sum(dy y))
+//
+// Tiling: a warp for each row (warp_row.cuh), in packs of 16 bytes. Softmax holds the start of the
+// row in registers, 1,536 entries of f32, and reads only the rest of a longer one again.
+#include "core/copy.hpp"
+#include "core/kernels/sparse_rows.hpp"
+#include "core/tile_plan.hpp"
+#include "cuda/kernels.hpp"
+#include "cuda/sparse/warp_row.cuh"
+#include "cuda/values.cuh"
+#include "cuda/words.cuh"
+
+namespace blksprs::cuda {
+namespace {
+
+template <class Stored>
+using ComputeType = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+
+template <int kWidth, class Stored>
+__device__ Pack<Stored, kWidth> pack_at(const Stored* values, const StoredRow& row, int64_t entry) {
+  return *reinterpret_cast<const Pack<Stored, kWidth>*>(values + row.offset(entry));
+}
+
+template <class Stored, class T, int kWidth>
+__device__ void store_at(Stored* values, const StoredRow& row, int64_t entry,
+                         const Pack<T, kWidth>& pack) {
+  *reinterpret_cast<Pack<Stored, kWidth>*>(values + row.offset(entry)) = convert_pack<Stored>(pack);
+}
+
+/// A bit for each entry of the pack that is not padding.
+template <int kWidth>
+__device__ uint32_t real_bits(const StoredRow& row, int64_t entry) {
+  return (1U << max(min(row.real - entry, int64_t{kWidth}), int64_t{0})) - 1;
+}
+
+/// The pack in the compute type, with `absent` where its bit is not set.
+template <class T, class Stored, int kWidth>
+__device__ Pack<T, kWidth> masked(const Pack<Stored, kWidth>& pack, uint32_t bits, T absent) {
+  auto result = convert_pack<T>(pack);
+  for (int n = 0; n < kWidth; ++n) result[n] = bits >> n & 1 ? result[n] : absent;
+  return result;
+}
+
+template <class Stored, int kWidth>
+__global__ void reduce_rows(LayoutView layout, int64_t count, bool maximum, const Stored* x,
+                            ComputeType<Stored>* y) {
+  using T = ComputeType<Stored>;
+  if (warp_row_index() >= count) return;
+  const StoredRow row(layout, warp_row_index());
+  if (row.row >= layout.rows) return;
+  const T neutral = maximum ? -INFINITY : 0;
+  const auto combine = [=](T a, T b) { return maximum ? Larger()(a, b) : a + b; };
+  auto totals = Pack<T, kWidth>::of(neutral);
+  row.for_each_pack<kWidth>([&](int64_t entry) {
+    const auto pack =
+        masked(pack_at<kWidth>(x, row, entry), real_bits<kWidth>(row, entry), neutral);
+    for (int n = 0; n < kWidth; ++n) totals[n] = combine(totals[n], pack[n]);
+  });
+  for (int n = 1; n < kWidth; ++n) totals[0] = combine(totals[0], totals[n]);
+  const T total = reduce_lanes(totals[0], combine);
+  if (threadIdx.x % kWarpSize == 0) y[row.batch * layout.rows + row.row] = total;
+}
+
+/// BlockMasks; null without a pattern.
+struct Visibility {
+  const int64_t* indices = nullptr;
+  const uint64_t* masks = nullptr;
+
+  /// From `entry` on, a bit for each that is visible.
+  __device__ uint32_t bits(const StoredRow& row, int64_t entry) const {
+    const int64_t mask = indices == nullptr ? PlannedTile::kFull : indices[row.block_of(entry)];
+    if (mask == PlannedTile::kFull) return ~0U;
+    const int col = row.col_in_block(entry);
+    return masks[(((mask << row.log_size) + row.within) << max(row.log_size - 6, 0)) + col / 64] >>
+           col % 64;
+  }
+};
+
+template <class Stored, int kWidth>
+__global__ void __launch_bounds__(kBlockThreads)
+    softmax_rows(LayoutView layout, int64_t count, Visibility visibility, const Stored* x,
+                 Stored* y) {
+  using T = ComputeType<Stored>;
+  constexpr int kHeld = kWidth == 8 ? 6 : 12;
+  if (warp_row_index() >= count) return;
+  const StoredRow row(layout, warp_row_index());
+  const auto scores_of = [&](const Pack<Stored, kWidth>& pack, int64_t entry) {
+    return masked(pack, real_bits<kWidth>(row, entry) & visibility.bits(row, entry), T(-INFINITY));
+  };
+  // Calls `f(n, first entry)` for the packs that are held.
+  const auto for_each_held = [&](auto f) {
+#pragma unroll
+    for (int n = 0; n < kHeld; ++n) {
+      if (row.pack_start<kWidth>(n) < row.stored) f(n, row.pack_start<kWidth>(n));
+    }
+  };
+  // Calls `f(scores, first entry)` for the others.
+  const auto for_each_other = [&](auto f) {
+    row.for_each_pack<kWidth>(
+        [&](int64_t entry) { f(scores_of(pack_at<kWidth>(x, row, entry), entry), entry); }, kHeld);
+  };
+
+  Pack<Stored, kWidth> loaded[kHeld];  // all loads first, so that they are in flight together
+  for_each_held([&](int n, int64_t entry) { loaded[n] = pack_at<kWidth>(x, row, entry); });
+  Pack<T, kWidth> held[kHeld];
+  T largest = -INFINITY;
+  const auto find_largest = [&](const Pack<T, kWidth>& pack, int64_t) {
+    for (const T score : pack.values) largest = ::fmax(largest, score);
+  };
+  for_each_held(
+      [&](int n, int64_t entry) { find_largest(held[n] = scores_of(loaded[n], entry), entry); });
+  for_each_other(find_largest);
+  largest = reduce_lanes(largest, Larger());
+
+  const auto weights_of = [&](Pack<T, kWidth> pack) {
+    for (T& score : pack.values) score = score == -INFINITY ? 0 : ::exp(score - largest);
+    return pack;
+  };
+  auto totals = Pack<T, kWidth>::of(0);
+  const auto add_up = [&](const Pack<T, kWidth>& weights) {
+    for (int n = 0; n < kWidth; ++n) totals[n] += weights[n];
+  };
+  for_each_held([&](int n, int64_t) { add_up(held[n] = weights_of(held[n])); });
+  for_each_other([&](const Pack<T, kWidth>& scores, int64_t) { add_up(weights_of(scores)); });
+  for (int n = 1; n < kWidth; ++n) totals[0] += totals[n];
+  const T inverse = 1 / reduce_lanes(totals[0], Plus());
+
+  const auto write = [&](Pack<T, kWidth> weights, int64_t entry) {
+    for (T& weight : weights.values) weight = weight == 0 ? 0 : weight * inverse;
+    store_at(y, row, entry, weights);
+  };
+  for_each_held([&](int n, int64_t entry) { write(held[n], entry); });
+  for_each_other(
+      [&](const Pack<T, kWidth>& scores, int64_t entry) { write(weights_of(scores), entry); });
+}
+
+template <class Stored, int kWidth>
+__global__ void softmax_gradient(LayoutView layout, int64_t count, const Stored* y,
+                                 const Stored* dy, Stored* dx) {
+  using T = ComputeType<Stored>;
+  if (warp_row_index() >= count) return;
+  const StoredRow row(layout, warp_row_index());
+  T total = 0;
+  row.for_each_pack<kWidth>([&](int64_t entry) {
+    const auto result = convert_pack<T>(pack_at<kWidth>(y, row, entry));
+    const auto incoming = convert_pack<T>(pack_at<kWidth>(dy, row, entry));
+    for (int n = 0; n < kWidth; ++n) total += result[n] * incoming[n];
+  });
+  total = reduce_lanes(total, Plus());
+  row.for_each_pack<kWidth>([&](int64_t entry) {
+    auto pack = convert_pack<T>(pack_at<kWidth>(y, row, entry));
+    const auto incoming = convert_pack<T>(pack_at<kWidth>(dy, row, entry));
+    for (int n = 0; n < kWidth; ++n) pack[n] *= incoming[n] - total;
+    store_at(dx, row, entry, masked(pack, real_bits<kWidth>(row, entry), T{0}));
+  });
+}
+
+/// Calls `f.template operator()<Stored, kWidth>()` for contiguous values and their like.
+template <class F>
+void with_row_packs(const Tensor& values, const Tensor& others, F f) {
+  const uintptr_t alignment = values.size(1) * element_size(values.dtype()) |
+                              address_of(values.data<void>()) | address_of(others.data<void>());
+  const auto with_width = [&]<class Stored>(Stored) {
+    if (alignment % kWidestWord != 0) return f.template operator()<Stored, 1>();
+    f.template operator()<Stored, kWidestWord / sizeof(Stored)>();
+  };
+  if (!is_half(values.dtype())) return with_float_type(values.dtype(), with_width);
+  with_half_type(values.dtype(), with_width);
+}
+
+class SparseRows : public SparseRowKernels {
+  Tensor reduce(ReduceOp op, const Tensor& values, const Layout& layout) const override {
+    const Context context(values.device());
+    const Tensor x = contiguous_of(values);
+    Tensor y = context.allocate({impl_of(layout).batch_count, impl_of(layout).rows()},
+                                compute_type(x.dtype()));
+    with_row_packs(x, x, [&]<class Stored, int kWidth>() {
+      launch(context, reduce_rows<Stored, kWidth>, warp_per_row(layout), {context, layout},
+             padded_row_count(layout), op == ReduceOp::max, context.use<Stored>(x),
+             context.use<ComputeType<Stored>>(y));
+    });
+    return y;
+  }
+
+  Tensor softmax(const Tensor& values, const Layout& layout,
+                 const Pattern& pattern) const override {
+    const Context context(values.device());
+    const Tensor x = contiguous_of(values);
+    Tensor y = allocate_like(x);
+    const BlockMasks masks =
+        pattern.defined() ? block_masks(pattern, layout, x.device()) : BlockMasks();
+    const Visibility visibility =
+        pattern.defined()
+            ? Visibility{context.use<int64_t>(masks.indices), context.use<uint64_t>(masks.masks)}
+            : Visibility();
+    with_row_packs(x, x, [&]<class Stored, int kWidth>() {
+      launch(context, softmax_rows<Stored, kWidth>, warp_per_row(layout), {context, layout},
+             padded_row_count(layout), visibility, context.use<Stored>(x), context.use<Stored>(y));
+    });
+    return y;
+  }
+
+  Tensor softmax_backward(const Tensor& result, const Tensor& gradient,
+                          const Layout& layout) const override {
+    const Context context(result.device());
+    const Tensor y = contiguous_of(result);
+    const Tensor dy = contiguous_of(gradient);
+    Tensor dx = allocate_like(y);
+    with_row_packs(y, dy, [&]<class Stored, int kWidth>() {
+      launch(context, softmax_gradient<Stored, kWidth>, warp_per_row(layout), {context, layout},
+             padded_row_count(layout), context.use<Stored>(y), context.use<Stored>(dy),
+             context.use<Stored>(dx));
+    });
+    return dx;
+  }
+};
+
+}  // namespace
+
+const SparseRowKernels& sparse_row_kernels() {
+  static const SparseRows kernels;
+  return kernels;
+}
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,140 @@
+// Each op is the dense one on the values, once the operands are on one layout. The constructor
+// of BlksprsTensor then restores the zero padding.
+#include "blksprs/sparse/elementwise.hpp"
+
+#include "blksprs/ops/arithmetic.hpp"
+#include "blksprs/ops/dropout.hpp"
+#include "blksprs/ops/reduction.hpp"
+#include "blksprs/ops/unary.hpp"
+#include "ops/sparse/support.hpp"
+
+namespace blksprs {
+namespace {
+
+Tensor stored(std::string_view op, const BlksprsTensor& x) {
+  check_defined(op, "x", x);
+  return x.values();
+}
+
+/// `other` at each of x's stored positions.
+Operand beside(std::string_view op, const BlksprsTensor& x, const Operand& other) {
+  check_defined(op, "the sparse operand", x);
+  if (other.is_number()) return other;
+  check_device(op, "the dense operand", other.tensor(), x.device());
+  return spread(op, other.tensor(), x.layout()).values();
+}
+
+/// `combine` of the two tensors' values, on the layout that `join` makes of theirs.
+template <class Join, class Combine>
+BlksprsTensor on_joint_layout(std::string_view op, const BlksprsTensor& a, const BlksprsTensor& b,
+                              Join join, Combine combine) {
+  check_defined(op, "the first operand", a);
+  check_device(op, "the second operand", b, a.device());
+  check_block_size(op, "the second operand", b, a.layout().block_size());
+  const Layout layout = join(a.layout(), b.layout());
+  return {layout, combine(onto(op, a, layout).values(), onto(op, b, layout).values())};
+}
+
+template <class Combine>
+BlksprsTensor outer(std::string_view op, const Tensor& per_row, const Tensor& per_col,
+                    const Layout& layout, Combine combine) {
+  check_min_rank(op, "per_row", per_row, 1);
+  check_min_rank(op, "per_col", per_col, 1);
+  check_device(op, "per_col", per_col, per_row.device());
+  check_defined(op, "layout", layout);
+  const Shape batch =
+      broadcast_shapes(op, leading(per_row.shape(), 1), leading(per_col.shape(), 1));
+  const Layout blocks =
+      expanded(op, layout, concatenated(batch, {per_row.size(-1), per_col.size(-1)}));
+  return combine(spread(op, per_row.unsqueeze(-1), blocks),
+                 spread(op, per_col.unsqueeze(-2), blocks));
+}
+
+}  // namespace
+
+BlksprsTensor operator-(const BlksprsTensor& x) { return {x.layout(), -stored("negate", x)}; }
+BlksprsTensor abs(const BlksprsTensor& x) { return {x.layout(), abs(stored("abs", x))}; }
+BlksprsTensor exp(const BlksprsTensor& x) { return {x.layout(), exp(stored("exp", x))}; }
+BlksprsTensor log(const BlksprsTensor& x) { return {x.layout(), log(stored("log", x))}; }
+BlksprsTensor sqrt(const BlksprsTensor& x) { return {x.layout(), sqrt(stored("sqrt", x))}; }
+BlksprsTensor rsqrt(const BlksprsTensor& x) { return {x.layout(), rsqrt(stored("rsqrt", x))}; }
+BlksprsTensor sin(const BlksprsTensor& x) { return {x.layout(), sin(stored("sin", x))}; }
+BlksprsTensor cos(const BlksprsTensor& x) { return {x.layout(), cos(stored("cos", x))}; }
+BlksprsTensor tanh(const BlksprsTensor& x) { return {x.layout(), tanh(stored("tanh", x))}; }
+BlksprsTensor sigmoid(const BlksprsTensor& x) {
+  return {x.layout(), sigmoid(stored("sigmoid", x))};
+}
+BlksprsTensor relu(const BlksprsTensor& x) { return {x.layout(), relu(stored("relu", x))}; }
+BlksprsTensor gelu(const BlksprsTensor& x) { return {x.layout(), gelu(stored("gelu", x))}; }
+BlksprsTensor gelu_tanh(const BlksprsTensor& x) {
+  return {x.layout(), gelu_tanh(stored("gelu_tanh", x))};
+}
+BlksprsTensor silu(const BlksprsTensor& x) { return {x.layout(), silu(stored("silu", x))}; }
+
+BlksprsTensor pow(const BlksprsTensor& x, double exponent) {
+  return {x.layout(), pow(stored("pow", x), exponent)};
+}
+
+BlksprsTensor clamp(const BlksprsTensor& x, double low, double high) {
+  return {x.layout(), clamp(stored("clamp", x), low, high)};
+}
+
+BlksprsTensor dropout(const BlksprsTensor& x, double probability, bool training) {
+  return {x.layout(), dropout(stored("dropout", x), probability, training)};
+}
+
+BlksprsTensor operator+(const BlksprsTensor& a, const BlksprsTensor& b) {
+  return on_joint_layout("add", a, b, std::bit_or(), std::plus());
+}
+
+BlksprsTensor operator-(const BlksprsTensor& a, const BlksprsTensor& b) {
+  return on_joint_layout("subtract", a, b, std::bit_or(), std::minus());
+}
+
+BlksprsTensor operator*(const BlksprsTensor& a, const BlksprsTensor& b) {
+  return on_joint_layout("multiply", a, b, std::bit_and(), std::multiplies());
+}
+
+BlksprsTensor operator+(const BlksprsTensor& a, const Operand& b) {
+  return {a.layout(), a.values() + beside("add", a, b)};
+}
+
+BlksprsTensor operator-(const BlksprsTensor& a, const Operand& b) {
+  return {a.layout(), a.values() - beside("subtract", a, b)};
+}
+
+BlksprsTensor operator*(const BlksprsTensor& a, const Operand& b) {
+  return {a.layout(), a.values() * beside("multiply", a, b)};
+}
+
+BlksprsTensor operator/(const BlksprsTensor& a, const Operand& b) {
+  return {a.layout(), a.values() / beside("divide", a, b)};
+}
+
+BlksprsTensor operator+(const Operand& a, const BlksprsTensor& b) {
+  return {b.layout(), beside("add", b, a) + b.values()};
+}
+
+BlksprsTensor operator-(const Operand& a, const BlksprsTensor& b) {
+  return {b.layout(), beside("subtract", b, a) - b.values()};
+}
+
+BlksprsTensor operator*(const Operand& a, const BlksprsTensor& b) {
+  return {b.layout(), beside("multiply", b, a) * b.values()};
+}
+
+BlksprsTensor operator/(const Operand& a, const BlksprsTensor& b) {
+  return {b.layout(), beside("divide", b, a) / b.values()};
+}
+
+BlksprsTensor broadcast_add(const Tensor& per_row, const Tensor& per_col, const Layout& layout) {
+  return outer("broadcast_add", per_row, per_col, layout, std::plus());
+}
+
+BlksprsTensor broadcast_sub(const Tensor& per_row, const Tensor& per_col, const Layout& layout) {
+  return outer("broadcast_sub", per_row, per_col, layout, std::minus());
+}
+
+Tensor sum(const BlksprsTensor& x) { return sum(stored("sum", x)); }
+
+}  // namespace blksprs
