@@ -1,4 +1,5 @@
-char_lm = executable(
+example_programs = []
+example_programs += executable(
   'blksprs-char-lm',
   'char_lm/main.cpp',
   'char_lm/progress.cpp',
@@ -7,3 +8,6 @@ char_lm = executable(
   cpp_args: '-DFMT_HEADER_ONLY',
   install: true,
 )
+foreach name : ['composed_attention', 'custom_op', 'mixture_of_experts']
+  example_programs += executable(name, name + '.cpp', dependencies: blksprs_dep)
+endforeach
