@@ -1,23 +1,21 @@
 // blksprs-char-lm, run as a user runs it.
-#include <sys/wait.h>
+
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
+
 #include <filesystem>
 #include <fstream>
 
+#include "programs.hpp"
 #include "support.hpp"
 
+using namespace blksprs::testing;
 using namespace std::string_literals;
 
 namespace {
 
-struct Run {
-  int status;
-  std::string output;
-
-  bool says(const std::string& text) const { return output.find(text) != std::string::npos; }
+struct Run : ProgramRun {
   double best_loss() const {
     const std::string last_line = output.substr(output.rfind('\n', output.size() - 2) + 1);
     REQUIRE_MESSAGE(last_line.starts_with("best validation loss: "), output);
@@ -27,18 +25,7 @@ struct Run {
   std::string results() const { return output.substr(output.find("sample:")); }
 };
 
-Run run(const std::string& flags) {
-  const auto program =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../examples/blksprs-char-lm";
-  const std::string command = "'" + program.string() + "' " + flags + " 2>&1";
-  FILE* pipe = popen(command.c_str(), "r");
-  REQUIRE(pipe != nullptr);
-  std::string output;
-  for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) output += static_cast<char>(byte);
-  const int status = pclose(pipe);
-  REQUIRE_MESSAGE(WIFEXITED(status), output);
-  return {WEXITSTATUS(status), output};
-}
+Run run(const std::string& flags) { return {run_example("blksprs-char-lm", flags)}; }
 
 /// Trains a tiny model on a file of these bytes.
 Run run_on(const std::string& bytes, const std::string& flags = "") {

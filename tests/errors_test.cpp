@@ -95,6 +95,59 @@ TEST_CASE("bad attention arguments are refused") {
   CHECK_ERROR("out of shape", attention_into(x[0], x, x, x, causal));
 }
 
+TEST_CASE("bad sparse operands are refused") {
+  const BlksprsTensor x = BlksprsTensor::ones(Layout::full({2, 8, 12}, 4));
+  const BlksprsTensor index = BlksprsTensor::zeros(x.layout(), DType::i32);
+  const Layout diagonal = Layout::from_blocks({2, 8, 12}, 4, {{0, 0}});
+  CHECK_ERROR("blocks of 4, got 2", x + adapt_layout(x, 2));
+  CHECK_ERROR("broadcasts to [2, 8, 12], got [5]", x * Tensor::ones({5}));
+  CHECK_ERROR("got [2, 8, 12] and [2, 8, 12]", matmul(x, x));
+  CHECK_ERROR("to be f32, got f16", matmul(x, transpose(x).to(DType::f16)));
+  CHECK_ERROR("blocks of 2, got 4", matmul(x, transpose(x), Layout::full({8, 8}, 2)));
+  CHECK_ERROR("layout for shape [2, 8, 8]", matmul(x, transpose(x), diagonal));
+  CHECK_ERROR("column of shape [2, 8, 1]", row_wise_add(x, Tensor::ones({2, 8, 12})));
+  CHECK_ERROR("for 8 queries and 8 keys", softmax(x, Pattern::causal(8)));
+  CHECK_ERROR("a count for each axis", repeat(x, {2, 2}));
+  CHECK_ERROR("counts of 0 or more", repeat_interleave(x, -1));
+  CHECK_ERROR("divide the extent 12, got 5", split(x, 5));
+  CHECK_ERROR("rows or columns", merge(x, 2, 0));
+  CHECK_ERROR("only the batch axes", x.reshape({2, 12, 8}));
+  CHECK_ERROR("full or empty", to_sparse_row_striped(to_dense(x), diagonal));
+  CHECK_ERROR("i32 or i64", gather(x, 2, x));
+  CHECK_ERROR("indices within [2, 8, 4]", scatter(x, 1, index, Layout::full({2, 8, 4}, 4)));
+  CHECK_ERROR("on a given layout", scatter_reduce(adapt_layout(x, diagonal), 2, index, diagonal));
+  CHECK_ERROR("f's result of shape", apply_row_wise(x, [](const Tensor& rows) { return rows[0]; }));
+  CHECK_ERROR("x is undefined", transpose(BlksprsTensor()));
+  CHECK_ERROR("k from 0 to 12", topk(to_dense(x), 13));
+  CHECK_ERROR("counted from 0", bincount(integers({1, -1})));
+  CHECK_ERROR("my_op: expected x to be f64, got f32", check_dtype("my_op", "x", x, DType::f64));
+}
+
+DEVICE_TEST("a bad sparse index is an error at once, and harmless under NoValidation") {
+  const Layout layout = Layout::full({2, 20, 20}, 16);
+  const BlksprsTensor x = BlksprsTensor::ones(layout, device);
+  for (const double bad : {-1.0, 20.0, 0x1p32 + 1}) {
+    const Tensor dense = Tensor::zeros({2, 20, 20}, {DType::i64, device});
+    const BlksprsTensor zeros = to_sparse(dense, layout);
+    dense[1][17][3].fill_(bad);
+    const BlksprsTensor index = to_sparse(dense, layout);
+    const std::string text =
+        "got " + std::to_string(static_cast<int64_t>(bad)) + " at position [1, 17, 3]";
+    for (const int dim : {0, 1, 2}) {
+      CHECK_ERROR(text, gather(x, dim, index));
+      CHECK_ERROR(text, scatter(x, dim, index, layout));
+      CHECK_ERROR(text, Layout::distribution(index, dim, x.shape()));
+      const NoValidation unchecked;
+      CHECK(sum(gather(x, dim, index)).item<int>() == 799);
+      CHECK(sum(scatter_reduce(x, dim, index, layout)).item<int>() == 799);
+      CHECK(sum(scatter(x, dim, index, layout)).item<int>() == (dim == 0 ? 400 : 40));
+    }
+    CHECK_ERROR(text, gather_mdi(x, zeros, index, zeros));
+    CHECK_ERROR("at position 0",
+                numbers_of(index_add(dense, 1, dense[1][17][3], dense.slice(1, 0, 1))));
+  }
+}
+
 GPU_TEST("mixed devices are refused") {
   const Tensor host = Tensor::zeros({2, 2});
   const Tensor gpu = host.to(Device::cuda());

@@ -63,3 +63,66 @@ DEVICE_TEST("a sparse leaf collects a sparse gradient") {
   CHECK(!x.grad().defined());
   CHECK(!x.detach().requires_grad());
 }
+
+TEST_CASE("the three product layouts follow their definitions") {
+  const Layout a = random_layout({2, 1, 50, 70}, 8, 0.1);
+  const Layout b = random_layout({3, 70, 60}, 8, 0.1);
+  const Tensor rows = amax(a.grid(), -1, true);
+  const Tensor cols = amax(b.grid(), -2, true);
+  check_close(Layout::product(a, b).grid(),
+              matmul(a.grid().to(DType::f32), b.grid().to(DType::f32)) > 0);
+  check_close(Layout::product_fast(a, b).grid(), rows & cols);
+  check_close(Layout::product_outer(a, b).grid(), rows | cols);
+  check_close(a.transposed().grid(), a.grid().transpose(-2, -1));
+}
+
+DEVICE_TEST("nonzero keeps the blocks with a value or a NaN") {
+  const Tensor x = Tensor::zeros({2, 20, 40}, device);
+  x[0][19][39].fill_(NAN);
+  x[1][3][17].fill_(-1);
+  CHECK(Layout::nonzero(x, 16).blocks() == std::vector<Block>{{0, 1, 2}, {1, 0, 1}});
+  const BlksprsTensor sparse = to_sparse(x, Layout::full(x.shape(), 8));
+  for (const int size : {1, 8, 32})
+    CHECK(Layout::nonzero(sparse, size) == Layout::nonzero(x, size));
+  CHECK(Layout::adaption(Layout::nonzero(x, 4), 16) == Layout::nonzero(x, 16));
+  CHECK(Layout::nonzero(sparse * 0 * 0, 8).block_count() == 1);
+  CHECK(Layout::nonzero(Tensor::zeros({0, 4}, device), 2).block_count() == 0);
+}
+
+DEVICE_TEST("a distribution layout has the blocks that the indices address") {
+  const Layout from = Layout::from_blocks({3, 3}, 2, {{1, 1}});
+  const auto index = [&](double value) {
+    return BlksprsTensor(from, Tensor::full({1, 2, 2}, value, {DType::i32, device}));
+  };
+  CHECK(Layout::distribution(index(9), 1, {3, 10}).blocks() == std::vector<Block>{{1, 4}});
+  CHECK(Layout::distribution(index(0), 0, {1, 3}).blocks() == std::vector<Block>{{0, 1}});
+  CHECK(Layout::distribution_mdi(index(4), index(7), index(2), {2, 3, 8, 8}).blocks() ==
+        std::vector<Block>{{4, 3, 1}});
+}
+
+DEVICE_TEST("causal and window layouts, less their masks, are exactly their pairs") {
+  const Tensor lengths = integers({45, 0, 17}).to(device);
+  for (const int width : {1, 16, 18, 31, 1000}) {
+    const Layout layout =
+        width < 1000 ? Layout::window(lengths, width, 16) : Layout::causal(lengths, 16);
+    const BlksprsTensor mask =
+        width < 1000 ? window_mask(lengths, width, 16) : causal_mask(lengths, 16);
+    const Tensor visible = (Pattern::padded(lengths, 45) & Pattern::window(45, width)).mask();
+    CHECK(mask.device() == device);
+    CHECK(layout == Layout::nonzero(visible, 16));
+    CHECK(mask.layout() == Layout::nonzero(stored_elements(layout) & ~visible, 16));
+    check_close(stored_elements(layout) & ~to_dense(mask).to(Device::cpu()), visible);
+  }
+}
+
+TEST_CASE("batch axes reshape without a copy, and row stripes are recognised") {
+  const BlksprsTensor x = BlksprsTensor::randn(random_layout({2, 3, 5, 6}, 2, 0.5));
+  CHECK(x.flatten_batch().values().data<float>() == x.values().data<float>());
+  check_close(to_dense(x.flatten_batch()), to_dense(x).flatten(0, 1));
+  CHECK(x.reshape({-1, 1, 5, 6}).reshape(x.shape()).layout() == x.layout());
+  CHECK(!x.layout().is_row_striped());
+  const Layout striped = Layout::from_blocks({4, 3}, 2, {{1, 0}, {1, 1}});
+  CHECK(
+      sum(to_dense_row_striped(to_sparse_row_striped(Tensor::ones({4, 3}), striped))).item<int>() ==
+      6);
+}

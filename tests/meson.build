@@ -2,7 +2,9 @@ test_sources = files(
   'attention_test.cpp',
   'autograd_test.cpp',
   'check_test.cpp',
+  'conformance_test.cpp',
   'errors_test.cpp',
+  'io_test.cpp',
   'layout_test.cpp',
   'main.cpp',
   'nn_test.cpp',
@@ -12,8 +14,11 @@ test_sources = files(
   'op_table/inputs.cpp',
   'op_table/layer_rows.cpp',
   'op_table/shape_rows.cpp',
+  'op_table/sparse_movement_rows.cpp',
+  'op_table/sparse_product_rows.cpp',
   'op_table/sparse_rows.cpp',
   'pattern_test.cpp',
+  'sparse_test.cpp',
   'support.cpp',
   'tensor_test.cpp',
 )
@@ -22,15 +27,16 @@ if have_cuda
   test_sources += files('cuda_runtime_test.cpp')
 endif
 if get_option('examples')
-  test_sources += files('char_lm_test.cpp')
-  tested_programs += char_lm
+  test_sources += files('char_lm_test.cpp', 'examples_test.cpp')
+  tested_programs += example_programs
 endif
 
 tests = executable(
   'blksprs-tests',
   test_sources,
   include_directories: internal_includes,
-  dependencies: [blksprs_dep, dependency('doctest', include_type: 'system'), dependency('threads'), cuda_deps],
+  cpp_args: '-DBLKSPRS_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+  dependencies: [blksprs_dep, json_headers, dependency('doctest', include_type: 'system'), dependency('threads'), cuda_deps],
   # The work is in the library, and optimising the tests would take longer than running them.
   override_options: ['optimization=0'],
 )

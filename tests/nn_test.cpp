@@ -110,6 +110,36 @@ DEVICE_TEST("clipping scales all gradients to a joint norm") {
   check_close(cat({a.grad().slice(0, 0, 1), b.grad().slice(0, 0, 1)}), values({0.5, 1}), 1e-6);
 }
 
+DEVICE_TEST("a SparseLinear learns a sparse matrix, under Autocast too") {
+  const Layout layout = random_layout({40, 56}, 16, 0.6);
+  const Tensor wanted = to_dense(BlksprsTensor::randn(layout, device));
+  nn::SparseLinear layer(layout);
+  layer.to(device);
+  CHECK(layer.parameter_count() == layout.block_count() * 256 + 40);
+  nn::SGD optimizer(layer.parameters(), {.learning_rate = 5, .momentum = 0.5});
+  for (int step = 0; step < 60; ++step) {
+    const Tensor x = Tensor::randn({2, 128, 56}, device);
+    const Tensor target = linear(x, wanted);
+    const Autocast precision(DType::bf16);
+    const Tensor y = layer(x);
+    REQUIRE(y.dtype() == DType::bf16);
+    optimizer.zero_grad();
+    mean(pow(y - target, 2)).backward();
+    optimizer.step();
+  }
+  CHECK(layer.weight().grad().layout() == layout);
+  check_close(layer.weight().values(), to_sparse(wanted, layout).values(), 2e-2);
+}
+
+TEST_CASE("layers take sparse inputs") {
+  const BlksprsTensor x = BlksprsTensor::randn(Layout::from_blocks({8, 8}, 4, {{1, 0}}));
+  const nn::Linear layer(8, 6, {.bias = false});
+  const BlksprsTensor y = nn::LayerNorm(6)(layer(nn::Dropout(0)(x)));
+  CHECK(y.layout() == Layout::from_blocks({8, 6}, 4, {{1, 0}, {1, 1}}));
+  check_close(to_dense(y), layer_norm(layer(to_dense(x))), 1e-5);
+  CHECK(nn::Linear(8, 6)(x).layout().density() == 1);
+}
+
 TEST_CASE("the schedule warms up, then follows a cosine to its floor") {
   const nn::CosineSchedule rate{.peak = 10, .floor = 2, .warm_up_steps = 4, .total_steps = 104};
   check_close(values({rate(0), rate(3), rate(4), rate(29), rate(54), rate(104), rate(500)}),

@@ -46,4 +46,8 @@ Layout random_layout(const Shape& shape, int block_size, double density) {
   return Layout::from_grid(Tensor::rand(grid) < density, block_size, shape);
 }
 
+Tensor stored_elements(const Layout& layout) {
+  return to_dense(BlksprsTensor::ones(layout, DType::boolean));
+}
+
 }  // namespace blksprs::testing

@@ -50,6 +50,9 @@ void check_error(const std::string& text, const char* expression,
 /// Each block of the grid is present with this probability.
 Layout random_layout(const Shape& shape, int block_size, double density);
 
+/// A boolean dense tensor on the CPU.
+Tensor stored_elements(const Layout& layout);
+
 /// Turns a global setting on for a scope.
 class Enabled {
  public:

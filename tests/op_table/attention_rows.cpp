@@ -11,14 +11,6 @@ using PatternFor = std::function<Pattern(Args)>;
 int64_t queries(Args x) { return x[0].size(-2); }
 int64_t keys(Args x) { return x[1].size(-2); }
 
-/// A value in [0, count) for each position of a shape, scattered but fixed.
-Tensor scattered(const Shape& shape, int64_t count) {
-  std::vector<uint64_t> numbers(shape.numel());
-  for (size_t n = 0; n < numbers.size(); ++n)
-    numbers[n] = ((n + 1) * (n + 7) * 0x9E3779B97F4A7C15 >> 40) % count;
-  return Tensor::from_vector(numbers, shape, DType::i64);
-}
-
 /// About half the blocks, different for each head.
 Layout layout_per_head(Args x, int size) {
   const Shape shape{1, x[0].size(1), queries(x), keys(x)};

@@ -130,8 +130,9 @@ void register_test(const OpCase& row, const char* kind, void (*check)(const OpCa
 
 [[maybe_unused]] const bool kRegistered = [] {
   OpTable table;
-  for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_sparse_rows,
-                              add_attention_rows}) {
+  for (const auto add_rows :
+       {add_elementwise_rows, add_shape_rows, add_layer_rows, add_sparse_rows,
+        add_sparse_movement_rows, add_sparse_product_rows, add_attention_rows}) {
     add_rows(table);
   }
   for (const OpCase& row : table.rows) {

@@ -15,6 +15,10 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 struct Arguments {
   Tensor operator[](size_t n) const { return list.at(n).dense(); }
   BlksprsTensor sparse(size_t n) const { return list.at(n).sparse(); }
+  /// Either kind, in dense form.
+  Tensor dense(size_t n) const { return list.at(n).is_sparse() ? to_dense(sparse(n)) : (*this)[n]; }
+  /// Whether each element of a sparse one is stored.
+  Tensor stored(size_t n) const { return stored_elements(sparse(n).layout()); }
   std::vector<AnyTensor> list;
 };
 using Args = const Arguments&;
@@ -26,7 +30,13 @@ Input normal(const Shape& shape, double spread = 1, double centre = 0);
 Input positive(const Shape& shape);
 Input indices(const Shape& shape, int64_t extent, DType dtype = DType::i64);
 Input flags(const Shape& shape);
-Input sparse(const Shape& shape, int block_size);
+/// The same shape, block size and `variant` give the same layout, with about 60% of the blocks.
+Layout fixed_layout(const Shape& shape, int block_size, int variant = 0);
+Input sparse(const Shape& shape, int block_size, int variant = 0, double spread = 2);
+Input sparse_indices(const Shape& shape, int block_size, int64_t extent, DType dtype = DType::i32);
+
+/// A value in [0, count) for each position of a shape, scattered but fixed.
+Tensor scattered(const Shape& shape, int64_t count, int variant = 0);
 
 struct OpCase {
   OpCase(std::string op_name, Function op) : name(std::move(op_name)), f(std::move(op)) {}
@@ -84,6 +94,8 @@ void add_elementwise_rows(OpTable& table);
 void add_shape_rows(OpTable& table);
 void add_layer_rows(OpTable& table);
 void add_sparse_rows(OpTable& table);
+void add_sparse_movement_rows(OpTable& table);
+void add_sparse_product_rows(OpTable& table);
 void add_attention_rows(OpTable& table);
 
 }  // namespace blksprs::testing

@@ -85,6 +85,49 @@ void add_indexing_rows(OpTable& table) {
       .on({normal({5, 40, 33}), indices({5, 70, 33}, 40)});
 }
 
+void add_routing_rows(OpTable& table) {
+  const std::vector integer_types{DType::i32, DType::i64};
+  const auto along_rows = [&](const char* name, const Function& f,
+                              const Tensor& result) -> OpCase& {
+    return table.row(name, f)
+        .gives({matrix()}, result)
+        .on({normal({2, 4, 2}, 3)})
+        .on({normal({37, 130}, 3, 1)})
+        .on({normal({1, 5001}, 30, 10)})
+        .on({normal({0, 3})})
+        .also(integer_types);
+  };
+  const Tensor awkward = values({kNan, 0, -kInf, -0.0, kInf, -1}, {1, 6});
+  along_rows(
+      "argsort", [](Args x) { return argsort(x[0], 1); }, values({0, 2, 1, 1, 0, 2}, {2, 3}))
+      .gives({awkward}, values({2, 5, 1, 3, 4, 0}, {1, 6}))
+      .without_gradient();
+  along_rows(
+      "argsort descending", [](Args x) { return argsort(x[0], 1, true); },
+      values({1, 2, 0, 2, 0, 1}, {2, 3}))
+      .gives({awkward}, values({0, 4, 1, 3, 5, 2}, {1, 6}))
+      .without_gradient();
+  along_rows(
+      "topk", [](Args x) { return topk(x[0], 2, 1).values; }, values({5, 3, 6, 4}, {2, 2}));
+  along_rows(
+      "topk's smallest", [](Args x) { return topk(x[0], 1, 1, false).indices; },
+      values({0, 1}, {2, 1}))
+      .without_gradient();
+  along_rows(
+      "cumsum", [](Args x) { return cumsum(x[0], 1); }, values({1, 6, 9, 4, 6, 12}, {2, 3}));
+  table.row("bincount", [](Args x) { return bincount(x[0], 3); })
+      .gives({integers({4, 1, 1})}, values({0, 2, 0, 0, 1}))
+      .gives({integers({})}, values({0, 0, 0}))
+      .on({indices({5000}, 70, DType::i32)})
+      .without_gradient();
+  table.row("index_add", [](Args x) { return index_add(x[0], 1, x[1], x[2]); })
+      .gives({matrix(), integers({2, 2}), values({10, 20, 30, 40}, {2, 2})},
+             values({1, 5, 33, 4, 2, 76}, {2, 3}))
+      .on({normal({2, 3, 2}), indices({4}, 3), normal({2, 4, 2})})
+      .on({normal({5, 40, 33}, 3), indices({70}, 40, DType::i32), normal({5, 70, 33}, 3)})
+      .also(integer_types);
+}
+
 void add_reduction_rows(OpTable& table) {
   // Inputs have a mean, so that a sum is well conditioned.
   const auto reducing = [&](const char* name, const Function& f, const Tensor& result) -> OpCase& {
@@ -144,6 +187,7 @@ void add_reduction_rows(OpTable& table) {
 void add_shape_rows(OpTable& table) {
   add_movement_rows(table);
   add_indexing_rows(table);
+  add_routing_rows(table);
   add_reduction_rows(table);
 }
 

@@ -1,0 +1,17 @@
+// Each example checks itself, and says so.
+#include "programs.hpp"
+#include "support.hpp"
+
+using namespace blksprs::testing;
+
+DEVICE_TEST("the examples pass their own checks") {
+  for (const auto& [name, text] : {std::pair("composed_attention", "agrees with the fused op"),
+                                   {"mixture_of_experts", "agrees with a loop over the experts"},
+                                   {"custom_op", "with the mistake: failed"}}) {
+    const ProgramRun run = run_example(name, device.is_cpu() ? "cpu" : "");
+    INFO(run.output);
+    CHECK(run.status == 0);
+    CHECK(run.says(text));
+    CHECK(run.says("on " + to_string(device)));
+  }
+}
