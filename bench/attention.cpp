@@ -1,8 +1,6 @@
 #include <fmt/core.h>
 
-#include <cmath>
-
-#include "blksprs/blksprs.hpp"
+#include "support.hpp"
 #include "workloads.hpp"
 
 namespace bench {
@@ -37,27 +35,12 @@ Visibility documents(const Shape& shape) {
       [start_of](int64_t, int64_t i, int64_t j) { return j <= i && start_of[i] == start_of[j]; }};
 }
 
-uint64_t splitmix64(uint64_t z) {
-  z += 0x9E3779B97F4A7C15;
-  z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
-  z = (z ^ z >> 27) * 0x94D049BB133111EB;
-  return z ^ z >> 31;
-}
-
-/// The diagonal and `percent` of the other blocks, drawn for each head.
 VisibilityFor random_blocks(int size, uint64_t percent = 10) {
   return [=](const Shape& shape) -> Visibility {
-    const int64_t n = shape[2] / size;
-    const auto present = [=](int64_t head, int64_t row, int64_t col) {
-      return row == col || splitmix64((1ULL << 40) + (head * n + row) * n + col) % 100 < percent;
-    };
-    std::vector<Block> blocks;
-    for (int64_t index = 0; index < shape[0] * shape[1] * n * n; ++index) {
-      const Block block(index / (n * n), index / n % n, index % n);
-      if (present(block.batch, block.row, block.col)) blocks.push_back(block);
-    }
-    return {Layout::from_blocks({shape[0], shape[1], shape[2], shape[2]}, size, blocks),
-            [=](int64_t head, int64_t i, int64_t j) { return present(head, i / size, j / size); }};
+    const RandomBlocks blocks{shape[2], size, 1, percent};
+    return {blocks.layout({shape[0], shape[1]}), [=](int64_t head, int64_t i, int64_t j) {
+              return blocks.has({head, i / size, j / size});
+            }};
   };
 }
 
@@ -91,9 +74,7 @@ void verify(const std::string& name, const Problem& problem, const Visibility& v
   const Tensor out = sampled.forward(visibility.pattern);
   const std::vector<Tensor> grads = sampled.backward(out);
 
-  const auto head = [](const Tensor& x) {
-    return x.detach()[-1][-1].to(Device::cpu()).to(DType::f64);
-  };
+  const auto head = [](const Tensor& x) { return exact_copy(x[-1][-1]); };
   const auto sample = [&](const Tensor& x) {
     return index_select(head(x), 0, Tensor::from_vector(rows, {kSamples}, DType::i64));
   };
@@ -109,9 +90,7 @@ void verify(const std::string& name, const Problem& problem, const Visibility& v
                                     {sample(grads[0]), exact[0].grad()},
                                     {head(grads[1]), exact[1].grad()},
                                     {head(grads[2]), exact[2].grad()}}) {
-    const auto error = sqrt(sum(pow(got - wanted, 2)) / sum(pow(wanted, 2))).item<double>();
-    if (std::isnan(error) || error > 2e-2)
-      throw Error(fmt::format("{}: relative error {}", name, error));
+    verify_close(name, got, wanted, 2e-2);
   }
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "char_lm/gpt.hpp"
+#include "support.hpp"
 #include "workloads.hpp"
 
 namespace bench {
@@ -24,10 +25,7 @@ std::string time_training(const std::string& name, int64_t batch, int64_t contex
   model.to(DType::f32);
   model.to(device);
   const Autocast precision(DType::bf16);
-  const Tensor wrong_by = model(prefix.to(device)).detach().to(Device::cpu()) - expected;
-  const auto error = sqrt(sum(wrong_by * wrong_by) / sum(expected * expected)).item<double>();
-  if (std::isnan(error) || error > 2e-2)
-    throw Error(fmt::format("{}: relative error {}", name, error));
+  verify_close(name, model(prefix.to(device)), expected, 2e-2);
 
   const Tensor ids = tokens.to(device);
   const std::vector<Tensor> parameters = model.parameters();

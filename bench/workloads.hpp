@@ -13,6 +13,8 @@ struct Workload {
 };
 
 std::vector<Workload> attention_workloads();
+std::vector<Workload> matmul_workloads();
+std::vector<Workload> stream_workloads();
 std::vector<Workload> train_workloads();
 
 }  // namespace bench

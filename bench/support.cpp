@@ -1,0 +1,47 @@
+#include "support.hpp"
+
+#include <cmath>
+
+namespace bench {
+
+using namespace blksprs;
+
+namespace {
+
+uint64_t splitmix64(uint64_t z) {
+  z += 0x9E3779B97F4A7C15;
+  z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
+  z = (z ^ z >> 27) * 0x94D049BB133111EB;
+  return z ^ z >> 31;
+}
+
+}  // namespace
+
+bool RandomBlocks::has(const Block& block) const {
+  const int64_t n = side / block_size;
+  return block.row == block.col ||
+         splitmix64((seed << 40) + (block.batch * n + block.row) * n + block.col) % 100 < percent;
+}
+
+Layout RandomBlocks::layout(Shape batch) const {
+  const int64_t n = side / block_size;
+  std::vector<Block> blocks;
+  for (int64_t index = 0; index < batch.numel() * n * n; ++index) {
+    const Block block(index / (n * n), index / n % n, index % n);
+    if (has(block)) blocks.push_back(block);
+  }
+  batch.resize(batch.size() + 2, side);
+  return Layout::from_blocks(batch, block_size, blocks);
+}
+
+Tensor exact_copy(const Tensor& x) { return x.detach().to(Device::cpu()).to(DType::f64); }
+
+void verify_close(const std::string& name, const Tensor& got, const Tensor& expected,
+                  double tolerance) {
+  const auto error =
+      sqrt(sum(pow(exact_copy(got) - expected, 2)) / sum(pow(expected, 2))).item<double>();
+  if (std::isnan(error) || error > tolerance)
+    throw Error(name + ": relative error " + std::to_string(error));
+}
+
+}  // namespace bench
