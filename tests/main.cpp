@@ -7,24 +7,30 @@
 
 namespace {
 
-doctest::TestRunStats totals;
+struct {
+  int passed = 0;
+  int failed = 0;
+  int skipped = 0;
+} totals;
 
 /// Seeds each test, so that it runs alone as it does in the suite, and keeps the totals.
 struct Listener : doctest::IReporter {
   explicit Listener(const doctest::ContextOptions& /*options*/) {}
   void test_case_start(const doctest::TestCaseData& /*test*/) override { blksprs::manual_seed(1); }
-  void test_run_end(const doctest::TestRunStats& stats) override { totals = stats; }
+  void test_case_end(const doctest::CurrentTestCaseStats& stats) override {
+    ++(stats.failure_flags == 0 ? totals.passed : totals.failed);
+  }
+  void test_case_skipped(const doctest::TestCaseData& /*test*/) override { ++totals.skipped; }
 
   void report_query(const doctest::QueryData& /*query*/) override {}
   void test_run_start() override {}
   void test_case_reenter(const doctest::TestCaseData& /*test*/) override {}
-  void test_case_end(const doctest::CurrentTestCaseStats& /*stats*/) override {}
+  void test_run_end(const doctest::TestRunStats& /*stats*/) override {}
   void test_case_exception(const doctest::TestCaseException& /*exception*/) override {}
   void subcase_start(const doctest::SubcaseSignature& /*subcase*/) override {}
   void subcase_end() override {}
   void log_assert(const doctest::AssertData& /*assertion*/) override {}
   void log_message(const doctest::MessageData& /*message*/) override {}
-  void test_case_skipped(const doctest::TestCaseData& /*test*/) override {}
 };
 
 }  // namespace
@@ -35,8 +41,7 @@ int main(int argc, char** argv) {
   doctest::Context context(argc, argv);
   const int status = context.run();
   if (context.shouldExit()) return status;
-  std::cout << totals.numTestCasesPassingFilters - totals.numTestCasesFailed << " passed, "
-            << totals.numTestCasesFailed << " failed, "
-            << totals.numTestCases - totals.numTestCasesPassingFilters << " skipped\n";
+  std::cout << totals.passed << " passed, " << totals.failed << " failed, " << totals.skipped
+            << " skipped\n";
   return status;
 }
