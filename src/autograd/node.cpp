@@ -52,7 +52,11 @@ Slot& slot_of(const Tensor& tensor) { return impl_of(tensor).node->slots[impl_of
 bool is_leaf(const Tensor& tensor) { return tensor.requires_grad() && slot_of(tensor).collects; }
 
 BlksprsTensor sparse_over(const Layout& layout, const Tensor& values) {
-  if (values.requires_grad() && impl_of(layout).is_ragged()) slot_of(values).padded_layout = layout;
+  // Written only once, so that threads can share a sparse leaf.
+  if (values.requires_grad() && impl_of(layout).is_ragged() &&
+      !slot_of(values).padded_layout.defined()) {
+    slot_of(values).padded_layout = layout;
+  }
   return detail::Access::pair(layout, values);
 }
 
