@@ -28,6 +28,13 @@ struct Matrices {
   }
 };
 
+void check_inner_extents(std::string_view op, const Matrices& a, const Matrices& b) {
+  if (a.cols() != b.rows()) {
+    fail(op, "expected inner extents that match, got {} and {}", a.stored.shape(),
+         b.stored.shape());
+  }
+}
+
 Shape product_shape(std::string_view op, const Matrices& a, const Matrices& b) {
   return concatenated(broadcast_shapes(op, a.batch(), b.batch()), {a.rows(), b.cols()});
 }
@@ -50,9 +57,9 @@ AnyTensor product(const Matrices& a, const Matrices& b, const Layout& out) {
 }
 
 /// What a closure keeps of an operand: its form, and its values if the other's gradient needs them.
-class SavedOperand {
+class SavedFactor {
  public:
-  SavedOperand(const Matrices& x, const Matrices& other)
+  SavedFactor(const Matrices& x, const Matrices& other)
       : wanted_(x.stored.values().requires_grad()),
         transposed_(x.transposed),
         shape_(x.stored.shape()),
@@ -98,15 +105,12 @@ AnyTensor recorded_product(std::string_view op, Matrices a, Matrices b,
     check_defined(op, "the result's layout", *requested);
     if (x->stored.is_sparse()) check_block_size(op, name, x->layout(), requested->block_size());
   }
-  if (a.cols() != b.rows()) {
-    fail(op, "expected inner extents that match, got {} and {}", a.stored.shape(),
-         b.stored.shape());
-  }
-  const Layout out = requested ? expanded(op, *requested, product_shape(op, a, b)) : Layout();
-  product_shape(op, a, b);  // names the op if the batch axes do not broadcast
+  check_inner_extents(op, a, b);
+  const Shape shape = product_shape(op, a, b);
+  const Layout out = requested ? expanded(op, *requested, shape) : Layout();
   return attach_gradient(
       std::vector{product(a, b, out)}, {a.stored, b.stored},
-      [left = SavedOperand(a, b), right = SavedOperand(b, a)](const std::vector<AnyTensor>& grads) {
+      [left = SavedFactor(a, b), right = SavedFactor(b, a)](const std::vector<AnyTensor>& grads) {
         const Matrices dy{grads[0]};
         return std::vector{left.wanted() ? left.gradient(dy, right.get().flipped()) : AnyTensor(),
                            right.wanted() ? right.gradient(left.get().flipped(), dy) : AnyTensor()};
@@ -117,9 +121,7 @@ AnyTensor recorded_product(std::string_view op, Matrices a, Matrices b,
 Tensor dense_times(std::string_view op, const Tensor& a, const Matrices& b) {
   check_min_rank(op, "the left operand", a, 1);
   check_defined(op, "the right operand", b.stored);
-  if (a.size(-1) != b.rows()) {
-    fail(op, "expected inner extents that match, got {} and {}", a.shape(), b.stored.shape());
-  }
+  check_inner_extents(op, {a}, b);
   if (a.dim() == 1) return dense_times(op, a.unsqueeze(0), b).squeeze(-2);
   if (!b.batch().empty()) return recorded_product(op, {a}, b, {}).dense();
   return recorded_product(op, {a.flatten(0, -2)}, b, {})
@@ -136,9 +138,7 @@ BlksprsTensor matmul(const AnyTensor& a, const AnyTensor& b, const Layout& out) 
 BlksprsTensor matmul(const BlksprsTensor& a, const BlksprsTensor& b) {
   check_defined("matmul", "a", a);
   check_block_size("matmul", "b", b, a.layout().block_size());
-  if (a.size(-1) != b.size(-2)) {
-    fail("matmul", "expected inner extents that match, got {} and {}", a.shape(), b.shape());
-  }
+  check_inner_extents("matmul", {a}, {b});
   return matmul(a, b, Layout::product(a.layout(), b.layout()));
 }
 
