@@ -76,20 +76,4 @@ std::vector<bool> real_elements(const AnyTensor& x) {
   return flags.to_vector<bool>();
 }
 
-std::string coordinates_text(const AnyTensor& x, int64_t position) {
-  const Shape shape = x.shape();
-  if (x.is_sparse()) {
-    const int64_t size = x.sparse().layout().block_size();
-    const Block block = x.sparse().layout().blocks()[position / (size * size)];
-    const int64_t row =
-        block.batch * x.sparse().size(-2) + block.row * size + position / size % size;
-    position = row * shape.back() + block.col * size + position % size;
-  }
-  Shape coordinates = shape;
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
-    coordinates[axis] = position % shape[axis];
-  }
-  return to_string(coordinates);
-}
-
 }  // namespace blksprs

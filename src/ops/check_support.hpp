@@ -1,7 +1,6 @@
 // What gradcheck and check_against_reference share.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "blksprs/check.hpp"
@@ -40,8 +39,5 @@ std::vector<double> probe_weights(int64_t count);
 
 /// For each of x's values, whether it is an element and not edge padding.
 std::vector<bool> real_elements(const AnyTensor& x);
-
-/// The logical coordinates of the value at row-major `position`.
-std::string coordinates_text(const AnyTensor& x, int64_t position);
 
 }  // namespace blksprs

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -48,6 +49,9 @@ inline DType sum_type(const Tensor& x) { return is_floating(x.dtype()) ? x.dtype
 
 /// The smallest and the largest of an integer tensor, unless it is empty. Waits for the GPU.
 std::optional<std::pair<int64_t, int64_t>> integer_range(const Tensor& x);
+
+/// The logical coordinates of the value at row-major `position`.
+std::string coordinates_text(const AnyTensor& x, int64_t position);
 
 /// The number of rows when the last axis is the columns.
 inline int64_t row_count(const Tensor& x) { return leading(x.shape(), 1).numel(); }

@@ -2,7 +2,6 @@
 
 #include "blksprs/ops/comparison.hpp"
 #include "blksprs/ops/reduction.hpp"
-#include "ops/check_support.hpp"
 #include "ops/sparse/support.hpp"
 
 namespace blksprs {
