@@ -38,7 +38,8 @@ class Indexing : public IndexingKernels {
   Tensor gather(const char* op, const Tensor& x, const Tensor& index) const override {
     const Shape shape{x.size(0), index.size(1), x.size(2)};
     const Tensor source = contiguous_of(x);
-    Tensor out = filled(shape, 0, x.dtype(), x.device());
+    Tensor out = allocate(shape, x.dtype(), x.device());
+    if (op == nullptr) fill(out, 0);  // only then can an element be skipped
     with_stored_type(x.dtype(), [&]<class T>(T) {
       const auto* from = static_cast<const T*>(source.data<void>());
       auto* to = static_cast<T*>(out.data<void>());
