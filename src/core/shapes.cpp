@@ -18,6 +18,10 @@ Shape concatenated(Shape front, const Shape& back) {
   return front;
 }
 
+Shape with_rank(const Shape& shape, size_t rank) {
+  return concatenated(Shape(rank - shape.size(), 1), shape);
+}
+
 Shape contiguous_strides(const Shape& shape) {
   Shape strides = shape;
   int64_t stride = 1;

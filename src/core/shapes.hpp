@@ -18,6 +18,8 @@ int axis_of(std::string_view op, int dim, const Shape& shape);
 /// `shape` without its last `count` axes.
 Shape leading(const Shape& shape, int count);
 Shape concatenated(Shape front, const Shape& back);
+/// The shape with leading axes of 1, up to a `rank` that is at least its own.
+Shape with_rank(const Shape& shape, size_t rank);
 
 /// The `wanted` shape of a reshape, with its -1 worked out. Throws unless it fits `source`.
 Shape resolved(const Shape& wanted, const Shape& source);

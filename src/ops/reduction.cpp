@@ -129,7 +129,7 @@ Tensor sum_to_size(const Tensor& x, const Shape& shape) {
   if (!broadcasts_to(shape, x.shape())) {
     fail("sum_to_size", "expected a shape that broadcasts to {}, got {}", x.shape(), shape);
   }
-  const Shape target = concatenated(Shape(x.shape().size() - shape.size(), 1), shape);
+  const Shape target = with_rank(shape, x.shape().size());
   Tensor total = x;
   for (int first = 0, last = 0; first < x.dim(); first = ++last) {
     while (last < x.dim() && target[last] == 1) ++last;

@@ -31,7 +31,7 @@ BlksprsTensor spread(std::string_view op, const Tensor& dense, const Layout& lay
     fail(op, "expected a tensor that broadcasts to {}, got {}", shape, dense.shape());
   }
   // Merging broadcast batch axes may copy, so rows and columns are broadcast only after that.
-  const Shape own = concatenated(Shape(shape.size() - dense.shape().size(), 1), dense.shape());
+  const Shape own = with_rank(dense.shape(), shape.size());
   const Shape batched = concatenated(leading(shape, 2), Shape(own.end() - 2, own.end()));
   const Tensor stacked = with_one_batch_axis(dense.detach().expand(batched));
   const Tensor values =

@@ -78,8 +78,7 @@ class SavedFactor {
     if (transposed_) left = std::exchange(right, left.flipped()).flipped();
     if (!layout_.defined()) return sum_to_size(product(left, right, {}).dense(), shape_);
     const Shape shape = product_shape("backward", left, right);
-    const Layout aligned =
-        layout_.reshape(concatenated(Shape(shape.size() - shape_.size(), 1), shape_));
+    const Layout aligned = layout_.reshape(with_rank(shape_, shape.size()));
     return folded_onto(product(left, right, expanded("backward", aligned, shape)).sparse(),
                        layout_);
   }

@@ -56,7 +56,7 @@ BlksprsTensor tiled(const BlksprsTensor& x, const Shape& counts,
   if (counts.size() < x.shape().size()) {
     fail("repeat", "expected a count for each axis of {}, got {}", x.shape(), counts);
   }
-  const Shape own = concatenated(Shape(counts.size() - x.shape().size(), 1), x.shape());
+  const Shape own = with_rank(x.shape(), counts.size());
   Shape shape = own;
   for (size_t axis = 0; axis < own.size(); ++axis)
     shape[axis] = times("repeat", own[axis], counts[axis]);
