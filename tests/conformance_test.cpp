@@ -45,7 +45,7 @@ class Recording {
 
   /// Checks the result, then every recorded gradient. `fill` stands in the recorded absent blocks.
   void check(const AnyTensor& result, double fill = 0) const {
-    const Tensor got = result.is_sparse() ? to_dense(result.sparse()) : result.dense();
+    const Tensor got = dense_form(result);
     // The recordings pad to whole blocks.
     const auto cropped = [&](const Tensor& stored, double absent) {
       const Tensor whole =

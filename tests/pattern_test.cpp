@@ -44,7 +44,7 @@ Expected random_term(std::mt19937& random, int64_t n) {
     }
     case 5: {
       const Layout layout = random_layout({1, 2, n, n}, 1 << up_to(8), 0.6);
-      return {layout, to_dense(BlksprsTensor::ones(layout, DType::boolean))};
+      return {layout, stored_elements(layout)};
     }
     default: {
       const Tensor mask = (Tensor::rand({n, n}) < 0.9) | (j < a);

@@ -50,6 +50,10 @@ void check_error(const std::string& text, const char* expression,
 /// Each block of the grid is present with this probability.
 Layout random_layout(const Shape& shape, int block_size, double density);
 
+inline Tensor dense_form(const AnyTensor& x) {
+  return x.is_sparse() ? to_dense(x.sparse()) : x.dense();
+}
+
 /// A boolean dense tensor on the CPU.
 Tensor stored_elements(const Layout& layout);
 

@@ -25,8 +25,6 @@ Inputs drawn(const std::vector<Input>& input_set) {
   return inputs;
 }
 
-Tensor dense_form(const AnyTensor& x) { return x.is_sparse() ? to_dense(x.sparse()) : x.dense(); }
-
 /// How a tensor's elements lie in memory.
 enum class Memory { contiguous, transposed, misaligned };
 

@@ -16,7 +16,7 @@ struct Arguments {
   Tensor operator[](size_t n) const { return list.at(n).dense(); }
   BlksprsTensor sparse(size_t n) const { return list.at(n).sparse(); }
   /// Either kind, in dense form.
-  Tensor dense(size_t n) const { return list.at(n).is_sparse() ? to_dense(sparse(n)) : (*this)[n]; }
+  Tensor dense(size_t n) const { return dense_form(list.at(n)); }
   /// Whether each element of a sparse one is stored.
   Tensor stored(size_t n) const { return stored_elements(sparse(n).layout()); }
   std::vector<AnyTensor> list;
