@@ -66,6 +66,7 @@ cuda_objects = static_library(
     'sparse/matmul.cu',
     'sparse/matmul_tensor_cores.cu',
     'sparse/rows.cu',
+    'sparse/within_rows.cu',
     'timer.cu',
   ),
   include_directories: [public_includes, internal_includes],

@@ -117,6 +117,7 @@ void add_addressing_rows(OpTable& table, std::optional<int> dim) {
   const auto on_sets = [=](OpCase& row, bool gathers) {
     for (const auto& [shape, size] : {std::pair(Shape{2, 1, 3, 3}, 2),
                                       {{2, 3, 20, 50}, 16},
+                                      {{1, 1, 130, 200}, 64},
                                       {{1, 2, 16, 2900}, 8},
                                       {{2, 0, 4, 4}, 4}}) {
       const Shape to = addressed(shape);

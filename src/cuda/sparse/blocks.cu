@@ -95,13 +95,15 @@ constexpr int kLogTransposedSide = 6;
 constexpr int kTransposedElements = 1 << 2 * kLogTransposedSide;
 
 /// A block of threads takes one 64×64 tile of a large block, or several whole small blocks.
-template <class Word>
+template <class Word, bool kLarge>
 __global__ void __launch_bounds__(kBlockThreads)
     transpose_blocks(const int32_t* sources, int64_t count, int log_size, const Word* in,
                      Word* out) {
   constexpr int kItems = kTransposedElements / kBlockThreads;
   __shared__ Word staged[kTransposedElements + kTransposedElements / 32];
-  const int log_side = min(log_size, kLogTransposedSide);
+  __builtin_assume(threadIdx.x <
+                   kBlockThreads);  // for a large tile, indices then fold to constants
+  const int log_side = kLarge ? kLogTransposedSide : log_size;
   const int log_tiles = log_size - log_side;  // along one side of a block
   const auto low_bits = [](int64_t value, int bits) {
     return static_cast<int>(value) & ((1 << bits) - 1);
@@ -118,7 +120,7 @@ __global__ void __launch_bounds__(kBlockThreads)
     for (int item = 0; item < kItems; ++item) {
       const int n = item * kBlockThreads + threadIdx.x;
       const int64_t block = first_block + (n >> 2 * log_side);
-      if (block < count)
+      if (kLarge || block < count)
         f(item, n, block, low_bits(n >> log_side, log_side), low_bits(n, log_side));
     }
   };
@@ -230,8 +232,11 @@ class Blocks : public BlockKernels {
     Tensor result = allocate_like(values);
     const LayoutView flipped(context, layout, true);
     with_word_type(values.dtype(), [&]<class Word>(Word) {
-      launch(context, transpose_blocks<Word>, {ceil_div(values.numel(), kTransposedElements)},
-             flipped.positions, layout.block_count(), flipped.log_size, context.use<Word>(values),
+      launch(context,
+             flipped.log_size >= kLogTransposedSide ? transpose_blocks<Word, true>
+                                                    : transpose_blocks<Word, false>,
+             {ceil_div(values.numel(), kTransposedElements)}, flipped.positions,
+             layout.block_count(), flipped.log_size, context.use<Word>(values),
              context.use<Word>(result));
     });
     return result;

@@ -2,14 +2,16 @@
 // scatter_add:  out[t(p)] += values[p]
 // where t(p) is the element that the stored position p names.
 //
-// Tiling: a thread takes four neighbouring positions, and searches the layout again only when they
-// name another block. A scatter along the last axis stays within a row, so a warp sums each row in
-// shared memory and writes it once. Any other scatter lists t(p) and uses the dense kernel.
+// Tiling: a thread takes one position, or four neighbours in a gather, and searches the layout
+// again only when they name another block. A scatter lists t(p) and uses the dense kernel. Along
+// the last axis, within_rows.cu is faster.
 #include "core/copy.hpp"
 #include "core/kernels/indexing.hpp"
 #include "core/kernels/sparse_indexing.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/sparse/warp_row.cuh"
+#include "cuda/launch.cuh"
+#include "cuda/sparse/layout_view.cuh"
+#include "cuda/sparse/within_rows.hpp"
 #include "cuda/values.cuh"
 #include "cuda/words.cuh"
 
@@ -131,56 +133,6 @@ __global__ void gather_words(const __grid_constant__ Addresses addresses, const 
   out[item_index()] = words;
 }
 
-/// The entries of a target row that a warp sums at once. A longer row takes several passes.
-constexpr int kWindow = 1536;
-
-/// For layouts that differ only in their columns.
-__global__ void __launch_bounds__(kBlockThreads)
-    scatter_within_rows(LayoutView from, LayoutView to, int64_t count, Values index, Floats values,
-                        Floats out) {
-  __shared__ Pack<float, 4> windows[kWarpsPerBlock][kWindow / 4];
-  if (warp_row_index() >= count) return;
-  const StoredRow source(from, warp_row_index());
-  const StoredRow target(to, warp_row_index());
-  Pack<float, 4>* window = windows[threadIdx.x / kWarpSize];
-
-  for (int start = 0; start < target.stored; start += kWindow) {
-    const int packs = min(static_cast<int>(target.stored) - start, kWindow) / 4;
-    for (int n = threadIdx.x % kWarpSize; n < packs; n += kWarpSize)
-      window[n] = Pack<float, 4>::of(0);
-    __syncwarp();
-    for (int64_t entry = source.pack_start<4>(0); entry < source.real; entry += 4 * kWarpSize) {
-      const auto cols = index.load<int64_t, 4>(source.offset(entry));
-      const auto terms = values.load<float, 4>(source.offset(entry));
-      int block_col = -1;
-      int position = -1;
-#pragma unroll
-      for (int n = 0; n < 4; ++n) {
-        if (entry + n >= source.real || static_cast<uint64_t>(cols[n]) >= to.cols) continue;
-        const int col = static_cast<int>(cols[n]);
-        if (col >> to.log_size != block_col)
-          position = to.find(target.blocks, block_col = col >> to.log_size);
-        const int slot =
-            (position - target.blocks.begin) * to.size() + (col & (to.size() - 1)) - start;
-        if (position >= 0 && slot >= 0 && slot < kWindow) atomicAdd(&window[0][0] + slot, terms[n]);
-      }
-    }
-    __syncwarp();
-    for (int n = threadIdx.x % kWarpSize; n < packs; n += kWarpSize)
-      out.store(target.offset(start + 4 * n), window[n]);
-  }
-}
-
-/// Whether `scatter_within_rows` applies, and takes only a few passes over any row.
-bool stays_within_rows(const Addressing& addressing, const Tensor& values) {
-  const auto& from = impl_of(addressing.from);
-  const auto& to = impl_of(addressing.to);
-  return !addressing.batch_index.defined() && !addressing.row_index.defined() &&
-         from.block_size == to.block_size && leading(from.shape, 1) == leading(to.shape, 1) &&
-         to.cols() <= 16 * kWindow && compute_type(values.dtype()) == DType::f32 &&
-         !is_deterministic();
-}
-
 class SparseIndexing : public SparseIndexingKernels {
   Tensor named_blocks(const Addressing& addressing) const override {
     const Context context(device_of(addressing));
@@ -193,6 +145,7 @@ class SparseIndexing : public SparseIndexingKernels {
   Tensor gather(const Addressing& addressing, const Tensor& input) const override {
     const Context context(input.device());
     const Tensor values = contiguous_of(input);
+    if (auto gathered = gather_within_rows(addressing, values)) return *gathered;
     const Addresses addresses(context, addressing);
     Tensor out = context.allocate(values_shape(addressing.from), values.dtype());
     with_word_type(values.dtype(), [&]<class Word>(Word) {
@@ -208,16 +161,9 @@ class SparseIndexing : public SparseIndexingKernels {
   Tensor scatter_add(const Addressing& addressing, const Tensor& input) const override {
     const Context context(input.device());
     const Tensor values = contiguous_of(input);
+    if (auto sums = scatter_add_within_rows(addressing, values)) return *sums;
     const Addresses addresses(context, addressing);
     const Shape shape = values_shape(addressing.to);
-    if (stays_within_rows(addressing, values) && addresses.comes_in_fours() &&
-        Floats(context, values).is_aligned_for(4)) {
-      Tensor out = context.allocate(shape, values.dtype());
-      launch(context, scatter_within_rows, warp_per_row(addressing.to), addresses.from,
-             addresses.to, padded_row_count(addressing.to), addresses.col_index, {context, values},
-             {context, out});
-      return out;
-    }
     const Tensor targets = context.allocate({1, values.numel(), 1}, DType::i64);
     launch(context, list_targets, thread_per_item(values.numel()), addresses,
            context.use<int64_t>(targets));

@@ -17,16 +17,8 @@ namespace {
 template <class Stored>
 using ComputeType = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
 
-template <int kWidth, class Stored>
-__device__ Pack<Stored, kWidth> pack_at(const Stored* values, const StoredRow& row, int64_t entry) {
-  return *reinterpret_cast<const Pack<Stored, kWidth>*>(values + row.offset(entry));
-}
-
-template <class Stored, class T, int kWidth>
-__device__ void store_at(Stored* values, const StoredRow& row, int64_t entry,
-                         const Pack<T, kWidth>& pack) {
-  *reinterpret_cast<Pack<Stored, kWidth>*>(values + row.offset(entry)) = convert_pack<Stored>(pack);
-}
+__device__ float exponential(float x) { return __expf(x); }
+__device__ double exponential(double x) { return ::exp(x); }
 
 /// A bit for each entry of the pack that is not padding.
 template <int kWidth>
@@ -53,8 +45,7 @@ __global__ void reduce_rows(LayoutView layout, int64_t count, bool maximum, cons
   const auto combine = [=](T a, T b) { return maximum ? Larger()(a, b) : a + b; };
   auto totals = Pack<T, kWidth>::of(neutral);
   row.for_each_pack<kWidth>([&](int64_t entry) {
-    const auto pack =
-        masked(pack_at<kWidth>(x, row, entry), real_bits<kWidth>(row, entry), neutral);
+    const auto pack = masked(row.pack<kWidth>(x, entry), real_bits<kWidth>(row, entry), neutral);
     for (int n = 0; n < kWidth; ++n) totals[n] = combine(totals[n], pack[n]);
   });
   for (int n = 1; n < kWidth; ++n) totals[0] = combine(totals[0], totals[n]);
@@ -85,7 +76,8 @@ __global__ void __launch_bounds__(kBlockThreads)
   constexpr int kHeld = kWidth == 8 ? 6 : 12;
   if (warp_row_index() >= count) return;
   const StoredRow row(layout, warp_row_index());
-  const auto scores_of = [&](const Pack<Stored, kWidth>& pack, int64_t entry) {
+  const auto scores_of = [&](const Pack<Stored, kWidth>& pack, auto entry) {
+    if (visibility.indices == nullptr && row.real == row.stored) return convert_pack<T>(pack);
     return masked(pack, real_bits<kWidth>(row, entry) & visibility.bits(row, entry), T(-INFINITY));
   };
   // Calls `f(n, first entry)` for the packs that are held.
@@ -98,41 +90,41 @@ __global__ void __launch_bounds__(kBlockThreads)
   // Calls `f(scores, first entry)` for the others.
   const auto for_each_other = [&](auto f) {
     row.for_each_pack<kWidth>(
-        [&](int64_t entry) { f(scores_of(pack_at<kWidth>(x, row, entry), entry), entry); }, kHeld);
+        [&](auto entry) { f(scores_of(row.pack<kWidth>(x, entry), entry), entry); }, kHeld);
   };
 
   Pack<Stored, kWidth> loaded[kHeld];  // all loads first, so that they are in flight together
-  for_each_held([&](int n, int64_t entry) { loaded[n] = pack_at<kWidth>(x, row, entry); });
+  for_each_held([&](int n, auto entry) { loaded[n] = row.pack<kWidth>(x, entry); });
   Pack<T, kWidth> held[kHeld];
   T largest = -INFINITY;
-  const auto find_largest = [&](const Pack<T, kWidth>& pack, int64_t) {
+  const auto find_largest = [&](const Pack<T, kWidth>& pack, auto) {
     for (const T score : pack.values) largest = ::fmax(largest, score);
   };
   for_each_held(
-      [&](int n, int64_t entry) { find_largest(held[n] = scores_of(loaded[n], entry), entry); });
+      [&](int n, auto entry) { find_largest(held[n] = scores_of(loaded[n], entry), entry); });
   for_each_other(find_largest);
   largest = reduce_lanes(largest, Larger());
 
   const auto weights_of = [&](Pack<T, kWidth> pack) {
-    for (T& score : pack.values) score = score == -INFINITY ? 0 : ::exp(score - largest);
+    for (T& score : pack.values) score = score == -INFINITY ? 0 : exponential(score - largest);
     return pack;
   };
   auto totals = Pack<T, kWidth>::of(0);
   const auto add_up = [&](const Pack<T, kWidth>& weights) {
     for (int n = 0; n < kWidth; ++n) totals[n] += weights[n];
   };
-  for_each_held([&](int n, int64_t) { add_up(held[n] = weights_of(held[n])); });
-  for_each_other([&](const Pack<T, kWidth>& scores, int64_t) { add_up(weights_of(scores)); });
+  for_each_held([&](int n, auto) { add_up(held[n] = weights_of(held[n])); });
+  for_each_other([&](const Pack<T, kWidth>& scores, auto) { add_up(weights_of(scores)); });
   for (int n = 1; n < kWidth; ++n) totals[0] += totals[n];
   const T inverse = 1 / reduce_lanes(totals[0], Plus());
 
-  const auto write = [&](Pack<T, kWidth> weights, int64_t entry) {
+  const auto write = [&](Pack<T, kWidth> weights, auto entry) {
     for (T& weight : weights.values) weight = weight == 0 ? 0 : weight * inverse;
-    store_at(y, row, entry, weights);
+    row.pack<kWidth>(y, entry) = convert_pack<Stored>(weights);
   };
-  for_each_held([&](int n, int64_t entry) { write(held[n], entry); });
+  for_each_held([&](int n, auto entry) { write(held[n], entry); });
   for_each_other(
-      [&](const Pack<T, kWidth>& scores, int64_t entry) { write(weights_of(scores), entry); });
+      [&](const Pack<T, kWidth>& scores, auto entry) { write(weights_of(scores), entry); });
 }
 
 template <class Stored, int kWidth>
@@ -143,16 +135,17 @@ __global__ void softmax_gradient(LayoutView layout, int64_t count, const Stored*
   const StoredRow row(layout, warp_row_index());
   T total = 0;
   row.for_each_pack<kWidth>([&](int64_t entry) {
-    const auto result = convert_pack<T>(pack_at<kWidth>(y, row, entry));
-    const auto incoming = convert_pack<T>(pack_at<kWidth>(dy, row, entry));
+    const auto result = convert_pack<T>(row.pack<kWidth>(y, entry));
+    const auto incoming = convert_pack<T>(row.pack<kWidth>(dy, entry));
     for (int n = 0; n < kWidth; ++n) total += result[n] * incoming[n];
   });
   total = reduce_lanes(total, Plus());
   row.for_each_pack<kWidth>([&](int64_t entry) {
-    auto pack = convert_pack<T>(pack_at<kWidth>(y, row, entry));
-    const auto incoming = convert_pack<T>(pack_at<kWidth>(dy, row, entry));
+    auto pack = convert_pack<T>(row.pack<kWidth>(y, entry));
+    const auto incoming = convert_pack<T>(row.pack<kWidth>(dy, entry));
     for (int n = 0; n < kWidth; ++n) pack[n] *= incoming[n] - total;
-    store_at(dx, row, entry, masked(pack, real_bits<kWidth>(row, entry), T{0}));
+    row.pack<kWidth>(dx, entry) =
+        convert_pack<Stored>(masked(pack, real_bits<kWidth>(row, entry), T{0}));
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include "cuda/launch.cuh"
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/values.cuh"
 
 namespace blksprs::cuda {
 
@@ -30,6 +31,7 @@ struct StoredRow {
     const auto rows_per_batch = static_cast<uint32_t>(layout.rows_per_batch);
     batch = block_row / rows_per_batch;
     row = (int64_t{block_row % rows_per_batch} << log_size) + within;
+    first_offset = ((int64_t{blocks.begin} << log_size) + within) << log_size;
     stored = int64_t{blocks.end - blocks.begin} << log_size;
     if (stored == 0 || row >= layout.rows) return;
     real =
@@ -39,14 +41,23 @@ struct StoredRow {
 
   __device__ int block_of(int64_t entry) const { return blocks.begin + (entry >> log_size); }
   __device__ int col_in_block(int64_t entry) const { return entry & ((1 << log_size) - 1); }
-  /// Among the values.
-  __device__ int64_t offset(int64_t entry) const {
-    return (((int64_t{block_of(entry)} << log_size) + within) << log_size) + col_in_block(entry);
+  /// Among the values. A 32-bit `Entry` is faster, and serves up to 2^23 entries.
+  template <class Entry>
+  __device__ int64_t offset(Entry entry) const {
+    return first_offset + ((entry >> log_size << 2 * log_size) + col_in_block(entry));
+  }
+
+  /// The pack of `values` that starts at `entry`.
+  template <int kWidth, class T, class Entry>
+  __device__ auto& pack(T* values, Entry entry) const {
+    using Plain = Pack<std::remove_const_t<T>, kWidth>;
+    return *reinterpret_cast<std::conditional_t<std::is_const_v<T>, const Plain, Plain>*>(
+        values + offset(entry));
   }
 
   /// The first entry of this lane's pack number `n`.
   template <int kWidth>
-  __device__ static int64_t pack_start(int64_t n) {
+  __device__ static int pack_start(int n) {
     return (n * kWarpSize + threadIdx.x % kWarpSize) * kWidth;
   }
 
@@ -63,6 +74,7 @@ struct StoredRow {
   LayoutView::Entries blocks;
   int64_t batch;
   int64_t row;
+  int64_t first_offset;
   int64_t stored;
   int64_t real = 0;  ///< the entries before the padding
 };
