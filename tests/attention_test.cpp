@@ -23,9 +23,11 @@ DEVICE_TEST("attention gives zeros to queries that see nothing") {
     const Tensor all = with_gradients(Tensor::randn({3, 1, 1, 4, 16}, {dtype, device}), pattern);
     CHECK(max(abs(all.slice(3, 2, 4))).item<double>() == 0);
     CHECK(std::isfinite(sum(all).item<double>()));
-    const Tensor none =
-        with_gradients(Tensor::randn({3, 130, 16}, {dtype, device}), ~Pattern::full(130, 130));
-    CHECK(max(abs(none)).item<double>() == 0);
+    on_kernels(kAttentionKernels, [&] {
+      const Tensor none = with_gradients(Tensor::full({3, 130, 16}, NAN, {dtype, device}),
+                                         ~Pattern::full(130, 130));
+      CHECK(max(abs(none)).item<double>() == 0);
+    });
   }
 }
 
@@ -60,7 +62,9 @@ DEVICE_TEST("attention takes a broadcast incoming gradient") {
     return sum(attention(qkv[0], qkv[1], qkv[2], Pattern::causal(70)), -2);
   };
   for (const DType dtype : {DType::f32, DType::bf16}) {
-    check_ok(check_against_reference(f, Tensor::randn({3, 2, 70, 64}, {dtype, device})));
+    on_kernels(kAttentionKernels, [&] {
+      check_ok(check_against_reference(f, Tensor::randn({3, 2, 70, 64}, {dtype, device})));
+    });
   }
 }
 
@@ -105,11 +109,13 @@ GPU_TEST("attention is bit-identical in deterministic mode") {
   const Enabled deterministic(set_deterministic);
   const Pattern pattern = Pattern::global(Tensor::arange(512) < 3) | Pattern::window(512, 200);
   const Tensor qkv = Tensor::randn({3, 2, 512, 64}, {DType::f16, Device::cuda()});
-  const Tensor first = with_gradients(qkv, pattern);
-  for (int run = 0; run < 30; ++run)
-    CHECK(sum(with_gradients(qkv, pattern) != first).item<int>() == 0);
-  check_ok(check_against_reference(
-      [&](const Tensor& x) { return attention(x[0], x[1], x[2], pattern); }, qkv));
+  on_kernels(kAttentionKernels, [&] {
+    const Tensor first = with_gradients(qkv, pattern);
+    for (int run = 0; run < 30; ++run)
+      CHECK(sum(with_gradients(qkv, pattern) != first).item<int>() == 0);
+    check_ok(check_against_reference(
+        [&](const Tensor& x) { return attention(x[0], x[1], x[2], pattern); }, qkv));
+  });
 }
 
 GPU_TEST("at scale: attention over more than 65,535 sequences or heads") {

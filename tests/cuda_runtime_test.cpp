@@ -1,37 +1,11 @@
 // Streams, the allocator and the settings. Built only with CUDA, whose runtime it calls.
 #include <cuda_runtime_api.h>
 
-#include <chrono>
-#include <thread>
-
+#include "cuda_stream.hpp"
 #include "support.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
-
-namespace {
-
-/// A caller's stream that does not wait for the default one.
-class Stream {
- public:
-  Stream() { REQUIRE(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking) == cudaSuccess); }
-  ~Stream() { cudaStreamDestroy(stream_); }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-
-  operator cudaStream_t() const { return stream_; }
-
-  /// Holds later work back until the test has had time to enqueue it all.
-  void stall() const {
-    const auto sleep = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); };
-    REQUIRE(cudaLaunchHostFunc(stream_, sleep, nullptr) == cudaSuccess);
-  }
-
- private:
-  cudaStream_t stream_ = nullptr;
-};
-
-}  // namespace
 
 GPU_TEST("work is ordered on the caller's stream") {
   const Options options{DType::bf16, Device::cuda()};

@@ -79,6 +79,11 @@ TEST_CASE("bad layouts and patterns are refused") {
   CHECK_ERROR("same lengths", Pattern::causal(4) & Pattern::causal(5));
 }
 
+TEST_CASE("a tile smaller than any kernel's is refused") {
+  CHECK_ERROR("TileGuard: expected 16 rows or more", TileGuard(15));
+  CHECK_ERROR("got -64", TileGuard(-64));
+}
+
 TEST_CASE("bad attention arguments are refused") {
   const Tensor x = Tensor::zeros({2, 3, 40, 8});
   const Pattern causal = Pattern::causal(40);

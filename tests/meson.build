@@ -24,7 +24,7 @@ test_sources = files(
 )
 tested_programs = []
 if have_cuda
-  test_sources += files('cuda_runtime_test.cpp')
+  test_sources += files('cuda_kernels_test.cpp', 'cuda_runtime_test.cpp')
 endif
 if get_option('examples')
   test_sources += files('char_lm_test.cpp', 'examples_test.cpp')

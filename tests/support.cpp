@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/settings.hpp"
+
 namespace blksprs::testing {
 
 Tensor values(const Numbers& numbers) { return values(numbers, {numbers.size()}); }
@@ -48,6 +50,19 @@ Layout random_layout(const Shape& shape, int block_size, double density) {
 
 Tensor stored_elements(const Layout& layout) {
   return to_dense(BlksprsTensor::ones(layout, DType::boolean));
+}
+
+void on_kernels(const std::vector<KernelChoice>& choices, const std::function<void()>& check) {
+  struct Restore {
+    ~Restore() { mma_sync_forced() = forced; }
+    bool forced = mma_sync_forced();
+  } const before;
+  for (const KernelChoice& choice : choices) {
+    INFO("tile ", choice.tile, ", mma.sync ", choice.mma_sync);
+    mma_sync_forced() = before.forced || choice.mma_sync;
+    const TileGuard guard(choice.tile);
+    check();
+  }
 }
 
 }  // namespace blksprs::testing

@@ -69,4 +69,16 @@ class Enabled {
   void (*setter_)(bool);
 };
 
+/// One of the tensor-core kernels: a TileGuard's rows, with or without the kernels for Hopper.
+struct KernelChoice {
+  int tile = 0;
+  bool mma_sync = false;
+};
+inline const std::vector<KernelChoice> kAttentionKernels{
+    {256}, {128}, {64}, {128, true}, {64, true}, {32, true}, {16, true}};
+inline const std::vector<KernelChoice> kProductKernels{{256}, {128, true}};
+
+/// Calls `check` under each choice.
+void on_kernels(const std::vector<KernelChoice>& choices, const std::function<void()>& check);
+
 }  // namespace blksprs::testing

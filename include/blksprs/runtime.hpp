@@ -29,6 +29,25 @@ bool is_deterministic();
 void set_tf32(bool enabled);
 bool tf32_enabled();
 
+/// Where estimates cannot tell which CUDA kernel is the fastest, the first such call times them and
+/// waits for the GPU; never in deterministic mode or during graph capture. On by default.
+void set_autotuning(bool enabled);
+bool autotuning_enabled();
+
+/// Sets the tile of this thread's attention and sparse products in f16 and bf16 on CUDA, for a
+/// scope. Each takes its kernel with the most rows to a block of threads, up to `rows`: 16, 32, 64,
+/// 128 or 256. With 0 the library chooses. Backward follows the guard under which it runs.
+class TileGuard {
+ public:
+  explicit TileGuard(int rows);
+  ~TileGuard();
+  TileGuard(const TileGuard&) = delete;
+  TileGuard& operator=(const TileGuard&) = delete;
+
+ private:
+  int previous_;
+};
+
 /// Fills fresh memory with NaN, so that reading what nothing wrote shows. Off by default.
 void set_nan_fill(bool enabled);
 

@@ -7,6 +7,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <span>
 
 namespace blksprs {
@@ -37,6 +38,12 @@ class Cache {
     }
     entries_.splice(entries_.begin(), entries_, index_.at(key));
     return entries_.front().value;
+  }
+
+  std::optional<Value> find(const CacheKey& key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = index_.find(key);
+    return found == index_.end() ? std::nullopt : std::optional(found->second->value);
   }
 
  private:

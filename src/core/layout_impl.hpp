@@ -11,6 +11,7 @@
 #include "blksprs/layout.hpp"
 #include "core/cache.hpp"
 #include "core/kernels/layouts.hpp"
+#include "core/tensor_impl.hpp"
 
 namespace blksprs {
 
@@ -65,6 +66,7 @@ struct detail::LayoutImpl : BlockGrid {
   mutable std::once_flag downloaded;
   /// Tables live as long as their layout, so that a fresh one each step leaves nothing behind.
   mutable Cache<BlockIndex> indices;
+  mutable Cache<CachedTensor> strip_lists;
 };
 
 /// Throws if the layout is undefined.

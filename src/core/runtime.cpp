@@ -18,7 +18,14 @@ namespace {
 std::atomic<bool> deterministic = false;
 std::atomic<bool> tf32 = false;
 std::atomic<bool> nan_fill = false;
+std::atomic<bool> autotuning = true;
 thread_local CUstream_st* thread_stream = nullptr;
+thread_local int thread_tile = 0;
+
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
 
 }  // namespace
 
@@ -35,19 +42,25 @@ void set_tf32(bool enabled) { tf32 = enabled; }
 bool tf32_enabled() { return tf32; }
 void set_nan_fill(bool enabled) { nan_fill = enabled; }
 bool nan_fill_enabled() { return nan_fill && caching_enabled(); }
+void set_autotuning(bool enabled) { autotuning = enabled; }
+bool autotuning_enabled() { return autotuning; }
 
 bool caching_enabled() {
-  static const bool enabled = [] {
-    const char* plain = std::getenv("BLKSPRS_PLAIN_MEMORY");
-    return plain == nullptr || *plain == '\0' || std::string_view(plain) == "0";
-  }();
+  static const bool enabled = !is_set("BLKSPRS_PLAIN_MEMORY");
   return enabled;
 }
 
-int& forced_attention_tile() {
-  thread_local int rows = 0;
-  return rows;
+std::atomic<bool>& mma_sync_forced() {
+  static std::atomic<bool> forced = is_set("BLKSPRS_MMA_SYNC");
+  return forced;
 }
+
+TileGuard::TileGuard(int rows) : previous_(thread_tile) {
+  if (rows != 0 && rows < 16) fail("TileGuard", "expected 16 rows or more, or 0, got {}", rows);
+  thread_tile = rows;
+}
+TileGuard::~TileGuard() { thread_tile = previous_; }
+int forced_tile() { return thread_tile; }
 
 StreamGuard::StreamGuard(CUstream_st* stream) : previous_(std::exchange(thread_stream, stream)) {}
 StreamGuard::~StreamGuard() { thread_stream = previous_; }

@@ -1,6 +1,8 @@
 // The state behind blksprs/runtime.hpp, as the back ends read it.
 #pragma once
 
+#include <atomic>
+
 #include "blksprs/runtime.hpp"
 
 namespace blksprs {
@@ -12,8 +14,11 @@ CUstream_st* current_stream();
 bool caching_enabled();
 bool nan_fill_enabled();
 
-/// Lets tests reach every tensor-core attention kernel: the most rows in a tile, or 0 to choose.
-int& forced_attention_tile();
+/// This thread's TileGuard, or 0.
+int forced_tile();
+/// True when BLKSPRS_MMA_SYNC is set. Tests change it, to reach both families of kernels in one
+/// run.
+std::atomic<bool>& mma_sync_forced();
 
 /// A byte that makes a NaN of every floating type.
 constexpr int kNanByte = 0xFF;

@@ -1,6 +1,7 @@
 // Arithmetic on shapes and strides.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -11,6 +12,7 @@ namespace blksprs {
 
 constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
+constexpr int log2_of(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power)); }
 
 /// The axis of `shape` that `dim` names, counting from the end if it is negative.
 int axis_of(std::string_view op, int dim, const Shape& shape);

@@ -25,6 +25,16 @@ struct detail::TensorImpl {
 /// Throws if the tensor is undefined.
 detail::TensorImpl& impl_of(const Tensor& tensor);
 
+/// Of its elements, whatever its strides.
+inline size_t bytes_of(const Tensor& x) { return x.numel() * element_size(x.dtype()); }
+
+/// A tensor as the value of a Cache.
+struct CachedTensor {
+  Tensor tensor;
+
+  size_t bytes() const { return bytes_of(tensor); }
+};
+
 /// An uninitialised contiguous tensor.
 Tensor allocate(const Shape& shape, DType dtype, Device device);
 inline Tensor allocate_like(const Tensor& x) { return allocate(x.shape(), x.dtype(), x.device()); }

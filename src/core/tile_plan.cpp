@@ -83,8 +83,19 @@ TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape,
       return std::pair(b.tile_count, a.row) < std::pair(a.tile_count, b.row);
     });
   }
-  return {rows_per_batch, uploaded_table(rows, device), uploaded_table(tiles, device),
-          table.upload(pattern_shape, by_keys, device)};
+  TilePlan plan{rows_per_batch, uploaded_table(rows, device), uploaded_table(tiles, device),
+                table.upload(pattern_shape, by_keys, device)};
+  const double mean =
+      std::max(static_cast<double>(tiles.size()) / static_cast<double>(rows.size()), 1.0);
+  for (int64_t n = 0; n < std::ssize(rows); ++n) {
+    const double ratio = rows[n].tile_count / mean;
+    if (ratio > 3) {
+      plan.outliers = std::max(plan.outliers, n % rows_per_batch + 1);
+    } else {
+      plan.spread = std::max(plan.spread, ratio);
+    }
+  }
+  return plan;
 }
 
 }  // namespace

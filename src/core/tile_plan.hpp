@@ -14,6 +14,8 @@ enum class PlanRows { queries, keys };
 /// A tile in a row's list.
 struct alignas(8) PlannedTile {
   static constexpr int32_t kFull = -1;
+  /// In no list: kernels use it where a row has no tile.
+  static constexpr int32_t kHidden = -2;
   int32_t col;
   /// Its index among the plan's masks, which tiles share, or kFull.
   int32_t mask;
@@ -32,6 +34,10 @@ struct TilePlan {
   Tensor rows;   ///< PlannedRow [pattern's batch, rows_per_batch], each batch longest first
   Tensor tiles;  ///< PlannedTile, ascending within a row
   Tensor masks;  ///< [masks, mask_words]
+  /// How many of each batch's first rows may be several times as long as the mean.
+  int64_t outliers = 0;
+  /// The longest of the other rows over the mean; at least 1.
+  double spread = 1;
 
   size_t bytes() const { return (rows.numel() + tiles.numel() + masks.numel()) * sizeof(int64_t); }
 };

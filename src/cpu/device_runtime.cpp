@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/settings.hpp"
+#include "core/tensor_impl.hpp"
 #include "cpu/kernels.hpp"
 
 namespace blksprs::cpu {
@@ -38,8 +39,6 @@ class HostStorage : public Storage {
  private:
   size_t bytes_;
 };
-
-size_t bytes_of(const Tensor& x) { return x.numel() * element_size(x.dtype()); }
 
 class HostRuntime : public DeviceRuntime {
   std::shared_ptr<Storage> allocate(Device, size_t bytes) const override {

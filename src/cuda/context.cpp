@@ -30,6 +30,12 @@ uintptr_t Context::stream_key() const {
   return stream_ == cudaStreamLegacy ? 0 : reinterpret_cast<uintptr_t>(stream_);
 }
 
+bool Context::is_capturing() const {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream_, &status), "cudaStreamIsCapturing");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 int Context::attribute(cudaDeviceAttr which) const {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, device_.index()), "cudaDeviceGetAttribute");
@@ -58,6 +64,12 @@ cublasContext* Context::cublas() {
 
 Tensor Context::allocate(const Shape& shape, DType dtype) const {
   return blksprs::allocate(shape, dtype, device_);
+}
+
+Tensor Context::allocate_zeros(const Shape& shape, DType dtype) const {
+  Tensor zeros = allocate(shape, dtype);
+  check(cudaMemsetAsync(use(zeros), 0, bytes_of(zeros), stream_), "cudaMemsetAsync");
+  return zeros;
 }
 
 void* Context::use_memory(const Tensor& x) const {

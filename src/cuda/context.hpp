@@ -28,12 +28,15 @@ class Context {
   cudaStream_t stream() const { return stream_; }
   /// Equal for two contexts exactly when their work is ordered on one stream.
   uintptr_t stream_key() const;
+  /// Whether the stream is being recorded into a graph.
+  bool is_capturing() const;
   int attribute(cudaDeviceAttr which) const;
 
   /// This thread's cuBLAS handle, set to the stream and to a workspace that the context holds.
   cublasContext* cublas();
   /// Uninitialised memory on the stream.
   Tensor allocate(const Shape& shape, DType dtype) const;
+  Tensor allocate_zeros(const Shape& shape, DType dtype) const;
 
   /// x's address, for work on the stream. All kernels get their pointers here, so that the
   /// allocator knows which memory another stream may still be using.

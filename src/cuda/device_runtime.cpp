@@ -3,6 +3,7 @@
 #include <cstring>
 #include <list>
 
+#include "core/tensor_impl.hpp"
 #include "cuda/allocator.hpp"
 #include "cuda/event.hpp"
 #include "cuda/index_faults.hpp"
@@ -59,8 +60,6 @@ class Uploader {
   std::list<Buffer> buffers_;  // the least recently used first
   size_t pinned_bytes_ = 0;
 };
-
-size_t bytes_of(const Tensor& x) { return x.numel() * element_size(x.dtype()); }
 
 class CudaRuntime : public DeviceRuntime {
   std::shared_ptr<Storage> allocate(Device device, size_t bytes) const override {

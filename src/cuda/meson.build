@@ -33,48 +33,68 @@ nvcc_arguments = ['--expt-relaxed-constexpr', '-U_GLIBCXX_ASSERTIONS']
 if get_option('werror')
   nvcc_arguments += '--Werror=all-warnings'
 endif
+targets = []
 portable_architecture = ''
 foreach architecture : get_option('gpu_architectures')
-  nvcc_arguments += f'-gencode=arch=compute_@architecture@,code=sm_@architecture@'
+  targets += f'-gencode=arch=compute_@architecture@,code=sm_@architecture@'
   if not architecture.endswith('a') and not architecture.endswith('f')
     portable_architecture = architecture
   endif
 endforeach
 if portable_architecture != ''
-  nvcc_arguments += f'-gencode=arch=compute_@portable_architecture@,code=compute_@portable_architecture@'
+  targets += f'-gencode=arch=compute_@portable_architecture@,code=compute_@portable_architecture@'
 endif
 
+portable_sources = files(
+  'attention/backward.cu',
+  'attention/forward.cu',
+  'attention/generic.cu',
+  'attention/query_sums.cu',
+  'elementwise.cu',
+  'indexing.cu',
+  'norm.cu',
+  'optimizer.cu',
+  'radix_sort.cu',
+  'random.cu',
+  'reduction.cu',
+  'softmax.cu',
+  'sorting.cu',
+  'sparse/blocks.cu',
+  'sparse/indexing.cu',
+  'sparse/layouts.cu',
+  'sparse/matmul.cu',
+  'sparse/matmul_tensor_cores.cu',
+  'sparse/rows.cu',
+  'sparse/strips.cu',
+  'sparse/within_rows.cu',
+  'timer.cu',
+  'transposed_copy.cu',
+)
+# These need sm_90a whatever the other targets are, and run on nothing else.
+hopper_sources = files(
+  'attention/hopper_backward.cu',
+  'attention/hopper_forward.cu',
+  'attention/hopper_sweep.cu',
+  'sparse/hopper_matmul.cu',
+)
+
 # Linking the objects with the C++ linker keeps nvlink out of the library and of its users' builds.
-cuda_objects = static_library(
-  'blksprs-kernels',
-  files(
-    'attention/backward.cu',
-    'attention/forward.cu',
-    'attention/generic.cu',
-    'elementwise.cu',
-    'indexing.cu',
-    'norm.cu',
-    'optimizer.cu',
-    'radix_sort.cu',
-    'random.cu',
-    'reduction.cu',
-    'softmax.cu',
-    'sorting.cu',
-    'sparse/blocks.cu',
-    'sparse/indexing.cu',
-    'sparse/layouts.cu',
-    'sparse/matmul.cu',
-    'sparse/matmul_tensor_cores.cu',
-    'sparse/rows.cu',
-    'sparse/within_rows.cu',
-    'timer.cu',
-  ),
-  include_directories: [public_includes, internal_includes],
-  cuda_args: nvcc_arguments,
-  override_options: ['cuda_std=c++20'],
-  pic: true,
-  build_by_default: false,
-).extract_all_objects(recursive: false)
+cuda_objects = []
+foreach name, kernels : {
+  'portable': [portable_sources, targets],
+  'hopper': [hopper_sources, '-gencode=arch=compute_90a,code=sm_90a'],
+}
+  cuda_objects += static_library(
+    f'blksprs-@name@-kernels',
+    kernels[0],
+    include_directories: [public_includes, internal_includes],
+    cuda_args: [nvcc_arguments, kernels[1]],
+    # Unoptimised, a warpgroup could not hand its registers to another.
+    override_options: ['cuda_std=c++20'] + (name == 'hopper' ? ['optimization=3'] : []),
+    pic: true,
+    build_by_default: false,
+  ).extract_all_objects(recursive: false)
+endforeach
 
 if toolkit != '/usr'
   cuda_deps += declare_dependency(compile_args: '-isystem' + toolkit / 'include')
@@ -83,9 +103,14 @@ cuda_host_sources = files(
   'aligned_rows.cpp',
   'allocator.cpp',
   'attention/attention.cpp',
+  'attention/choice.cpp',
   'backend.cpp',
   'context.cpp',
   'device_runtime.cpp',
   'index_faults.cpp',
   'matmul.cpp',
+  'sparse/half_products.cpp',
+  'task_counter.cpp',
+  'tensor_map.cpp',
+  'tuning.cpp',
 )

@@ -26,8 +26,8 @@ class SavedOperand {
 /// `for_a` and `for_b` map y's gradient to an operand's, in y's shape. Each runs only if that
 /// gradient is wanted, and is then summed over the axes along which the operand was broadcast.
 template <class ForA, class ForB>
-Tensor attach_binary_gradient(Tensor y, const Operand& a, const Operand& b, ForA for_a,
-                              ForB for_b) {
+Tensor attach_binary_gradient(Tensor y, const Operand& a, const Operand& b, const ForA& for_a,
+                              const ForB& for_b) {
   if (!grad_enabled() || !(requires_grad(a) || requires_grad(b))) return y;
   const auto shape_if_wanted = [](const Operand& x) {
     return requires_grad(x) ? std::optional(x.tensor().shape()) : std::nullopt;

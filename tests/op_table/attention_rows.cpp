@@ -44,7 +44,7 @@ OpCase& attention_row(OpTable& table, const std::string& name, const PatternFor&
         matmul(x[0], x[1].transpose(-2, -1)) * scale.value_or(1 / std::sqrt(x[0].size(-1)));
     return matmul(softmax(where(mask, scores, -kInf)), x[2]);
   };
-  return table.row("attention under " + name, fused).equals(composed).on_every_tile();
+  return table.row("attention under " + name, fused).equals(composed).on_every(kAttentionKernels);
 }
 
 void add_pattern_rows(OpTable& table) {
@@ -132,7 +132,7 @@ void add_attention_rows(OpTable& table) {
         .on(heads({2}, 10, 2))
         .on(heads({2, 2}, 150, 64))
         .on(heads({2}, 70, 130, 160, 128))
-        .on_every_tile();
+        .on_every(kAttentionKernels);
   };
   dropping("attention with light dropout", 0.2, 1.25);
   dropping("attention with heavy dropout", 0.5, 0);
@@ -149,7 +149,7 @@ void add_attention_rows(OpTable& table) {
       })
       .on({normal({2, 5, 3, 2, 2})})
       .on({normal({2, 150, 3, 3, 64})})
-      .on_every_tile();
+      .on_every(kAttentionKernels);
   table
       .row("attention on broadcast keys",
            [=](Args x) {
@@ -161,7 +161,8 @@ void add_attention_rows(OpTable& table) {
         return attention(x[0], copies, copies, causal(x));
       })
       .on({normal({2, 2, 5, 3}), normal({2, 1, 5, 3})})
-      .on({normal({2, 3, 100, 64}), normal({2, 1, 100, 64})});
+      .on({normal({2, 3, 100, 64}), normal({2, 1, 100, 64})})
+      .on_every(kAttentionKernels);
 }
 
 }  // namespace blksprs::testing

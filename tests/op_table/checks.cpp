@@ -2,7 +2,6 @@
 // f64 reference, on the CPU and on CUDA.
 #include <map>
 
-#include "core/settings.hpp"
 #include "op_table/op_case.hpp"
 
 namespace blksprs::testing {
@@ -87,10 +86,8 @@ void check_types(const OpCase& row, Device device) {
   for (size_t set = 0; set < row.input_sets.size(); ++set) {
     const Inputs inputs = drawn(row.input_sets[set]);
     for (const DType dtype : types) {
-      const auto check_with = [&](Memory memory, int tile) {
-        INFO("input set ", set, ", ", dtype, ", memory ", static_cast<int>(memory), ", tile ",
-             tile);
-        forced_attention_tile() = tile;
+      const auto check_with = [&](Memory memory) {
+        INFO("input set ", set, ", ", dtype, ", memory ", static_cast<int>(memory));
         // The reference always gets contiguous memory.
         const auto f = [&, calls = 0](const Inputs& x) mutable {
           return call(row, x, calls++ == 0 ? memory : Memory::contiguous);
@@ -98,10 +95,11 @@ void check_types(const OpCase& row, Device device) {
         check_ok(detail::check_against_reference(f, placed(inputs, dtype, device)));
       };
       const bool has_tiles = device.is_cuda() && element_size(dtype) == 2;
-      for (const int tile : has_tiles ? row.tiles : std::vector{0})
-        check_with(Memory::contiguous, tile);
-      check_with(Memory::transposed, 0);
-      check_with(Memory::misaligned, 0);
+      const auto kernels = has_tiles ? row.kernels : std::vector<KernelChoice>(1);
+      on_kernels(kernels, [&] { check_with(Memory::contiguous); });
+      on_kernels({kernels.front()}, [&] { check_with(Memory::transposed); });
+      on_kernels({kernels.back()}, [&] { check_with(Memory::misaligned); });
+      if (kernels.size() > 1) on_kernels({kernels.back()}, [&] { check_with(Memory::transposed); });
     }
   }
 }

@@ -65,9 +65,9 @@ struct OpCase {
     differentiable = false;
     return *this;
   }
-  /// Runs each of the tensor-core attention kernels.
-  OpCase& on_every_tile() {
-    tiles = {128, 64, 32, 16};
+  /// Runs each of these tensor-core kernels, and not only the one that the library picks.
+  OpCase& on_every(std::vector<KernelChoice> choices) {
+    kernels = std::move(choices);
     return *this;
   }
 
@@ -78,7 +78,7 @@ struct OpCase {
   std::vector<std::vector<Input>> input_sets;
   std::vector<DType> other_types;
   bool differentiable = true;
-  std::vector<int> tiles{0};
+  std::vector<KernelChoice> kernels{{}};
 };
 
 class OpTable {

@@ -11,15 +11,11 @@ struct Operands {
 };
 
 std::vector<Operands> operand_shapes() {
-  return {{{2, 3, 5}, {5, 3}, 2},
-          {{7, 9}, {9, 6}, 1},
-          {{2, 1, 21, 30}, {3, 30, 19}, 8},
-          {{2, 50, 70}, {2, 70, 37}, 16},
-          {{96, 160}, {3, 160, 64}, 32},
-          {{2, 130, 200}, {200, 192}, 64},
-          {{256, 300}, {300, 136}, 128},
-          {{260, 270}, {270, 140}, 256},
-          {{4, 0}, {0, 4}, 16},
+  return {{{2, 3, 5}, {5, 3}, 2},           {{7, 9}, {9, 6}, 1},
+          {{2, 1, 21, 30}, {3, 30, 19}, 8}, {{2, 50, 70}, {2, 70, 37}, 16},
+          {{96, 160}, {3, 160, 64}, 32},    {{2, 130, 200}, {200, 192}, 64},
+          {{256, 300}, {300, 136}, 128},    {{260, 270}, {270, 140}, 256},
+          {{20, 600}, {600, 20}, 16},       {{4, 0}, {0, 4}, 16},
           {{0, 16}, {16, 16}, 16}};
 }
 
@@ -46,6 +42,7 @@ void add_product(OpTable& table, bool sparse_a, bool sparse_b, bool onto_layout)
     const Tensor all = matmul(x.dense(0), x.dense(1));
     return onto_layout ? all * stored_elements(out_layout(x)) : all;
   });
+  row.on_every(kProductKernels);
   for (const auto& [a, b, size] : operand_shapes()) {
     row.on({sparse_a ? sparse(a, size) : normal(a), sparse_b ? sparse(b, size, 1) : normal(b)});
   }
@@ -65,7 +62,8 @@ void add_sparse_product_rows(OpTable& table) {
       .equals(dense)
       .on({normal({2, 3, 5}), sparse({3, 5}, 2), normal({3})})
       .on({normal({2, 70, 96}), sparse({50, 96}, 16), normal({50})})
-      .on({normal({96}), sparse({130, 96}, 64), normal({130})});
+      .on({normal({96}), sparse({130, 96}, 64), normal({130})})
+      .on_every(kProductKernels);
 }
 
 }  // namespace blksprs::testing

@@ -1,15 +1,15 @@
 // O = softmax(scale Q Kᵀ) V on tensor cores, with the softmax kept online: for each tile of keys,
 //   S = Q Kᵀ,   m' = max(m, rowmax S),   P = exp(scale (S - m')),
 //   l = l exp(scale (m - m')) + rowsum P,   O = O exp(scale (m - m')) + P V,
-// and at the end O / l. Scores never leave registers.
+// and at the end O / l. m may lag a little behind the maximum. Scores never leave registers.
 //
 // Tiling: a block owns one row of the plan's tiles, so 16 to 128 queries of one head, and each warp
 // 16 or 32 of those. It visits only the listed tiles, and masks only the partial ones. K and V have
 // two stages in shared memory: the next tile arrives while this one is multiplied.
 #include "cuda/attention/score_tile.cuh"
-#include "cuda/attention/tile_choice.cuh"
+#include "cuda/attention/warp_tiling.cuh"
 
-namespace blksprs::cuda::tensor_cores {
+namespace blksprs::cuda::ampere {
 namespace {
 
 using namespace tile;
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(Tiles::kThreads)
   constexpr int kWarpRows = Tiles::kWarpRows;
   constexpr int kKeys = Tiles::kCols;
   const AttentionInputs<T>& in = args.in;
-  const Task task = args.schedule.task();
+  const Task task = args.schedule.task(blockIdx.x);
   const int first_query = task.row * Tiles::kRows;
   const int warp_row = warp_index() * kWarpRows;
 
@@ -73,15 +73,13 @@ __global__ void __launch_bounds__(Tiles::kThreads)
 
     Accumulator<kWarpRows, kKeys> scores;
     multiply<kSize>(scores, q, Shared::k(step % 2).view());
-    if (current.mask != PlannedTile::kFull) {
-      hide(scores, args.schedule.mask(current, Tiles::kRows) + warp_row);
-    }
-    softmax.absorb(scores, out);
+    hide<Tiles::kShape>(scores, args.schedule, current, warp_row);
+    softmax.absorb(scores).apply(out);
     if constexpr (Tiles::kGeneral) {
       if (in.dropout.active()) {
         KeptWeights<kKeys>(in, task.head, PlanRows::queries, first_query + warp_row,
                            current.col * kKeys)
-            .apply(scores);
+            .apply(scores, 1);  // scaled weights could overflow f16, so the sums are scaled instead
       }
     }
     multiply<kKeys>(out, RegisterTile<T, kWarpRows, kKeys>(scores),
@@ -93,43 +91,39 @@ __global__ void __launch_bounds__(Tiles::kThreads)
   }
 
   const int query = first_query + warp_row;
-  softmax.finish(out, args.log_sum_exp + int64_t{task.head} * in.q.rows() + query,
-                 in.q.rows() - query);
+  softmax.finish(args.log_sum_exp + int64_t{task.head} * in.q.rows() + query, in.q.rows() - query)
+      .apply(out);
+  if (Tiles::kGeneral && in.dropout.active())
+    out.for_each([&](float& x, int, int) { x *= in.kept_scale; });
   Shared::q().write_through(warp_row, out, args.out[task.head].from(first_query));
 }
 
 template <class T, int kSize, class Tiles>
-Candidate<Arguments<T>> candidate(double speed) {
-  return {attend<T, kSize, Tiles>, {Tiles::kRows, Tiles::kCols},
-          Tiles::kThreads,         SharedMemory<T, kSize, Tiles>::kBytes,
-          Tiles::kGeneral,         speed};
+void run(const Context& context, const AttentionProblem& problem, const ForwardResults& results) {
+  const Schedule schedule(context, problem, PlanRows::queries, Tiles::kShape, Tiles::kResident);
+  launch(context, attend<T, kSize, Tiles>,
+         {schedule.task_count(), Tiles::kThreads, SharedMemory<T, kSize, Tiles>::kBytes},
+         {{context, problem},
+          schedule,
+          {context, results.out},
+          context.use<float>(results.log_sum_exp)});
 }
 
-template <class T, int kSize>
-std::vector<Candidate<Arguments<T>>> candidates() {
-  std::vector list{candidate<T, kSize, Tiling<64, 64, 4>>(0.85),
-                   candidate<T, kSize, Tiling<32, 32, 2>>(0.75),
-                   candidate<T, kSize, Tiling<16, 16, 1>>(0.48)};
-  if constexpr (kSize <= 128) list.insert(list.begin(), candidate<T, kSize, Tiling<128, 64, 4>>(1));
-  return list;
+template <class T, int kSize, class Tiles>
+TiledKernel<Forward> kernel(double teraflops) {
+  return {run<T, kSize, Tiles>, Tiles::kShape, SharedMemory<T, kSize, Tiles>::kBytes, teraflops,
+          Tiles::kGeneral};
 }
 
 }  // namespace
 
-void forward(const Context& context, const AttentionProblem& problem,
-             const ForwardResults& results) {
+void list_kernels(const AttentionProblem& problem, Kernels<Forward>& list) {
   with_head_type(problem, [&]<class T, int kSize>() {
-    const auto chosen = choose(context, problem, PlanRows::queries, candidates<T, kSize>());
-    const TilePlan plan =
-        tile_plan(problem.pattern, PlanRows::queries, chosen.shape, context.device());
-    const Schedule schedule(context, problem, plan,
-                            bytes_per_head(problem.k) + bytes_per_head(problem.v));
-    launch(context, chosen.kernel, chosen.grid(schedule),
-           {{context, problem},
-            schedule,
-            {context, results.out},
-            context.use<float>(results.log_sum_exp)});
+    if constexpr (kSize <= 128) list.push_back(kernel<T, kSize, Tiling<128, 64, 4>>(380));
+    list.push_back(kernel<T, kSize, Tiling<64, 64, 4>>(320));
+    list.push_back(kernel<T, kSize, Tiling<32, 32, 2>>(230));
+    list.push_back(kernel<T, kSize, Tiling<16, 16, 1>>(125));
   });
 }
 
-}  // namespace blksprs::cuda::tensor_cores
+}  // namespace blksprs::cuda::ampere

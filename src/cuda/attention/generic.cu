@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kTileRows = kBlockThreads / kWarpSize;
 constexpr int kTileCols = 64;
+constexpr int kResidentBlocks = 4;
 
 /// A row of a head's matrix, spread over a warp.
 template <class T>
@@ -82,7 +83,7 @@ __device__ void for_each_visible(const Schedule& schedule, const Task& task, Vis
     const PlannedTile tile = task.tile(step);
     uint64_t bits = tile.mask == PlannedTile::kFull
                         ? ~0ULL
-                        : schedule.mask(tile, kTileRows)[tile::warp_index()];
+                        : schedule.mask_word(tile, {kTileRows, kTileCols}, tile::warp_index());
     for (; bits != 0; bits &= bits - 1) visit(tile.col * kTileCols + __ffsll(bits) - 1);
   }
 }
@@ -90,7 +91,7 @@ __device__ void for_each_visible(const Schedule& schedule, const Task& task, Vis
 template <class T>
 __global__ void attend(const __grid_constant__ Arguments<T> args,
                        const __grid_constant__ Schedule schedule) {
-  const Task task = schedule.task();
+  const Task task = schedule.task(blockIdx.x);
   const int query = own_row(task);
   if (query >= args.in.q.rows()) return;
   const WarpVector<T> q(args.in.q[task.head], query);
@@ -139,7 +140,7 @@ template <class T>
 __global__ void query_gradient(const __grid_constant__ Arguments<T> args,
                                const __grid_constant__ Schedule schedule, HeadMatrices<T> douts,
                                T* deltas, HeadMatrices<T> dqs) {
-  const Task task = schedule.task();
+  const Task task = schedule.task(blockIdx.x);
   const int query = own_row(task);
   if (query >= args.in.q.rows()) return;
   const WarpVector<T> q(args.in.q[task.head], query);
@@ -162,7 +163,7 @@ template <class T>
 __global__ void key_gradients(const __grid_constant__ Arguments<T> args,
                               const __grid_constant__ Schedule schedule, HeadMatrices<T> douts,
                               const T* deltas, HeadMatrices<T> dks, HeadMatrices<T> dvs) {
-  const Task task = schedule.task();
+  const Task task = schedule.task(blockIdx.x);
   const int key = own_row(task);
   if (key >= args.in.k.rows()) return;
   const WarpVector<T> k(args.in.k[task.head], key);
@@ -188,10 +189,8 @@ template <class T, class... Rest>
 void run(const Context& context, const AttentionProblem& problem, const ForwardResults& results,
          PlanRows rows, void (*kernel)(Arguments<T>, Schedule, Rest...),
          std::type_identity_t<Rest>... rest) {
-  const TilePlan plan = tile_plan(problem.pattern, rows, {kTileRows, kTileCols}, context.device());
-  const Schedule schedule(context, problem, plan,
-                          bytes_per_head(problem.k) + bytes_per_head(problem.v));
-  launch(context, kernel, {schedule.blocks()},
+  const Schedule schedule(context, problem, rows, {kTileRows, kTileCols}, kResidentBlocks);
+  launch(context, kernel, {schedule.task_count()},
          {{context, problem}, {context, results.out}, context.use<T>(results.log_sum_exp)},
          schedule, rest...);
 }

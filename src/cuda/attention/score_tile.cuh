@@ -1,22 +1,75 @@
 // What the tensor-core kernels do to a warp's tile of scores.
 #pragma once
 
+#include <cfloat>
+
 #include "cuda/attention/arguments.cuh"
 
 namespace blksprs::cuda {
 
 constexpr float kLog2E = 1.44269504088896341F;
 
-/// Sets the hidden scores to -∞. `mask` has a word for each of the warp's rows.
-template <int kRows, int kCols>
-__device__ void hide(tile::Accumulator<kRows, kCols>& scores, const uint64_t* mask) {
-  uint64_t visible[kRows / 8];
+/// What backward subtracts from scores in powers of 2. It is +∞ where a query sees nothing, so that
+/// the weights are 0.
+__device__ inline float backward_shift(float log_sum_exp) {
+  return log_sum_exp == -INFINITY ? INFINITY : log_sum_exp * kLog2E;
+}
+
+/// Sets the hidden scores to -∞. `visible(row, n)` gives a bit for each of a row's n-th 64 columns.
+template <int kRows, int kCols, class Visible>
+__device__ void hide_unless(tile::Accumulator<kRows, kCols>& scores, Visible visible) {
+  constexpr int kWords = TileShape{kRows, kCols}.words_per_row();
 #pragma unroll
-  for (int r = 0; r < kRows / 8; ++r)
-    visible[r] = __ldg(mask + scores.row(r)) >> scores.first_col();
-  scores.for_each([&](float& score, int r, int c) {
-    if ((visible[r] >> scores.col_step(c) & 1) == 0) score = -INFINITY;
+  for (int r = 0; r < kRows / 8; ++r) {
+    uint64_t words[kWords];
+    for (int n = 0; n < kWords; ++n) words[n] = visible(scores.row(r), n) >> scores.first_col();
+#pragma unroll
+    for (int c = 0; c < kCols / 4; ++c) {
+      const int col = scores.col_step(c);
+      const auto half = static_cast<uint32_t>(words[col / 64] >> (col & 32));
+      if ((half & 1U << col % 32) == 0) scores.values[r][c] = -INFINITY;
+    }
+  }
+}
+
+/// The same for a tile of the plan, in which the warp's rows start at `first_row`.
+template <TileShape kShape, int kRows, int kCols>
+__device__ void hide(tile::Accumulator<kRows, kCols>& scores, const Schedule& schedule,
+                     PlannedTile tile, int first_row) {
+  if (tile.mask == PlannedTile::kFull) return;
+  hide_unless(scores,
+              [&](int row, int n) { return schedule.mask_word(tile, kShape, first_row + row, n); });
+}
+
+/// Calls `f(value, entry)` on each of the tile's values, with its column's entry of a shared
+/// vector.
+template <int kCols, class F>
+__device__ void with_column_entries(tile::Accumulator<16, kCols>& tile, uint32_t vector, F f) {
+#pragma unroll
+  for (int c = 0; c < kCols / 4; c += 2) {
+    const auto pair = tile::shared_at<float2>(vector + (tile.first_col() + tile.col_step(c)) * 4);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      f(tile.values[r][c], pair.x);
+      f(tile.values[r][c + 1], pair.y);
+    }
+  }
+}
+
+/// Sᵀ becomes Pᵀ, given each query's `backward_shift` in shared memory.
+template <int kCols>
+__device__ void to_weights(tile::Accumulator<16, kCols>& scores, float scale, uint32_t shifts) {
+  with_column_entries(scores, shifts, [&](float& x, float shift) {
+    x = tile::fast_exp2(x * (scale * kLog2E) - shift);
   });
+}
+
+/// dPᵀ becomes dSᵀ = Pᵀ ∘ (dPᵀ - δ), likewise.
+template <int kCols>
+__device__ void to_score_gradients(tile::Accumulator<16, kCols>& dp,
+                                   const tile::Accumulator<16, kCols>& weights, uint32_t deltas) {
+  with_column_entries(dp, deltas, [](float& x, float delta) { x -= delta; });
+  dp.for_each([&](float& x, int r, int c) { x *= weights.values[r][c]; });
 }
 
 /// Which of a warp's 16 × kCols weights dropout keeps.
@@ -28,8 +81,7 @@ class KeptWeights {
   /// The tile starts at (row, col) of the weights, or of their transpose if `rows` are keys.
   template <class T>
   __device__ KeptWeights(const AttentionInputs<T>& in, uint32_t head, PlanRows rows, int row,
-                         int col)
-      : scale_(in.kept_scale) {
+                         int col) {
     const bool transposed = rows == PlanRows::keys;
 #pragma unroll 2
     for (int draw = 0; draw < kCols / 8; ++draw) {
@@ -48,68 +100,111 @@ class KeptWeights {
     }
   }
 
-  __device__ void apply(Tile& weights) const {
-    weights.for_each([&](float& x, int r, int c) { x = bits_ >> bit(r, c) & 1 ? x * scale_ : 0; });
+  __device__ void apply(Tile& weights, float scale) const {
+    weights.for_each([&](float& x, int r, int c) { x = bits_ >> bit(r, c) & 1 ? x * scale : 0; });
   }
 
  private:
   __device__ static int bit(int r, int c) { return r * Tile::kLaneCols + c; }
 
   uint32_t bits_ = 0;
-  float scale_;
 };
 
-/// The running maximum and sum of each of a warp's rows, as tiles of scores go by.
+/// A factor for each of a warp's rows.
+template <int kRows>
+struct RowFactors {
+  template <int kCols>
+  __device__ void apply(tile::Accumulator<kRows, kCols>& sums) const {
+    if (matter) sums.for_each([&](float& sum, int r, int) { sum *= values[r]; });
+  }
+
+  /// False if they are 1 throughout the warp.
+  bool matter = true;
+  float values[kRows / 8];
+};
+
+/// The softmax of a warp's rows, as tiles of scores go by. Weights are relative to a shift for each
+/// row, which follows the row's maximum only in leaps. Most tiles then need no exchange between
+/// lanes, and no rescaling.
 template <int kRows>
 class OnlineSoftmax {
  public:
   __device__ explicit OnlineSoftmax(float scale) : scale_(scale * kLog2E) {
 #pragma unroll
-    for (float& largest : largest_) largest = -INFINITY;
+    for (float& shift : shifts_) shift = -FLT_MAX;
   }
 
-  /// Turns scores into weights relative to the new maximum, and rescales the sums so far to it.
-  template <int kCols, int kWidth>
-  __device__ void absorb(tile::Accumulator<kRows, kCols>& scores,
-                         tile::Accumulator<kRows, kWidth>& out) {
+  /// Turns scores into weights. Returns what carries sums of earlier weights over to the new
+  /// shifts.
+  template <int kCols>
+  __device__ RowFactors<kRows> absorb(tile::Accumulator<kRows, kCols>& scores) {
+    float largest[kRows / 8];
+    bool any_leap = false;
 #pragma unroll
     for (int r = 0; r < kRows / 8; ++r) {
-      float largest = largest_[r];
+      largest[r] = scores.values[r][0];
 #pragma unroll
-      for (const float score : scores.values[r]) largest = fmaxf(largest, score);
-      largest = reduce_lanes<4>(largest, [](float a, float b) { return fmaxf(a, b); });
-      const float shift = largest == -INFINITY ? 0 : largest * scale_;
-      // Not fused, so that an unchanged maximum gives a decay of exactly 1.
-      const float decay = tile::fast_exp2(__fmul_rn(largest_[r], scale_) - shift);
-      largest_[r] = largest;
-      total_[r] *= decay;
-#pragma unroll
-      for (float& score : scores.values[r])
-        total_[r] += score = tile::fast_exp2(score * scale_ - shift);
-#pragma unroll
-      for (float& sum : out.values[r]) sum *= decay;
+      for (const float score : scores.values[r]) largest[r] = fmaxf(largest[r], score);
+      largest[r] *= scale_;
+      any_leap |= leaps(r, largest[r]);
     }
-  }
-
-  /// Normalises the sums, and writes the log-sum-exp of the first `rows` rows.
-  template <int kWidth>
-  __device__ void finish(tile::Accumulator<kRows, kWidth>& out, float* log_sum_exp, int rows) {
+    RowFactors<kRows> decay{__any_sync(kAllLanes, any_leap) != 0, {}};
+    if (decay.matter) {
 #pragma unroll
-    for (int r = 0; r < kRows / 8; ++r) {
-      const float total = reduce_lanes<4>(total_[r], Plus());
-      const float inverse = total == 0 ? 0 : 1 / total;
-#pragma unroll
-      for (float& sum : out.values[r]) sum *= inverse;
-      if (out.first_col() == 0 && out.row(r) < rows) {
-        log_sum_exp[out.row(r)] = (largest_[r] * scale_ + log2f(total)) / kLog2E;
+      for (int r = 0; r < kRows / 8; ++r) {
+        const float top = reduce_lanes<4>(largest[r], [](float a, float b) { return fmaxf(a, b); });
+        const float shift = leaps(r, top) ? top : shifts_[r];
+        totals_[r] *= decay.values[r] = tile::fast_exp2(shifts_[r] - shift);
+        shifts_[r] = shift;
       }
     }
+    scores.for_each([&](float& score, int r, int) {
+      totals_[r] += score = tile::fast_exp2(score * scale_ - shifts_[r]);
+    });
+    return decay;
+  }
+
+  /// Takes in the softmax and the sums of other keys for the same rows.
+  template <int kWidth>
+  __device__ void merge(tile::Accumulator<kRows, kWidth>& sums, const OnlineSoftmax& other,
+                        const tile::Accumulator<kRows, kWidth>& other_sums) {
+#pragma unroll
+    for (int r = 0; r < kRows / 8; ++r) {
+      const float shift = fmaxf(shifts_[r], other.shifts_[r]);
+      const float own = tile::fast_exp2(shifts_[r] - shift);
+      const float theirs = tile::fast_exp2(other.shifts_[r] - shift);
+      shifts_[r] = shift;
+      totals_[r] = own * totals_[r] + theirs * other.totals_[r];
+#pragma unroll
+      for (int c = 0; c < kWidth / 4; ++c)
+        sums.values[r][c] = own * sums.values[r][c] + theirs * other_sums.values[r][c];
+    }
+  }
+
+  /// Writes the log-sum-exp of the first `rows` rows. Returns what normalises the sums.
+  __device__ RowFactors<kRows> finish(float* log_sum_exp, int rows) const {
+    using Tile = tile::Accumulator<kRows, 16>;
+    RowFactors<kRows> inverses;
+#pragma unroll
+    for (int r = 0; r < kRows / 8; ++r) {
+      const float total = reduce_lanes<4>(totals_[r], Plus());
+      inverses.values[r] = total == 0 ? 0 : __fdividef(1, total);
+      if (Tile::first_col() == 0 && Tile::row(r) < rows) {
+        log_sum_exp[Tile::row(r)] = (shifts_[r] + __log2f(total)) * (1 / kLog2E);
+      }
+    }
+    return inverses;
   }
 
  private:
-  float scale_;  // for powers of 2
-  float largest_[kRows / 8];
-  float total_[kRows / 8] = {};  // this lane's share
+  /// Of 2. Far inside the range of f16.
+  static constexpr float kLogLargestWeight = 4;
+
+  __device__ bool leaps(int r, float top) const { return top > shifts_[r] + kLogLargestWeight; }
+
+  float scale_;  // for powers of 2, as the shifts are
+  float shifts_[kRows / 8];
+  float totals_[kRows / 8] = {};  // this lane's share
 };
 
 }  // namespace blksprs::cuda

@@ -19,8 +19,6 @@ namespace {
 constexpr int kLogRowsPerThread = 2;
 constexpr int kRowsPerThread = 1 << kLogRowsPerThread;
 
-int log2_of(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power)); }
-
 /// A layout with its columns counted in words.
 struct WordLayout : LayoutView {
   WordLayout(const Context& context, const Layout& layout, int elements_per_word)
@@ -101,8 +99,8 @@ __global__ void __launch_bounds__(kBlockThreads)
                      Word* out) {
   constexpr int kItems = kTransposedElements / kBlockThreads;
   __shared__ Word staged[kTransposedElements + kTransposedElements / 32];
-  __builtin_assume(threadIdx.x <
-                   kBlockThreads);  // for a large tile, indices then fold to constants
+  // For a large tile, indices then fold to constants.
+  __builtin_assume(threadIdx.x < kBlockThreads);
   const int log_side = kLarge ? kLogTransposedSide : log_size;
   const int log_tiles = log_size - log_side;  // along one side of a block
   const auto low_bits = [](int64_t value, int bits) {

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <bit>
-
 #include "core/layout_impl.hpp"
+#include "core/shapes.hpp"
 #include "cuda/context.hpp"
 
 namespace blksprs::cuda {
@@ -21,7 +20,7 @@ struct LayoutView {
     rows_per_batch = transposed ? impl.block_cols : impl.block_rows;
     rows = transposed ? impl.cols() : impl.rows();
     cols = transposed ? impl.rows() : impl.cols();
-    log_size = std::countr_zero(static_cast<unsigned>(impl.block_size));
+    log_size = log2_of(impl.block_size);
   }
 
   __host__ __device__ int size() const { return 1 << log_size; }

@@ -1,14 +1,13 @@
 // c[r, c] = sum over k of a[r, k] b[c, k]ᵀ, over the block pairs that both factors have. This file
-// has f32, f64 and TF32, and all types in blocks below 16; matmul_tensor_cores.cu has the rest.
+// has f32, f64 and TF32, and all types in blocks below 16; half_products.hpp has the rest.
 //
 // Tiling: a block of threads takes a tile of 16, 32 or 64, and stages 16 of the depth at a time in
 // shared memory. There a thread sums 4×4 elements, or for TF32 a warp 16×16 on tensor cores. In
 // blocks below 16 a thread takes one element.
 #include <mma.h>
 
-#include "core/copy.hpp"
-#include "cuda/aligned_rows.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/sparse/half_products.hpp"
 #include "cuda/sparse/product.cuh"
 #include "cuda/values.cuh"
 
@@ -149,7 +148,7 @@ __global__ void multiply_elements(const __grid_constant__ ProductView product, i
   if (item_index() >= count) return;
   const ResultTile element = product.tile(item_index(), 1);
   const int size = 1 << product.log_size;
-  DepthWalk walk(product, element);
+  DepthWalk<false> walk(product, element);
   T sum = 0;
   for (Part of_a, of_b; walk.next(size, of_a, of_b) && of_a.rows > 0 && of_b.rows > 0;) {
     for (int k = 0; k < min(size, min(of_a.cols, of_b.cols)); ++k) {
@@ -169,13 +168,6 @@ void multiply_tiles(const Context& context, const ProductView& product) {
   launch(context, kernel, {product.tile_count(kSide), kThreads<kSide>}, product);
 }
 
-/// A dense factor's rows or its columns may be the aligned ones.
-Tensor aligned_factor(const Factor& factor) {
-  if (factor.layout.defined() || factor.data.strides()[1] != 1 || factor.data.strides()[2] == 1)
-    return readable(factor.data);
-  return transposed_view(readable(transposed_view(factor.data, 1, 2)), 1, 2);
-}
-
 class SparseMatmul : public SparseMatmulKernels {
   Tensor multiply(const SparseProduct& given) const override {
     if (std::max({given.rows, given.cols, given.depth}) > 1 << 30) {
@@ -189,12 +181,7 @@ class SparseMatmul : public SparseMatmulKernels {
                                              : Shape{given.batch_count, given.rows, given.cols},
                          dtype);
     if (is_half(dtype) && given.block_size >= 16) {
-      SparseProduct product = given;
-      product.a.data = aligned_factor(given.a);
-      product.b.data = aligned_factor(given.b);
-      const Tensor written = writable(c);
-      multiply_on_tensor_cores(context, {context, product, written}, dtype);
-      write_back(c, written);
+      multiply_halves(context, given, c);
       return c;
     }
     const ProductView product(context, given, c);

@@ -5,11 +5,12 @@
 // each of its one or four warps a square of that. The depth goes by in steps of up to 64, through a
 // ring of stages in shared memory. A transposed factor is copied as it lies, and turned by
 // ldmatrix.
+#include "cuda/sparse/half_products.hpp"
 #include "cuda/sparse/product.cuh"
 #include "cuda/tile/shared_tile.cuh"
 #include "cuda/values.cuh"
 
-namespace blksprs::cuda {
+namespace blksprs::cuda::ampere {
 namespace {
 
 using namespace tile;
@@ -24,6 +25,8 @@ struct Tiling {
   static constexpr int kStages = kSide >= 64 ? 3 : 4;
   static constexpr int kFactorBytes = kSide * kDepth * 2;
   static constexpr int kSharedBytes = kStages * 2 * kFactorBytes;
+  /// As many as a multiprocessor holds. Left alone, the compiler would spill to aim for more.
+  static constexpr int kBlocks = std::min(228 * 1024 / (kSharedBytes + 1024), 32);
 };
 
 /// One step of a factor in shared memory. If `kTurned`, its rows are adjacent and not its depth.
@@ -49,7 +52,7 @@ struct FactorTile {
 };
 
 template <class T, class Tiles, bool kTurnedA, bool kTurnedB>
-__global__ void __launch_bounds__(Tiles::kThreads)
+__global__ void __launch_bounds__(Tiles::kThreads, Tiles::kBlocks)
     multiply_tile(const __grid_constant__ ProductView product) {
   constexpr int kWarpSide = Tiles::kWarpSide;
   using A = FactorTile<T, Tiles, kTurnedA>;
@@ -86,12 +89,7 @@ __global__ void __launch_bounds__(Tiles::kThreads)
                             b(step % Tiles::kStages).rows_from(col));
   }
 
-  // Padding must be zero even if a factor is not finite.
-  sums.for_each([&](float& sum, int r, int c) {
-    const bool inside = result.top + row + sums.row(r) < product.rows &&
-                        result.left + col + sums.first_col() + sums.col_step(c) < product.cols;
-    if (!inside) sum = 0;
-  });
+  clear_outside(sums, product.rows - result.top - row, product.cols - result.left - col);
   await_copies();  // the stages are free for the way out
   using WayOut = SharedTile<T, kWarpSide, kWarpSide>;
   const GlobalMatrix<T> out{static_cast<T*>(product.c.memory) + result.part.offset,
@@ -112,8 +110,9 @@ void run(const Context& context, const ProductView& product) {
 
 }  // namespace
 
-void multiply_on_tensor_cores(const Context& context, const ProductView& product, DType dtype) {
-  with_half_type(dtype, [&]<class T>(T) {
+void multiply_squares(const Context& context, const SparseProduct& given, const Tensor& out) {
+  const ProductView product(context, given, out);
+  with_half_type(out.dtype(), [&]<class T>(T) {
     switch (1 << product.log_size) {
       case 16: return run<T, 16>(context, product);
       case 32: return run<T, 32>(context, product);
@@ -123,4 +122,4 @@ void multiply_on_tensor_cores(const Context& context, const ProductView& product
   });
 }
 
-}  // namespace blksprs::cuda
+}  // namespace blksprs::cuda::ampere

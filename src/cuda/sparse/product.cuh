@@ -59,7 +59,7 @@ struct ProductView {
         c(context, out, product.out, false),
         a_batch(product.a.batch),
         b_batch(product.b.batch),
-        log_size(std::countr_zero(static_cast<unsigned>(product.block_size))),
+        log_size(log2_of(product.block_size)),
         rows(static_cast<int>(product.rows)),
         cols(static_cast<int>(product.cols)),
         block_rows(ceil_div(rows, product.block_size)),
@@ -102,6 +102,8 @@ struct ProductView {
 };
 
 /// Walks the depth of one tile, stopping only in the blocks that both factors have.
+/// If `kByWarps`, all lanes of a warp have the same tile, and search together.
+template <bool kByWarps = true>
 class DepthWalk {
  public:
   __device__ DepthWalk(const ProductView& product, const ResultTile& tile)
@@ -152,7 +154,25 @@ class DepthWalk {
     int end;
   };
 
+  /// Each lane looks for one of a's next 32 blocks among b's.
+  __device__ bool meet_by_search() {
+    while (matches_ == 0) {
+      searched_ = a_.at = searched_ < 0 ? a_.at : searched_ + kWarpSize;
+      if (a_.at >= a_.end) return false;
+      const int own = a_.at + threadIdx.x % kWarpSize;
+      const LayoutView& b = product_.b.layout;
+      found_ = own < a_.end ? b.find({b_.at, b_.end}, product_.a.layout.block_cols[own]) : -1;
+      matches_ = __ballot_sync(kAllLanes, found_ >= 0);
+    }
+    const int lane = __ffs(matches_) - 1;
+    matches_ &= matches_ - 1;
+    a_.at = searched_ + lane;
+    b_.at = __shfl_sync(kAllLanes, found_, lane);
+    return true;
+  }
+
   __device__ bool meet() {
+    if (kByWarps && product_.a.is_sparse && product_.b.is_sparse) return meet_by_search();
     while (a_.at < a_.end && b_.at < b_.end) {
       const int of_a = a_.depth(product_.a);
       const int of_b = b_.depth(product_.b);
@@ -166,9 +186,9 @@ class DepthWalk {
   Cursor a_;
   Cursor b_;
   int within_ = 0;
+  int searched_ = -1;  // the entry of a that lane 0 looked for
+  int found_ = 0;
+  uint32_t matches_ = 0;
 };
-
-/// f16 and bf16, in blocks of 16 or more. Every tensor has 16-byte aligned rows or columns.
-void multiply_on_tensor_cores(const Context& context, const ProductView& product, DType dtype);
 
 }  // namespace blksprs::cuda

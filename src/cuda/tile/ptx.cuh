@@ -17,10 +17,14 @@ struct Fragment {
 __device__ inline int lane_index() { return threadIdx.x % 32; }
 __device__ inline int warp_index() { return threadIdx.x / 32; }
 
-/// Where the block's dynamic shared memory starts.
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Where the block's dynamic shared memory starts: aligned to the period of the widest swizzle.
 __device__ inline uint32_t shared_memory() {
-  extern __shared__ __align__(128) unsigned char dynamic_bytes[];
-  return static_cast<uint32_t>(__cvta_generic_to_shared(dynamic_bytes));
+  extern __shared__ __align__(1024) unsigned char dynamic_bytes[];
+  return shared_address(dynamic_bytes);
 }
 
 template <class T>
@@ -95,6 +99,15 @@ __device__ uint32_t pack_pair(float first, float second) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   }
   return pair;
+}
+
+template <class T>
+__device__ float2 unpack_pair(uint32_t pair) {
+  if constexpr (std::is_same_v<T, half>) {
+    return __half22float2(reinterpret_cast<const half2&>(pair));
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+  }
 }
 
 __device__ inline float fast_exp2(float x) {

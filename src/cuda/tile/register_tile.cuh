@@ -8,6 +8,8 @@ namespace blksprs::cuda::tile {
 /// The side of a product that a fragment is for. The two order their quarters differently.
 enum class Role { left, right };
 
+struct Unset {};
+
 /// A warp's tile of f32, laid out as tensor cores leave it. A lane has every eighth row and, in
 /// each run of eight columns, two neighbours; the four lanes that share a row are a quad.
 template <int kRows, int kCols>
@@ -15,6 +17,9 @@ struct Accumulator {
   static_assert(kRows % 16 == 0 && kCols % 16 == 0);
   static constexpr int kLaneRows = kRows / 8;
   static constexpr int kLaneCols = kCols / 4;
+
+  __device__ Accumulator() : values{} {}
+  __device__ explicit Accumulator(Unset) {}
 
   /// values[r][c] lies in row `row(r)` and column `first_col() + col_step(c)` of the tile.
   __device__ static int row(int r) { return 8 * r + lane_index() / 4; }
@@ -31,13 +36,28 @@ struct Accumulator {
     }
   }
 
-  float values[kLaneRows][kLaneCols] = {};
+  __device__ void add(const Accumulator& other) {
+    for_each([&](float& value, int r, int c) { value += other.values[r][c]; });
+  }
+
+  float values[kLaneRows][kLaneCols];
 };
+
+/// Zeroes all but the first rows and columns: padding must be zero even if a factor is not finite.
+template <int kRows, int kCols>
+__device__ void clear_outside(Accumulator<kRows, kCols>& sums, int rows, int cols) {
+  if (rows >= kRows && cols >= kCols) return;
+  sums.for_each([&](float& sum, int r, int c) {
+    if (sums.row(r) >= rows || sums.first_col() + sums.col_step(c) >= cols) sum = 0;
+  });
+}
 
 /// A warp's tile of f16 or bf16, ready to be the left side of a product.
 template <class T, int kRows, int kCols>
 struct RegisterTile {
   using Element = T;
+
+  __device__ explicit RegisterTile(Unset) {}
 
   /// Rounds sums, whose layout is the same, so nothing moves between lanes.
   __device__ explicit RegisterTile(const Accumulator<kRows, kCols>& sums) {
@@ -62,6 +82,14 @@ struct RegisterTile {
   __device__ Fragment fragment(int row, int col) const {
     static_assert(kRole == Role::left);
     return fragments[row / 16][col / 16];
+  }
+
+  /// This lane's two neighbours in the 8×8 quarter at (8 r, 8 c).
+  __device__ uint32_t& pair(int r, int c) {
+    return fragments[r / 2][c / 2].quarters[r % 2 + c % 2 * 2];
+  }
+  __device__ uint32_t pair(int r, int c) const {
+    return fragments[r / 2][c / 2].quarters[r % 2 + c % 2 * 2];
   }
 
   Fragment fragments[kRows / 16][kCols / 16];

@@ -1,58 +1,62 @@
 // Tiles of f16 or bf16 in shared memory, and their ways in and out.
 #pragma once
 
-#include "cuda/tile/register_tile.cuh"
+#include <algorithm>
+
+#include "cuda/tile/global_matrix.cuh"
 
 namespace blksprs::cuda::tile {
 
-/// A matrix in global memory whose columns are adjacent.
-template <class T>
-struct GlobalMatrix {
-  T* data;
-  int64_t row_stride;
-  int rows;
-  int cols;
+/// A shared tile from (first_row, first_col) on, or the transpose of that, as a side of a product.
+template <class Tile, bool kTransposed>
+struct TileView {
+  using Element = typename Tile::Element;
 
-  __device__ T* at(int row, int col) const { return data + row * row_stride + col; }
-  /// The part from (row, col) on. It may be empty.
-  __device__ GlobalMatrix from(int row, int col = 0) const {
-    return {at(row, col), row_stride, rows - row, cols - col};
+  /// The row of a quarter that this lane addresses, in the fragment at (row, col) of the view.
+  template <Role kRole>
+  __device__ uint32_t row_address(int row, int col) const {
+    // A left fragment's second quarter lies below its first, and a right one's beside it.
+    constexpr bool kDownFirst = (kRole == Role::left) != kTransposed;
+    const int second = lane_index() & 8;
+    const int third = lane_index() / 16 * 8;
+    return tile.address(
+        first_row + (kTransposed ? col : row), first_col + (kTransposed ? row : col),
+        lane_index() % 8 + (kDownFirst ? second : third), kDownFirst ? third : second);
   }
+
+  template <Role kRole>
+  __device__ Fragment fragment(int row, int col) const {
+    return load_fragment<kTransposed>(row_address<kRole>(row, col));
+  }
+
+  Tile tile;
+  int first_row;
+  int first_col;
 };
 
 /// Panels of up to 64 columns, in which the 16-byte pieces of each row are permuted by an xor, so
 /// that eight rows of one column fall into different banks: the 32-, 64- and 128-byte swizzles of
 /// TMA and wgmma. Global matrices must have 16-byte aligned rows and a multiple of 8 columns.
-template <class T, int kRows, int kCols>
+template <class T, int kRows, int kCols, int kPanelCols = std::min(kCols, 64)>
 class SharedTile {
  public:
-  static constexpr int kBytes = kRows * kCols * 2;
-
-  /// The tile from (first_row, first_col) on, or the transpose of that, as a side of a product.
+  using Element = T;
   template <bool kTransposed>
-  struct View {
-    using Element = T;
-
-    template <Role kRole>
-    __device__ Fragment fragment(int row, int col) const {
-      // A left fragment's second quarter lies below its first, and a right one's beside it.
-      constexpr bool kDownFirst = (kRole == Role::left) != kTransposed;
-      const int second = lane_index() & 8;
-      const int third = lane_index() / 16 * 8;
-      return load_fragment<kTransposed>(tile.address(
-          first_row + (kTransposed ? col : row), first_col + (kTransposed ? row : col),
-          lane_index() % 8 + (kDownFirst ? second : third), kDownFirst ? third : second));
-    }
-
-    SharedTile tile;
-    int first_row;
-    int first_col;
-  };
+  using View = TileView<SharedTile, kTransposed>;
+  static constexpr int kBytes = kRows * kCols * 2;
+  static constexpr uint32_t kPitch = 2 * kPanelCols;
+  static constexpr uint32_t kPanelBytes = kRows * kPitch;
 
   __device__ explicit SharedTile(uint32_t base) : base_(base) {}
 
   __device__ View<false> view(int row = 0, int col = 0) const { return {*this, row, col}; }
   __device__ View<true> transposed(int row = 0, int col = 0) const { return {*this, row, col}; }
+
+  /// Where (row, col) would lie without the permutation, which TMA and wgmma apply themselves.
+  __device__ uint32_t corner(int row, int col) const { return base_ + offset(row, col); }
+  __device__ static constexpr uint32_t offset(uint32_t row, uint32_t col) {
+    return col / kPanelCols * kPanelBytes + row * kPitch + col % kPanelCols * 2;
+  }
 
   /// The block's threads start copying the top left of `source`. What lies outside it is zero.
   template <int kThreads>
@@ -67,20 +71,19 @@ class SharedTile {
     for (int r = 0; r < kWarpRows / 8; ++r) {
 #pragma unroll
       for (int c = 0; c < kWarpCols / 8; ++c) {
-        shared_at<uint32_t>(
-            address(first_row + 8 * r, 8 * c, lane_index() / 4, lane_index() % 4 * 2)) =
-            tile.fragments[r / 2][c / 2].quarters[r % 2 + c % 2 * 2];
+        shared_at<uint32_t>(address(first_row + 8 * r, 8 * c, lane_index() / 4,
+                                    lane_index() % 4 * 2)) = tile.pair(r, c);
       }
     }
   }
 
-  /// A warp rounds its sums and writes them to `target`, which starts at the tile's first row. They
-  /// pass through its own rows of this tile, to leave in whole 16-byte pieces.
+  /// A warp writes its rows to `target`, which starts at the tile's first row. They pass through
+  /// its own rows of this tile, to leave in whole 16-byte pieces.
   template <int kWarpRows, int kWarpCols>
-  __device__ void write_through(int first_row, const Accumulator<kWarpRows, kWarpCols>& sums,
+  __device__ void write_through(int first_row, const RegisterTile<T, kWarpRows, kWarpCols>& rows,
                                 const GlobalMatrix<T>& target) const {
     __syncwarp();  // every lane has read what these rows held
-    store(first_row, RegisterTile<T, kWarpRows, kWarpCols>(sums));
+    store(first_row, rows);
     __syncwarp();
     for_each_piece<kWarpRows, kWarpCols, 32>(lane_index(), first_row, target.from(first_row),
                                              [](uint32_t piece, T* global, bool inside) {
@@ -90,13 +93,19 @@ class SharedTile {
                                              });
   }
 
+  template <int kWarpRows, int kWarpCols>
+  __device__ void write_through(int first_row, const Accumulator<kWarpRows, kWarpCols>& sums,
+                                const GlobalMatrix<T>& target) const {
+    write_through(first_row, RegisterTile<T, kWarpRows, kWarpCols>(sums), target);
+  }
+
  private:
-  static constexpr int kPanelCols = kCols < 64 ? kCols : 64;
+  template <class, bool>
+  friend struct TileView;
 
   /// Element (row + lane_row, col + lane_col); the terms of each sum share no bit. Keeping them
   /// apart lets the compiler fold the constant ones into the instruction.
   __device__ uint32_t address(int row, int col, int lane_row, int lane_col) const {
-    constexpr uint32_t kPitch = 2 * kPanelCols;
     const auto in_panel = [](uint32_t r, uint32_t c) {
       return r * kPitch + (c * 2 ^ r % 8 * kPitch / 128 * 16);
     };

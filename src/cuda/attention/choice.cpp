@@ -1,0 +1,105 @@
+// Picks the tensor-core kernel for a call.
+#include <algorithm>
+#include <climits>
+#include <type_traits>
+
+#include "core/pattern_node.hpp"
+#include "core/settings.hpp"
+#include "core/tile_plan.hpp"
+#include "cuda/attention/paths.hpp"
+#include "cuda/tuning.hpp"
+
+namespace blksprs::cuda::tensor_cores {
+namespace {
+
+template <class Pass>
+constexpr bool kIsForward = std::is_same_v<Pass, Forward>;
+
+/// Those that can take the call, from the most rows in a block down.
+template <class Pass>
+Kernels<Pass> usable_kernels(const Context& context, const AttentionProblem& problem) {
+  const auto most_shared =
+      static_cast<size_t>(context.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
+  const int forced = forced_tile();
+  Kernels<Pass> usable;
+  const auto add = [&](void (*list)(const AttentionProblem&, Kernels<Pass>&)) {
+    Kernels<Pass> offered;
+    list(problem, offered);
+    // A later family is slower, and only adds smaller blocks.
+    const int fewest_rows = usable.empty() ? INT_MAX : usable.back().block_rows;
+    for (const auto& kernel : offered) {
+      if (kernel.block_rows < fewest_rows && kernel.shared_bytes <= most_shared &&
+          (kernel.has_dropout || !problem.dropout.active()) &&
+          (forced == 0 || kernel.block_rows <= forced)) {
+        usable.push_back(kernel);
+      }
+    }
+  };
+  if (uses_hopper(context)) {
+    add(hopper::list_sweeps);
+    add(hopper::list_kernels);
+  }
+  add(ampere::list_kernels);
+  return usable;
+}
+
+/// Large tiles are faster for each pair. Small ones waste fewer, and fill the GPU sooner.
+template <class Pass>
+double microseconds(const Context& context, const AttentionProblem& problem,
+                    const TiledKernel<Pass>& kernel) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const int64_t rows = (kIsForward<Pass> ? problem.q : problem.k).size(2);
+  const int64_t cols = (kIsForward<Pass> ? problem.k : problem.q).size(2);
+  const double heads = real(problem.q.size(0) * problem.q.size(1));
+  const double size = padded_head_size(problem);
+  const double tile_rows = heads * real(ceil_div(rows, kernel.tile.rows));
+  const double tiles =
+      heads / real(node_of(problem.pattern).batch.numel()) *
+      real(planned_tile_estimate(
+          problem.pattern, kIsForward<Pass> ? PlanRows::queries : PlanRows::keys, kernel.tile));
+
+  // Starting and finishing a row costs about as much as a tile.
+  const double pairs = (tiles + tile_rows) * kernel.tile.rows * kernel.tile.cols;
+  double time = pairs * size * (kIsForward<Pass> ? 4 : 10) / (kernel.teraflops * 1e6);
+  const double blocks = heads * real(ceil_div(rows, kernel.block_rows));
+  if (kernel.sweeps > 0)
+    time = std::max(time, kernel.sweeps * blocks * real(cols) * size * 4 / kL2BytesPerMicrosecond);
+  const double resident =
+      context.attribute(cudaDevAttrMultiProcessorCount) * std::max(128.0 / kernel.block_rows, 1.0);
+  constexpr double kLeastMicrosecondsPerBlock = 2;
+  return std::max(time, blocks / resident * kLeastMicrosecondsPerBlock) *
+         std::max(resident / blocks, 1.0);
+}
+
+template <class Pass, class... Tensors>
+void run_best(const Context& context, const AttentionProblem& problem, const Tensors&... tensors) {
+  const Kernels<Pass> kernels = usable_kernels<Pass>(context, problem);
+  if (forced_tile() > 0) return kernels.front().run(context, problem, tensors...);
+  std::vector<Contender> contenders;
+  for (const auto& kernel : kernels) {
+    contenders.push_back({microseconds(context, problem, kernel),
+                          [&] { kernel.run(context, problem, tensors...); }});
+  }
+  const Tuned pass = kIsForward<Pass> ? Tuned::attention_forward : Tuned::attention_backward;
+  run_fastest(
+      context,
+      {.kind = {static_cast<int64_t>(pass), padded_head_size(problem), problem.dropout.active(),
+                uses_hopper(context)},
+       .extents = {problem.q.size(0) * problem.q.size(1), problem.q.size(2), problem.k.size(2)}},
+      contenders);
+}
+
+}  // namespace
+
+void forward(const Context& context, const AttentionProblem& problem,
+             const ForwardResults& results) {
+  run_best<Forward>(context, problem, results);
+}
+
+void backward(const Context& context, const AttentionProblem& problem,
+              const ForwardResults& results, const Tensor& dout,
+              const AttentionGradients& gradients) {
+  run_best<Backward>(context, problem, results, dout, gradients);
+}
+
+}  // namespace blksprs::cuda::tensor_cores

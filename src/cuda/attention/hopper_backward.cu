@@ -1,0 +1,280 @@
+// Attention's gradients with wgmma, in the one pass over the transposed plan of backward.cu:
+//   Pᵀ = exp(scale K Qᵀ - L)       dSᵀ = Pᵀ ∘ (V dOᵀ - δ)
+//   dV += Pᵀ dO                    dK += scale dSᵀ Q              dQ += scale dS K
+//
+// Tiling: a block takes rows of the plan until none is left, and each consumer warpgroup 64 of a
+// row's keys, whose dK and dV stay in its registers. The producer keeps a ring of Q, dO, L and δ
+// filled by TMA. dSᵀ passes through shared memory, so that the warpgroups can share out dQ in parts
+// of 64×64, which they add to f32 sums in global memory.
+#include "cuda/attention/hopper_tasks.cuh"
+#include "cuda/attention/query_sums.cuh"
+#include "cuda/attention/score_tile.cuh"
+
+namespace blksprs::cuda::hopper {
+namespace {
+
+using namespace tile;
+
+constexpr int kPartSide = 64;
+/// A warp's 16 rows of a part, in the order of QuerySums.
+constexpr int kFoursPerWarp = 16 * kPartSide / 4;
+
+template <class Element, int kHeadSize, class Warps, int kQueryCount>
+struct Config : Warps {
+  using T = Element;
+  static constexpr int kSize = kHeadSize;
+  static constexpr int kKeys = Warps::kGroups * kGroupRows;
+  static constexpr int kQueries = kQueryCount;
+  static constexpr TileShape kShape{kKeys, kQueries};
+  /// Of dQ, for each warpgroup.
+  static constexpr int kParts = kQueries / kPartSide * (kSize / kPartSide) / Warps::kGroups;
+
+  // As much as shared memory holds.
+  static constexpr int kKeyStages = kSize == 64 ? 2 : 1;
+  static constexpr int kStages = kSize == 64 && kQueries == 64 ? 3 : 2;
+  static constexpr int kScoreStages = Warps::kGroups;
+  /// TMA adds faster than the lanes do, from a copy in shared memory.
+  static constexpr bool kAddsByTma = kParts == 1;
+};
+
+template <class T>
+struct Arguments {
+  CUtensorMap q;
+  CUtensorMap k;
+  CUtensorMap v;
+  CUtensorMap dout;
+  TaskSource tasks;
+  QuerySums::View work;
+  HeadMatrices<T> dk;
+  HeadMatrices<T> dv;
+  float scale;
+};
+
+template <class C>
+struct SharedMemory {
+  using KeyTile = SharedTile<typename C::T, C::kKeys, C::kSize>;
+  using QueryTile = SharedTile<typename C::T, C::kQueries, C::kSize>;
+  struct Keys {
+    Storage<KeyTile> k;
+    Storage<KeyTile> v;
+  };
+  struct Queries {
+    Storage<QueryTile> q;
+    Storage<QueryTile> dout;
+  };
+  struct Vectors {
+    float shifts[C::kQueries];
+    float deltas[C::kQueries];
+  };
+
+  __device__ void initialise() {
+    key_ring.initialise(C::kWarps);
+    query_ring.initialise(C::kWarps);
+    ds_written.initialise(C::kWarps * kWarpSize);
+  }
+
+  Keys keys[C::kKeyStages];
+  Queries queries[C::kStages];
+  Storage<SharedTile<typename C::T, C::kKeys, C::kQueries>> ds[C::kScoreStages];
+  float4 dq[C::kWarps][C::kAddsByTma ? kFoursPerWarp : 1];
+  Vectors vectors[C::kStages];
+  Assignment tasks[C::kKeyStages];
+  PlannedTile tiles[C::kStages];
+  Ring<C::kKeyStages> key_ring;
+  Ring<C::kStages> query_ring;
+  Barrier ds_written;
+};
+
+template <class C>
+__device__ void produce(const Arguments<typename C::T>& args, SharedMemory<C>& shared) {
+  using Shared = SharedMemory<C>;
+  for (const CUtensorMap* map : {&args.q, &args.k, &args.v, &args.dout}) prefetch(*map);
+  uint32_t rows = 0;
+  uint32_t steps = 0;
+  bool lacks_keys = false;
+  const auto load_keys = [&](const Assignment& task) {
+    const uint32_t stage = rows % C::kKeyStages;
+    const Coordinates at = args.tasks.at(task, task.first_row);
+    Barrier& arrival = shared.key_ring.acquire(rows++);
+    shared.tasks[stage] = task;
+    arrival.arrive_and_expect(sizeof(typename Shared::Keys));
+    load_tile<Reuse::none>(shared.keys[stage].k.tile(), args.k, at, arrival);
+    load_tile<Reuse::none>(shared.keys[stage].v.tile(), args.v, at, arrival);
+  };
+  const auto load_queries = [&](const Assignment& task, PlannedTile tile) {
+    const uint32_t stage = steps % C::kStages;
+    const int query = tile.col * C::kQueries;
+    const int64_t index = args.work.index(task.head, query);
+    auto& vectors = shared.vectors[stage];
+    Barrier& arrival = shared.query_ring.acquire(steps++);
+    shared.tiles[stage] = tile;
+    arrival.arrive_and_expect(sizeof(typename Shared::Queries) + sizeof(vectors));
+    load_tile(shared.queries[stage].q.tile(), args.q, args.tasks.at(task, query), arrival);
+    load_bytes(vectors.shifts, args.work.shifts + index, sizeof(vectors.shifts), arrival);
+    load_tile(shared.queries[stage].dout.tile(), args.dout, args.tasks.at(task, query), arrival);
+    load_bytes(vectors.deltas, args.work.deltas + index, sizeof(vectors.deltas), arrival);
+  };
+  args.tasks.for_each(
+      C::kKeys, [&](const Assignment&) { lacks_keys = true; },
+      [&](const Assignment& task, PlannedTile tile) {
+        // The first queries need not wait until the last row lets go of its keys.
+        if (task.tile_count > 0) load_queries(task, tile);
+        if (lacks_keys) load_keys(task);
+        lacks_keys = false;
+      });
+  Barrier& arrival = shared.key_ring.acquire(rows);
+  shared.tasks[rows % C::kKeyStages].tile_count = Assignment::kEnd;
+  arrival.arrive();
+}
+
+/// One warp's side of the stream of tiles.
+template <class C>
+class Consumer {
+ public:
+  using T = typename C::T;
+
+  __device__ Consumer(const Arguments<T>& args, SharedMemory<C>& shared, int warp)
+      : args_(args), shared_(shared), warp_(warp) {}
+
+  __device__ void run() {
+    for (uint32_t row = 0;; ++row) {
+      shared_.key_ring.await(row);
+      const Assignment task = shared_.tasks[row % C::kKeyStages];
+      if (task.is_end()) return await_stores();
+      const Keys& keys = shared_.keys[row % C::kKeyStages];
+      Gradient dk;
+      Gradient dv;
+      for (int left = task.tile_count; left > 0; --left, ++step_) visit(task.head, keys, dk, dv);
+
+      // Only this warp reads its rows of V, so they are free as a way out.
+      dk.for_each([&](float& x, int, int) { x *= args_.scale; });
+      keys.v.tile().write_through(16 * warp_, dv, args_.dv[task.head].from(task.first_row));
+      keys.v.tile().write_through(16 * warp_, dk, args_.dk[task.head].from(task.first_row));
+      shared_.key_ring.release(row);
+    }
+  }
+
+ private:
+  using Keys = typename SharedMemory<C>::Keys;
+  using Gradient = Accumulator<16, C::kSize>;
+  using Rounded = RegisterTile<T, 16, C::kQueries>;
+
+  __device__ void visit(uint32_t head, const Keys& keys, Gradient& dk, Gradient& dv) {
+    const uint32_t stage = step_ % C::kStages;
+    const auto q = shared_.queries[stage].q.tile();
+    const auto dout = shared_.queries[stage].dout.tile();
+    const auto& vectors = shared_.vectors[stage];
+    const int group_row = warp_ / 4 * kGroupRows;
+    shared_.query_ring.await(step_);
+    auto p = start_product<C::kSize, C::kQueries>(keys.k.tile().view(group_row), q.view());
+    auto ds = start_product<C::kSize, C::kQueries>(keys.v.tile().view(group_row), dout.view());
+    const PlannedTile tile = shared_.tiles[stage];
+
+    await_products<1>(p);
+    hide<C::kShape>(p, args_.tasks.schedule, tile, 16 * warp_);
+    to_weights(p, args_.scale, shared_address(vectors.shifts));
+    pin(p);
+    shared_.query_ring.await(step_);  // over at once, but keeps the next wait behind the weights
+    await_products(ds);
+    to_score_gradients(ds, p, shared_address(vectors.deltas));
+
+    const Rounded rounded_ds(ds);
+    start_adding<C::kQueries>(dv, Rounded(p), dout.transposed());
+    if (C::kScoreStages == 1) meet_at(1, kGroupThreads);  // all have read the last dSᵀ
+    store(ds_tile().view(16 * warp_), rounded_ds);
+    publish_shared();
+    shared_.ds_written.arrive();
+    start_adding<C::kQueries>(dk, rounded_ds, q.transposed());
+
+    shared_.ds_written.await(step_);
+#pragma unroll 1  // registers hold one part at a time
+    for (int n = 0; n < C::kParts; ++n) {
+      const int part = warp_ / 4 * C::kParts + n;
+      const int query = part / (C::kSize / kPartSide) * kPartSide;
+      const int col = part % (C::kSize / kPartSide) * kPartSide;
+      auto dq = start_product<C::kKeys, kPartSide>(ds_tile().transposed(0, query),
+                                                   keys.k.tile().transposed(0, col));
+      if (n == 0) {
+        await_products<1>(dk, dv);
+        shared_.query_ring.release(step_);
+      }
+      await_products(dq);
+      add_to_sums(dq, args_.work.template sums_at<C::kSize>(
+                          head, tile.col * C::kQueries + query + warp_ % 4 * 16, col));
+    }
+  }
+
+  __device__ auto ds_tile() const { return shared_.ds[step_ % C::kScoreStages].tile(); }
+
+  __device__ void add_to_sums(const Accumulator<16, kPartSide>& dq, float4* sums) {
+    if constexpr (C::kAddsByTma) {
+      float4* staging = shared_.dq[warp_];
+      await_stores();
+      QuerySums::for_each_four<C::kSize>(dq, staging,
+                                         [](float4* place, float4 four) { *place = four; });
+      publish_shared();
+      __syncwarp();
+      if (is_elected_lane()) add_floats(sums, shared_address(staging), sizeof(shared_.dq[0]));
+    } else {
+      QuerySums::for_each_four<C::kSize>(dq, sums, atomic_add);
+    }
+  }
+
+  const Arguments<T>& args_;
+  SharedMemory<C>& shared_;
+  int warp_;
+  uint32_t step_ = 0;
+};
+
+template <class C>
+__global__ void __launch_bounds__(C::kThreads, C::kBlocks)
+    differentiate(const __grid_constant__ Arguments<typename C::T> args) {
+  C::template run<SharedMemory<C>>(
+      [&](auto& shared, int warp) {
+        if (warp == 0 && is_elected_lane()) produce(args, shared);
+      },
+      [&](auto& shared, int warp) { Consumer<C>(args, shared, warp).run(); });
+}
+
+template <class C>
+void run(const Context& context, const AttentionProblem& problem, const ForwardResults& results,
+         const Tensor& dout, const AttentionGradients& gradients) {
+  const Tensor counter = task_counter(context);
+  const QuerySums sums(context, results, dout, C::kSize);
+  Arguments<typename C::T> args{tensor_map(context, problem.q, {C::kQueries, 64}),
+                                tensor_map(context, problem.k, {C::kKeys, 64}),
+                                tensor_map(context, problem.v, {C::kKeys, 64}),
+                                tensor_map(context, dout, {C::kQueries, 64}),
+                                {context, problem, PlanRows::keys, C::kShape, C::kBlocks, counter},
+                                sums.view(),
+                                {context, gradients.dk},
+                                {context, gradients.dv},
+                                static_cast<float>(problem.scale)};
+  Schedule& schedule = args.tasks.schedule;
+  schedule.in_ordered_parts([&] {
+    launch(context, differentiate<C>,
+           persistent_grid<C, SharedMemory<C>>(context, schedule.task_count()), args);
+  });
+  sums.finish(args.scale, gradients.dq);
+}
+
+template <class C>
+TiledKernel<Backward> kernel(double teraflops) {
+  return {run<C>, C::kShape, sizeof(SharedMemory<C>), teraflops};
+}
+
+}  // namespace
+
+void list_kernels(const AttentionProblem& problem, Kernels<Backward>& list) {
+  with_head_type(problem, [&]<class T, int kSize>() {
+    if constexpr (kSize == 64) {
+      list.push_back(kernel<Config<T, 64, Team<2>, 128>>(510));
+      list.push_back(kernel<Config<T, 64, Team<1, 2>, 64>>(420));
+    } else if constexpr (kSize == 128) {
+      list.push_back(kernel<Config<T, 128, Team<2>, 64>>(620));
+      list.push_back(kernel<Config<T, 128, Team<1, 2>, 64>>(410));
+    }
+  });
+}
+
+}  // namespace blksprs::cuda::hopper

@@ -1,0 +1,86 @@
+// Before the backward pass: δ = rowsum(dO ∘ O), and sums of 0. After it: dQ = scale × sums.
+//
+// Tiling: before, eight lanes take a query. After, a warp takes 16 queries × 64 columns.
+#include "cuda/attention/query_sums.cuh"
+#include "cuda/attention/score_tile.cuh"
+
+namespace blksprs::cuda {
+namespace {
+
+using namespace tile;
+
+constexpr int kQueryPadding = 128;
+
+template <class T>
+__global__ void prepare(HeadMatrices<T> out, HeadMatrices<T> dout, const float* log_sum_exp,
+                        QuerySums::View work, int size) {
+  constexpr int kBlockQueries = kBlockThreads / 8;
+  const uint32_t head = blockIdx.x / (work.queries / kBlockQueries);
+  const int query = blockIdx.x % (work.queries / kBlockQueries) * kBlockQueries + threadIdx.x / 8;
+  const int lane = threadIdx.x % 8;
+  const bool real = query < out.rows();
+  const GlobalMatrix<T> result = out[head];
+  const GlobalMatrix<T> incoming = dout[head];
+  float delta = 0;
+  for (int col = 8 * lane; real && col < result.cols; col += 64) {
+    const auto a = convert_pack<float>(*reinterpret_cast<Pack<T, 8>*>(result.at(query, col)));
+    const auto b = convert_pack<float>(*reinterpret_cast<Pack<T, 8>*>(incoming.at(query, col)));
+    for (int n = 0; n < 8; ++n) delta += a[n] * b[n];
+  }
+  delta = reduce_lanes<8>(delta, Plus());
+  const int64_t index = work.index(head, query);
+  for (int n = lane; n < size / 4; n += 8) work.dq_sums[index * (size / 4) + n] = {};
+  if (lane != 0) return;
+  const float total = real ? log_sum_exp[int64_t{head} * out.rows() + query] : -INFINITY;
+  work.shifts[index] = backward_shift(total);
+  work.deltas[index] = delta;
+}
+
+template <class T>
+__global__ void round_sums(QuerySums::View work, int size, float scale, HeadMatrices<T> dq) {
+  const uint32_t head = blockIdx.x / (work.queries / kQueryPadding);
+  const int first_query = blockIdx.x % (work.queries / kQueryPadding) * kQueryPadding;
+  const int row = warp_index() * 16;
+  const int col = blockIdx.y * 64;
+  const float4* sums =
+      work.dq_sums + work.index(head, first_query + row) * (size / 4) + col / 8 * kWarpSize;
+  Accumulator<16, 64> tile;
+#pragma unroll
+  for (int n = 0; n < 8; ++n) {
+    const float4 four = sums[n * kWarpSize + lane_index()];
+    tile.values[0][2 * n] = four.x * scale;
+    tile.values[0][2 * n + 1] = four.y * scale;
+    tile.values[1][2 * n] = four.z * scale;
+    tile.values[1][2 * n + 1] = four.w * scale;
+  }
+  SharedTile<T, kQueryPadding, 64>(shared_memory())
+      .write_through(row, tile, dq[head].from(first_query, col));
+}
+
+}  // namespace
+
+QuerySums::QuerySums(const Context& context, const ForwardResults& results, const Tensor& dout,
+                     int size)
+    : context_(context), size_(size) {
+  const int64_t queries = round_up(dout.size(2), kQueryPadding);
+  rows_ = dout.size(0) * dout.size(1) * queries;
+  memory_ = context.allocate({2 + size, rows_}, DType::f32);
+  float* const floats = context.use<float>(memory_);
+  view_ = {static_cast<int>(queries), floats, floats + rows_,
+           reinterpret_cast<float4*>(floats + 2 * rows_)};
+  with_half_type(dout.dtype(), [&]<class T>(T) {
+    launch(context, prepare<T>, thread_per_item(8 * rows_), {context, results.out}, {context, dout},
+           context.use<float>(results.log_sum_exp), view_, size);
+  });
+}
+
+void QuerySums::finish(float scale, const Tensor& dq) const {
+  with_half_type(dq.dtype(), [&]<class T>(T) {
+    launch(context_, round_sums<T>,
+           {rows_ / kQueryPadding, kQueryPadding / 16 * kWarpSize,
+            SharedTile<T, kQueryPadding, 64>::kBytes, static_cast<unsigned>(size_ / 64)},
+           view_, size_, scale, {context_, dq});
+  });
+}
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,63 @@
+// What the tensor-core backward kernels read and add up for each query.
+#pragma once
+
+#include "cuda/attention/arguments.cuh"
+
+namespace blksprs::cuda {
+
+class QuerySums {
+ public:
+  /// Values in f32, for `queries` rows of each head: padded to whole tiles of any size.
+  struct View {
+    int queries;
+    /// See `backward_shift`.
+    float* shifts;
+    /// rowsum(dO ∘ O).
+    float* deltas;
+    /// dQ / scale, in tiles of 16×8, each as the four sums of lane 0, of lane 1, and so on. A
+    /// warp's atomic additions then fall on adjacent addresses.
+    float4* dq_sums;
+
+    __device__ int64_t index(uint32_t head, int query) const {
+      return int64_t{head} * queries + query;
+    }
+    /// From a query that is a multiple of 16 and a column that is one of 8.
+    template <int kSize>
+    __device__ float4* sums_at(uint32_t head, int query, int col) const {
+      return dq_sums + index(head, query) * (kSize / 4) + col / 8 * kWarpSize;
+    }
+  };
+
+  /// Calls `f(place, four)` for this lane's sums, for a tile that starts at `start`.
+  template <int kSize, int kRows, int kCols, class F>
+  __device__ static void for_each_four(const tile::Accumulator<kRows, kCols>& dq, float4* start,
+                                       F f) {
+    start += tile::lane_index();
+#pragma unroll
+    for (int m = 0; m < kRows / 16; ++m) {
+#pragma unroll
+      for (int n = 0; n < kCols / 8; ++n) {
+        const float* upper = &dq.values[2 * m][2 * n];
+        const float* lower = &dq.values[2 * m + 1][2 * n];
+        f(start + (m * (kSize / 8) + n) * kWarpSize,
+          float4{upper[0], upper[1], lower[0], lower[1]});
+      }
+    }
+  }
+
+  /// Works out the shifts and deltas, and clears `size` sums for each query.
+  QuerySums(const Context& context, const ForwardResults& results, const Tensor& dout, int size);
+
+  View view() const { return view_; }
+  /// Scales and rounds the sums.
+  void finish(float scale, const Tensor& dq) const;
+
+ private:
+  const Context& context_;
+  int size_;
+  int64_t rows_;
+  Tensor memory_;
+  View view_;
+};
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,111 @@
+// A block in which a producer fetches tiles, and warpgroups consume them from rings of stages.
+#pragma once
+
+#include "cuda/tile/wgmma.cuh"
+
+namespace blksprs::cuda::tile {
+
+/// Of a multiprocessor's shared memory, what is left beside barriers and small notes.
+constexpr int kMostTileBytes = 226 * 1024;
+
+/// Room for a shared tile, as a member of the struct that lays out a kernel's shared memory.
+template <class Tile>
+struct alignas(1024) Storage {
+  __device__ Tile tile() const { return Tile(shared_address(bytes)); }
+
+  unsigned char bytes[Tile::kBytes];
+};
+
+/// The barriers of `kStages` stages. Both sides count the items that pass, and item n takes stage
+/// n % kStages.
+template <int kStages>
+class Ring {
+ public:
+  __device__ void initialise(int consumer_warps) {
+    for (Barrier& barrier : filled_) barrier.initialise(1);
+    for (Barrier& barrier : released_) barrier.initialise(32 * consumer_warps);
+  }
+
+  /// Waits until item n's stage is free. The producer then fills it and arrives at the result.
+  __device__ Barrier& acquire(uint32_t n) {
+    released_[n % kStages].await(n / kStages - 1);
+    return filled(n);
+  }
+  __device__ Barrier& filled(uint32_t n) { return filled_[n % kStages]; }
+
+  __device__ void await(uint32_t n) { filled(n).await(n / kStages); }
+  /// Each consumer calls this when it is done with item n. One lane could stand for its warp, but
+  /// compute-sanitizer would take that for a race.
+  __device__ void release(uint32_t n) { released_[n % kStages].arrive(); }
+
+ private:
+  Barrier filled_[kStages];
+  Barrier released_[kStages];
+};
+
+/// `kGroups` consumer warpgroups, and a last one that leaves them its registers and
+/// produces. A multiprocessor holds `kBlocks` such blocks.
+template <int kGroupCount, int kBlockCount = 1, int kFewestProducerRegisters = 24>
+struct Team {
+  static constexpr int kGroups = kGroupCount;
+  static constexpr int kBlocks = kBlockCount;
+  static constexpr int kWarps = 4 * kGroups;
+  static constexpr int kThreads = (kGroups + 1) * kGroupThreads;
+
+  /// Lays a `Shared` over the block's memory, and calls `produce(shared, warp)` in the last
+  /// warpgroup and `consume(shared, warp)` in the others.
+  template <class Shared, class Produce, class Consume>
+  __device__ static void run(Produce produce, Consume consume) {
+    // The shuffle keeps the compiler from reading the address from a special register in every
+    // loop.
+    Shared& shared = shared_at<Shared>(__shfl_sync(~0U, shared_memory(), 0));
+    if (threadIdx.x == 0) {
+      shared.initialise();
+      publish_shared();
+    }
+    __syncthreads();
+    const int warp = uniform_warp_index();
+    if (warp >= kWarps) {
+      shrink_registers<kProducerRegisters>();
+      produce(shared, warp - kWarps);
+    } else {
+      grow_registers<kConsumerRegisters>();
+      consume(shared, warp);
+    }
+  }
+
+ private:
+  static constexpr int kRegisters = 65536 / (kBlocks * kThreads) / 8 * 8 * (kGroups + 1);
+  static constexpr int kConsumerRegisters =
+      std::min((kRegisters - kFewestProducerRegisters) / kGroups / 8 * 8, 240);
+  static constexpr int kProducerRegisters = kRegisters - kGroups * kConsumerRegisters;
+};
+
+/// Starts loading a tile, panel by panel, from a map whose boxes are its panels.
+template <Reuse kReuse = Reuse::likely, class T, int kRows, int kCols>
+__device__ void load_tile(SharedTile<T, kRows, kCols> tile, const CUtensorMap& map, Coordinates at,
+                          Barrier& arrival) {
+#pragma unroll
+  for (int col = 0; col < kCols; col += 64) {
+    load_box<kReuse>(tile.corner(0, col), map, {at.col + col, at.row, at.matrix, at.stack},
+                     arrival);
+  }
+}
+
+/// A warp rounds its sums and starts writing them to a map whose boxes are the panels of
+/// `staging`, which is the warp's own.
+template <class T, int kCols>
+__device__ void write_rows(const Accumulator<16, kCols>& sums, SharedTile<T, 16, kCols> staging,
+                           const CUtensorMap& map, Coordinates at) {
+  await_stores();
+  store(staging.view(), RegisterTile<T, 16, kCols>(sums));
+  publish_shared();
+  __syncwarp();
+  if (!is_elected_lane()) return;
+#pragma unroll
+  for (int col = 0; col < kCols; col += 64) {
+    store_box(map, {at.col + col, at.row, at.matrix, at.stack}, staging.corner(0, col));
+  }
+}
+
+}  // namespace blksprs::cuda::tile
