@@ -12,41 +12,61 @@ using namespace blksprs;
 struct Visibility {
   Pattern pattern;
   std::function<bool(int64_t head, int64_t i, int64_t j)> sees;
+  /// The visible ones of a head, on average.
+  int64_t pairs;
 };
 using VisibilityFor = std::function<Visibility(const Shape&)>;
 
+int64_t causal_pairs(int64_t length) { return length * (length + 1) / 2; }
+
+Visibility full(const Shape& shape) {
+  return {Pattern::full(shape[2], shape[2]), [](int64_t, int64_t, int64_t) { return true; },
+          shape[2] * shape[2]};
+}
+
 Visibility causal(const Shape& shape) {
-  return {Pattern::causal(shape[2]), [](int64_t, int64_t i, int64_t j) { return j <= i; }};
+  return {Pattern::causal(shape[2]), [](int64_t, int64_t i, int64_t j) { return j <= i; },
+          causal_pairs(shape[2])};
 }
 
 VisibilityFor window(int64_t width) {
   return [width](const Shape& shape) -> Visibility {
     return {Pattern::window(shape[2], width),
-            [width](int64_t, int64_t i, int64_t j) { return j <= i && i - j < width; }};
+            [width](int64_t, int64_t i, int64_t j) { return j <= i && i - j < width; },
+            causal_pairs(shape[2]) - causal_pairs(shape[2] - width)};
   };
 }
 
 Visibility documents(const Shape& shape) {
   const std::vector<int64_t> lengths{3000, 500, 1700, 4100, 900, 2300, 184, 3700};
   std::vector<size_t> start_of;
-  for (const int64_t length : lengths) start_of.resize(start_of.size() + length, start_of.size());
+  int64_t pairs = 0;
+  for (const int64_t length : lengths) {
+    start_of.resize(start_of.size() + length, start_of.size());
+    pairs += causal_pairs(length);
+  }
   return {
       Pattern::documents(lengths) & Pattern::causal(shape[2]),
-      [start_of](int64_t, int64_t i, int64_t j) { return j <= i && start_of[i] == start_of[j]; }};
+      [start_of](int64_t, int64_t i, int64_t j) { return j <= i && start_of[i] == start_of[j]; },
+      pairs};
 }
 
-VisibilityFor random_blocks(int size, uint64_t percent = 10) {
+VisibilityFor random_blocks(int size, uint64_t percent = 10, int64_t full_rows = 0) {
   return [=](const Shape& shape) -> Visibility {
-    const RandomBlocks blocks{shape[2], size, 1, percent};
-    return {blocks.layout({shape[0], shape[1]}), [=](int64_t head, int64_t i, int64_t j) {
+    const RandomBlocks blocks{shape[2], size, 1, percent, full_rows};
+    const Layout layout = blocks.layout({shape[0], shape[1]});
+    return {layout,
+            [=](int64_t head, int64_t i, int64_t j) {
               return blocks.has({head, i / size, j / size});
-            }};
+            },
+            layout.block_count() * size * size / (shape[0] * shape[1])};
   };
 }
 
 /// Random q, k, v and incoming gradient.
 struct Problem {
-  explicit Problem(const Shape& shape) : dout(Tensor::randn(shape, {DType::bf16, Device::cuda()})) {
+  explicit Problem(const Shape& shape, DType dtype = DType::bf16)
+      : dout(Tensor::randn(shape, {dtype, Device::cuda()})) {
     for (Tensor& x : qkv) x = Tensor::randn(shape, dout.options()).set_requires_grad();
   }
 
@@ -94,41 +114,39 @@ void verify(const std::string& name, const Problem& problem, const Visibility& v
   }
 }
 
-struct Times {
-  double forward;
-  double with_backward;
-};
-
-Times measure(const std::string& name, const Shape& shape, const Visibility& visibility) {
-  const Problem problem(shape);
+Times measure(const std::string& name, const Shape& shape, const VisibilityFor& visibility_for,
+              DType dtype = DType::bf16) {
+  const Problem problem(shape, dtype);
+  const Visibility visibility = visibility_for(shape);
   verify(name, problem, visibility);
   return {benchmark([&] {
             const NoGrad no_grad;
             problem.forward(visibility.pattern);
           }),
-          benchmark([&] { problem.backward(problem.forward(visibility.pattern)); })};
+          benchmark([&] { problem.backward(problem.forward(visibility.pattern)); }),
+          4 * shape[0] * shape[1] * visibility.pairs * shape[3]};
 }
 
-Workload timed(const std::string& workload, const Shape& shape, const VisibilityFor& visibility) {
-  return {"attention/" + workload, [=](const std::string& name) {
-            const Times times = measure(name, shape, visibility(shape));
-            return fmt::format(R"({{"case": "{}/ours", "fwd_ms": {:.4f}, "fwd_bwd_ms": {:.4f}}})",
-                               name, times.forward, times.with_backward);
+Workload with_peers(const std::string& workload, const Shape& shape,
+                    const VisibilityFor& visibility) {
+  return {"attention/" + workload,
+          [=](const std::string& name) { return measure(name, shape, visibility).as_json(name); }};
+}
+
+Workload other_shape(const std::string& workload, const Shape& shape,
+                     const VisibilityFor& visibility, DType dtype = DType::bf16) {
+  return {"shapes/" + workload, [=](const std::string& name) {
+            return measure(name, shape, visibility, dtype).as_text(name);
           }};
 }
 
-// The scaling workloads have no peer, so they print text and not JSON.
-
-Workload by_density(int size, const Shape& shape) {
-  return {fmt::format("scaling/density-b{}", size), [=](const std::string& name) {
-            std::string line = name + ": ms forward / with backward";
-            for (const int percent : {5, 10, 20, 40}) {
-              const Times times = measure(name, shape, random_blocks(size, percent)(shape));
-              line +=
-                  fmt::format("; {}% {:.3f} / {:.3f}", percent, times.forward, times.with_backward);
-            }
-            return line;
-          }};
+Workload densities(int size, const Shape& shape) {
+  return {
+      fmt::format("density/random-b{}", size), [=](const std::string& name) {
+        return by_density(
+            name, [&] { return measure(name, shape, full); },
+            [&](uint64_t percent) { return measure(name, shape, random_blocks(size, percent)); });
+      }};
 }
 
 /// The first call pays for building the pattern and planning its tiles.
@@ -151,20 +169,31 @@ std::string million_tokens(const std::string& name) {
 }  // namespace
 
 std::vector<Workload> attention_workloads() {
-  return {timed("causal-d128", {2, 16, 8192, 128}, causal),
-          timed("causal-d64", {2, 16, 8192, 64}, causal),
-          timed("short-d64", {64, 6, 256, 64}, causal),
-          timed("window-d64", {2, 16, 16384, 64}, window(1024)),
-          timed("documents-d128", {1, 16, 16384, 128}, documents),
-          timed("random-b128", {1, 16, 16384, 128}, random_blocks(128)),
-          timed("random-b64", {1, 16, 16384, 128}, random_blocks(64)),
-          timed("random-b32", {1, 16, 8192, 64}, random_blocks(32)),
-          timed("random-b16", {1, 16, 8192, 64}, random_blocks(16)),
-          by_density(128, {1, 16, 16384, 128}),
-          by_density(64, {1, 16, 16384, 128}),
-          by_density(32, {1, 16, 8192, 64}),
-          by_density(16, {1, 16, 8192, 64}),
-          {"scaling/million-tokens", million_tokens}};
+  return {with_peers("causal-d128", {2, 16, 8192, 128}, causal),
+          with_peers("causal-d64", {2, 16, 8192, 64}, causal),
+          with_peers("short-d64", {64, 6, 256, 64}, causal),
+          with_peers("window-d64", {2, 16, 16384, 64}, window(1024)),
+          with_peers("documents-d128", {1, 16, 16384, 128}, documents),
+          with_peers("random-b128", {1, 16, 16384, 128}, random_blocks(128)),
+          with_peers("random-b64", {1, 16, 16384, 128}, random_blocks(64)),
+          with_peers("random-b32", {1, 16, 8192, 64}, random_blocks(32)),
+          with_peers("random-b16", {1, 16, 8192, 64}, random_blocks(16)),
+          densities(128, {1, 16, 16384, 128}),
+          densities(64, {1, 16, 16384, 128}),
+          densities(32, {1, 16, 8192, 64}),
+          densities(16, {1, 16, 8192, 64}),
+          other_shape("causal-f16", {2, 16, 8192, 128}, causal, DType::f16),
+          other_shape("causal-d96", {2, 16, 8192, 96}, causal),
+          other_shape("causal-d256", {2, 8, 8192, 256}, causal),
+          other_shape("causal-1000", {16, 16, 1000, 128}, causal),
+          other_shape("causal-1024", {16, 16, 1024, 128}, causal),
+          other_shape("causal-5000", {3, 16, 5000, 128}, causal),
+          other_shape("window-1000", {32, 16, 1000, 64}, window(300)),
+          other_shape("window-5000", {6, 16, 5000, 64}, window(1000)),
+          other_shape("full-rows-b128", {1, 16, 16384, 128}, random_blocks(128, 10, 2)),
+          other_shape("full-rows-b64", {1, 16, 16384, 128}, random_blocks(64, 10, 2)),
+          other_shape("full-rows-b16", {1, 16, 8192, 64}, random_blocks(16, 10, 2)),
+          {"shapes/million-tokens", million_tokens}};
 }
 
 }  // namespace bench

@@ -1,5 +1,7 @@
 #include "support.hpp"
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 namespace bench {
@@ -19,7 +21,7 @@ uint64_t splitmix64(uint64_t z) {
 
 bool RandomBlocks::has(const Block& block) const {
   const int64_t n = side / block_size;
-  return block.row == block.col ||
+  return block.row == block.col || block.row < full || block.col < full ||
          splitmix64((seed << 40) + (block.batch * n + block.row) * n + block.col) % 100 < percent;
 }
 
@@ -32,6 +34,26 @@ Layout RandomBlocks::layout(Shape batch) const {
   }
   batch.resize(batch.size() + 2, side);
   return Layout::from_blocks(batch, block_size, blocks);
+}
+
+std::string Times::as_json(const std::string& name) const {
+  return fmt::format(
+      R"({{"case": "{}/ours", "fwd_ms": {:.4f}, "fwd_bwd_ms": {:.4f}, "useful_flops": {}}})", name,
+      forward, with_backward, useful_flops);
+}
+
+std::string Times::as_text(const std::string& name) const {
+  return fmt::format("{} fwd_ms={:.4f} fwd_bwd_ms={:.4f} fwd_tflops={:.0f}", name, forward,
+                     with_backward, static_cast<double>(useful_flops) / forward / 1e9);
+}
+
+std::string by_density(const std::string& name, const std::function<Times()>& dense,
+                       const std::function<Times(uint64_t percent)>& sparse) {
+  std::string lines = dense().as_text(name + " dense");
+  for (const uint64_t percent : {2, 5, 10, 20, 50, 100}) {
+    lines += '\n' + sparse(percent).as_text(fmt::format("{} percent={}", name, percent));
+  }
+  return lines;
 }
 
 Tensor exact_copy(const Tensor& x) { return x.detach().to(Device::cpu()).to(DType::f64); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "blksprs/blksprs.hpp"
@@ -16,7 +17,26 @@ struct RandomBlocks {
   int block_size;
   uint64_t seed = 1;
   uint64_t percent = 10;
+  /// How many of the first block rows and columns are full.
+  int64_t full = 0;
 };
+
+/// In milliseconds.
+struct Times {
+  double forward;
+  double with_backward;
+  /// Of the forward pass, on visible pairs or present blocks alone.
+  int64_t useful_flops;
+
+  /// For a workload that has peers.
+  std::string as_json(const std::string& name) const;
+  /// For one that has none, so that a comparison passes it over.
+  std::string as_text(const std::string& name) const;
+};
+
+/// A line of text for a dense baseline, and one for each of a range of densities.
+std::string by_density(const std::string& name, const std::function<Times()>& dense,
+                       const std::function<Times(uint64_t percent)>& sparse);
 
 /// On the CPU in f64, outside any graph.
 blksprs::Tensor exact_copy(const blksprs::Tensor& x);

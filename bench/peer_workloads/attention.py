@@ -1,0 +1,131 @@
+"""attention/: cuDNN, FlashAttention-2, FlexAttention and the Python library."""
+
+import contextlib
+import functools
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+
+from .support import BF16, Case, Figures, python_blksprs, random_layout, time_both, visible
+
+
+class Workload(NamedTuple):
+    batch: int
+    heads: int
+    length: int
+    size: int
+    pattern: str
+    block: int = 128
+
+
+WORKLOADS = {
+    "causal-d128": Workload(2, 16, 8192, 128, "causal"),
+    "causal-d64": Workload(2, 16, 8192, 64, "causal"),
+    "short-d64": Workload(64, 6, 256, 64, "causal"),
+    "window-d64": Workload(2, 16, 16384, 64, "window"),
+    "documents-d128": Workload(1, 16, 16384, 128, "documents"),
+    "random-b128": Workload(1, 16, 16384, 128, "random"),
+    "random-b64": Workload(1, 16, 16384, 128, "random", 64),
+    "random-b32": Workload(1, 16, 8192, 64, "random", 32),
+    "random-b16": Workload(1, 16, 8192, 64, "random", 16),
+}
+
+
+def inputs(w: Workload) -> list[Tensor]:
+    return [
+        torch.randn(w.batch, w.heads, w.length, w.size, **BF16, requires_grad=True)
+        for _ in range(3)
+    ]
+
+
+def sdpa(w: Workload, backend: SDPBackend) -> Figures:
+    qkv = inputs(w)
+    with sdpa_kernel(backend):
+        return time_both(lambda: F.scaled_dot_product_attention(*qkv, is_causal=True), qkv)
+
+
+def allow_small_flex_tiles(block: int) -> contextlib.AbstractContextManager[Any]:
+    """Inductor drops backward configurations larger than the block before it reads the options."""
+    from torch._inductor.choices import InductorChoices
+    from torch._inductor.template_heuristics.triton import FlexBwDConfig
+
+    config = FlexBwDConfig(block, block, block, block, 3, block // 16)
+    return mock.patch.object(
+        InductorChoices, "get_flex_attention_bwd_configs", lambda *_, **__: [config]
+    )
+
+
+def flex(w: Workload, mode: str | None = None) -> Figures:
+    qkv = inputs(w)
+    options = None
+    if w.pattern == "random":
+        n = w.length // w.block
+        layout = random_layout(1, w.batch * w.heads, n).view(w.batch, w.heads, n, n)
+        count = layout.sum(-1, dtype=torch.int32)
+        index = layout.int().argsort(dim=-1, descending=True, stable=True).int()
+        mask = BlockMask.from_kv_blocks(
+            torch.zeros_like(count), torch.zeros_like(index), count, index, w.block
+        )
+        if w.block < 128:
+            options = {f"BLOCK_{tile}": w.block for tile in ("M", "N", "M1", "N1", "M2", "N2")}
+            options.update(num_warps=w.block // 16, num_stages=3)
+    else:
+        mask = create_block_mask(visible(w.pattern), None, None, w.length, w.length)
+    compiled = torch.compile(flex_attention, dynamic=False, mode=mode)
+    with allow_small_flex_tiles(w.block) if options else contextlib.nullcontext():
+        return time_both(lambda: compiled(*qkv, block_mask=mask, kernel_options=options), qkv)
+
+
+def blksprs_pattern(w: Workload, block: int) -> tuple[Tensor, dict[str, Tensor]]:
+    """The layout, and the arguments that mask its partly visible blocks."""
+    count, n = w.batch * w.heads, w.length // block
+    if w.pattern == "random":
+        ratio = w.block // block
+        layout = random_layout(1, count, w.length // w.block)
+        return layout.repeat_interleave(ratio, 1).repeat_interleave(ratio, 2), {}
+    at = torch.arange(w.length, device="cuda")
+    tiles = visible(w.pattern)(0, 0, at[:, None], at[None]).view(n, block, n, block).transpose(1, 2)
+    some = tiles.any(3).any(2)
+    layout = some.repeat(count, 1, 1)
+    if w.pattern == "causal":
+        return layout, {
+            "causal_lengths": torch.full((count,), w.length, device="cuda", dtype=torch.int32)
+        }
+    partial = some & ~tiles.all(3).all(2)
+    return layout, {
+        "attention_mask": (~tiles[partial]).repeat(count, 1, 1),
+        "sparsity_layout_mask": partial.repeat(count, 1, 1),
+    }
+
+
+def blksprs(w: Workload) -> Figures:
+    ops, block = python_blksprs().ops, min(w.block, 64)
+    layout, masks = blksprs_pattern(w, block)
+    full = torch.ones(
+        w.batch * w.heads, w.length // block, w.size // block, device="cuda", dtype=torch.bool
+    )
+    q, k, v = (
+        ops.to_sparse(x.detach().flatten(0, 1), full, block).requires_grad_() for x in inputs(w)
+    )
+    attend = functools.partial(
+        ops.flash_attention, layout_cache={}, sparsity_layout_o=full, **masks
+    )
+    return time_both(lambda: attend(q, full, k, full, v, full, layout, block), (q, k, v))
+
+
+def cases() -> dict[str, Case]:
+    table: dict[str, Case] = {}
+    for name, w in WORKLOADS.items():
+        peers = {"flex": functools.partial(flex, w), "blksprs": functools.partial(blksprs, w)}
+        if w.block == 128:
+            peers["flex-tuned"] = functools.partial(flex, w, "max-autotune-no-cudagraphs")
+        if w.pattern == "causal":
+            peers["cudnn"] = functools.partial(sdpa, w, SDPBackend.CUDNN_ATTENTION)
+            peers["flash2"] = functools.partial(sdpa, w, SDPBackend.FLASH_ATTENTION)
+        table.update({f"attention/{name}/{peer}": case for peer, case in peers.items()})
+    return table
