@@ -8,6 +8,6 @@ example_programs += executable(
   cpp_args: '-DFMT_HEADER_ONLY',
   install: true,
 )
-foreach name : ['composed_attention', 'custom_op', 'mixture_of_experts']
+foreach name : ['composed_attention', 'custom_op', 'long_range_retrieval', 'mixture_of_experts']
   example_programs += executable(name, name + '.cpp', dependencies: blksprs_dep)
 endforeach

@@ -27,6 +27,7 @@ class Recording {
   T argument(const char* name) const {
     return arguments_.at(name).get<T>();
   }
+  bool has_argument(const char* name) const { return arguments_.contains(name); }
   bool has(const std::string& name) const { return archive_.tensors.contains(name); }
   Tensor tensor(const std::string& name) const { return archive_.tensors.at(name); }
   Layout layout(const std::string& name) const {
@@ -55,7 +56,7 @@ class Recording {
     check_close(got, cropped(tensor(has("out") ? "out" : "out.values"), fill), kTolerance);
     if (!has("out.grad")) return;
     got.backward(cropped(tensor("out.grad"), 0));
-    for (const std::string name : {"x", "y"}) {
+    for (const std::string name : {"x", "y", "q", "k", "v", "bias", "table"}) {
       if (!has(name + ".grad")) continue;
       check_close(tensor(has(name) ? name : name + ".values").grad(), tensor(name + ".grad"),
                   kTolerance);
@@ -85,7 +86,33 @@ Layout build_layout(const std::string& name, const Recording& r) {
                               r.argument<std::vector<int>>("size"));
 }
 
+RelativeEmbeddings relative_embeddings(const Recording& r) {
+  RelativeEmbeddings relative{r.dense("table")};
+  for (const auto& [lo, hi] : r.argument<std::vector<std::pair<int, int>>>("bounds")) {
+    const int64_t n = std::ssize(relative.relations);
+    relative.relations.push_back({r.tensor("query_relations")[n], r.tensor("key_relations")[n], lo,
+                                  hi, r.tensor("query_valid")[n], r.tensor("key_valid")[n]});
+  }
+  return relative;
+}
+
+BlksprsTensor attention_result(const Recording& r) {
+  const BlksprsTensor q = r.sparse("q");
+  Pattern pattern = r.layout("layout");
+  if (r.has("causal_lengths")) {
+    pattern = pattern & Pattern::causal(q.size(1)) &
+              Pattern::padded(r.tensor("causal_lengths"), q.size(1));
+  }
+  AttentionOptions options;
+  if (r.has_argument("scale")) options.scale = r.argument<double>("scale");
+  if (r.has("bias.values")) options.bias = r.sparse("bias");
+  if (r.has("mask.values")) options.masked_out = r.sparse("mask");
+  if (r.has("table")) options.relative = relative_embeddings(r);
+  return attention(q, r.sparse("k"), r.sparse("v"), pattern, options);
+}
+
 BlksprsTensor sparse_result(const std::string& name, const Recording& r) {
+  if (name.starts_with("attention")) return attention_result(r);
   if (name == "to_sparse") return to_sparse(r.dense("x"), r.layout("layout"));
   if (name == "broadcast_add") return broadcast_add(r.dense("x"), r.dense("y"), r.layout("layout"));
   if (name == "broadcast_sub") return broadcast_sub(r.dense("x"), r.dense("y"), r.layout("layout"));
@@ -125,12 +152,12 @@ void check_recordings(Device device) {
   int checked = 0;
   for (const auto& entry : std::filesystem::directory_iterator(folder())) {
     const std::string name = entry.path().stem();
-    if (entry.path().extension() != ".safetensors" || name.starts_with("attention")) continue;
+    if (entry.path().extension() != ".safetensors") continue;
     INFO(name);
     check_case(name, Recording(entry.path(), device));
     ++checked;
   }
-  CHECK(checked == 35);
+  CHECK(checked == 41);
 }
 
 }  // namespace

@@ -100,6 +100,48 @@ TEST_CASE("bad attention arguments are refused") {
   CHECK_ERROR("out of shape", attention_into(x[0], x, x, x, causal));
 }
 
+TEST_CASE("bad attention options are refused") {
+  const Tensor x = Tensor::zeros({2, 6, 40, 8});
+  const Pattern causal = Pattern::causal(40);
+  const auto with = [&](const AttentionOptions& options) {
+    return attention(x, x, x, causal, options);
+  };
+  CHECK_ERROR("heads that divides q's 6", attention(x, x.slice(1, 0, 4), x.slice(1, 0, 4), causal));
+  CHECK_ERROR("v of shape [2, 3, 40, 8]", attention(x, x.slice(1, 0, 3), x, causal));
+  for (const Shape& shape : {Shape{6, 40, 40}, {1, 40}, {2, 3, 40, 40}, {40, 41}}) {
+    CHECK_ERROR("bias for scores [2, 6, 40, 40]", with({.bias = Tensor::zeros(shape)}));
+    CHECK_ERROR("masked_out for scores",
+                with({.masked_out = BlksprsTensor::zeros(Layout::full(shape, 8), DType::boolean)}));
+  }
+  CHECK_ERROR("bias is undefined", with({.bias = Tensor()}));
+  CHECK_ERROR("masked_out to be boolean",
+              with({.masked_out = BlksprsTensor::zeros(Layout::full({40, 40}, 8))}));
+  CHECK_ERROR("alibi_slopes that broadcast to the heads [2, 6]",
+              with({.alibi_slopes = alibi_slopes(2)}));
+  for (const double cap : {0.0, -1.0, 1e300, double{NAN}})
+    CHECK_ERROR("soft_cap", with({.soft_cap = cap}));
+
+  const Tensor at = Tensor::arange(40, DType::i32);
+  const auto related = [&](int64_t rows, const std::vector<Relation>& relations) {
+    return with({.relative = RelativeEmbeddings{Tensor::zeros({rows, 8}), relations}});
+  };
+  CHECK_ERROR("1 to 8 relations, got 0", related(1, {}));
+  CHECK_ERROR("1 to 8 relations, got 9", related(9, std::vector(9, Relation{at, at})));
+  CHECK_ERROR("relative table [5, 8]", related(4, {{at, at, -1, 1}, {at, at, 0, 1}}));
+  CHECK_ERROR("lo <= hi", related(1, {{at, at, 1, 0}}));
+  CHECK_ERROR("lo <= hi", related(1, {{at, at, INT64_MIN, INT64_MAX}}));
+  CHECK_ERROR("relation 0's key for positions [2, 6, 40]", related(1, {{at, at.slice(0, 0, 1)}}));
+  CHECK_ERROR("relation 0's query", related(1, {{at.to(DType::f32), at}}));
+  CHECK_ERROR("relation 0's key_valid to be boolean", related(1, {{at, at, 0, 0, {}, at}}));
+
+  CHECK_ERROR("even number of the 8 columns", rotary(x, {.size = 3}));
+  CHECK_ERROR("positive base", rotary(x, {.base = 0}));
+  CHECK_ERROR("positions for positions [2, 6, 40]", rotary(x, at.expand({6, 40})));
+  const BlksprsTensor sparse = to_sparse(x, Layout::full({40, 8}, 8));
+  CHECK_ERROR("layout for shape [2, 6, 40, 8]",
+              attention(sparse, sparse, sparse, causal, {}, Layout::full({40, 40}, 8)));
+}
+
 TEST_CASE("bad sparse operands are refused") {
   const BlksprsTensor x = BlksprsTensor::ones(Layout::full({2, 8, 12}, 4));
   const BlksprsTensor index = BlksprsTensor::zeros(x.layout(), DType::i32);

@@ -126,3 +126,25 @@ TEST_CASE("batch axes reshape without a copy, and row stripes are recognised") {
       sum(to_dense_row_striped(to_sparse_row_striped(Tensor::ones({4, 3}), striped))).item<int>() ==
       6);
 }
+
+DEVICE_TEST("top_k keeps the highest blocks of each row") {
+  const Tensor scores =
+      values({1, 3, 2, 3, -INFINITY, -1, -0.0, 0, 5, NAN, INFINITY, 5, 7, 7, 7, 7}, {4, 4});
+  for (const DType dtype : kFloatTypes) {
+    const Tensor x = scores.to(dtype).to(device);
+    CHECK(numbers_of(Layout::top_k(x, 1, 16).grid()) ==
+          Numbers{0, 1, 0, 0, 0, 0, 1, 0, 0, 1, 0, 0, 1, 0, 0, 0});
+    CHECK(numbers_of(Layout::top_k(x, 3, 16).grid()) ==
+          Numbers{0, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1, 0});
+    CHECK(Layout::top_k(x, 9, 16, {50, 64}) == Layout::full({50, 64}, 16));
+    CHECK(Layout::top_k(x, 0, 16).block_count() == 0);
+    CHECK(Layout::top_k(x.slice(1, 0, 0), 2, 16).shape() == Shape{64, 0});
+
+    const Tensor many = Tensor::randn({2, 700, 9}, dtype).transpose(1, 2);
+    const Tensor ranks = argsort(argsort(many, -1, true));
+    CHECK(same(Layout::top_k(many.to(device), 77, 2).grid(), ranks < 77));
+  }
+  CHECK_ERROR("0 or more blocks", Layout::top_k(scores.to(device), -1, 16));
+  CHECK_ERROR("scores", Layout::top_k(scores.to(device), 1, 16, {65, 64}));
+  CHECK_ERROR("scores", Layout::top_k(scores.to(DType::i32), 1, 16));
+}

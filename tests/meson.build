@@ -1,13 +1,16 @@
 test_sources = files(
+  'attention_options_test.cpp',
   'attention_test.cpp',
   'autograd_test.cpp',
   'check_test.cpp',
   'conformance_test.cpp',
+  'decoding_test.cpp',
   'errors_test.cpp',
   'io_test.cpp',
   'layout_test.cpp',
   'main.cpp',
   'nn_test.cpp',
+  'op_table/attention_option_rows.cpp',
   'op_table/attention_rows.cpp',
   'op_table/checks.cpp',
   'op_table/elementwise_rows.cpp',
@@ -18,13 +21,14 @@ test_sources = files(
   'op_table/sparse_product_rows.cpp',
   'op_table/sparse_rows.cpp',
   'pattern_test.cpp',
+  'random_patterns.cpp',
   'sparse_test.cpp',
   'support.cpp',
   'tensor_test.cpp',
 )
 tested_programs = []
 if have_cuda
-  test_sources += files('cuda_kernels_test.cpp', 'cuda_runtime_test.cpp')
+  test_sources += files('cuda_kernels_test.cpp', 'cuda_planner_test.cpp', 'cuda_runtime_test.cpp')
 endif
 if get_option('examples')
   test_sources += files('char_lm_test.cpp', 'examples_test.cpp')

@@ -1,98 +1,13 @@
-#include <random>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
 
 #include "core/cache.hpp"
-#include "core/tile_plan.hpp"
-#include "support.hpp"
+#include "random_patterns.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
-
-namespace {
-
-/// The coordinates of each pair, to broadcast against each other.
-Tensor query_index(int64_t length) { return Tensor::arange(length, DType::i64).unsqueeze(1); }
-Tensor key_index(int64_t length) { return Tensor::arange(length, DType::i64); }
-
-/// A pattern beside the mask that it should have, worked out with dense ops.
-struct Expected {
-  Pattern pattern;
-  Tensor mask;
-};
-
-Expected random_term(std::mt19937& random, int64_t n) {
-  const auto up_to = [&](int64_t most) { return static_cast<int64_t>(random() % (most + 1)); };
-  const Tensor i = query_index(n);
-  const Tensor j = key_index(n);
-  const int64_t a = up_to(n);
-  const int64_t b = up_to(n);
-  switch (up_to(6)) {
-    case 0: return {Pattern::band(n, a, b), (j >= i - a) & (j <= i + b)};
-    case 1: {
-      const Tensor flags = Tensor::rand({2, 1, n}) < 0.02;
-      return {Pattern::global(flags), flags.unsqueeze(-1) | flags.unsqueeze(-2)};
-    }
-    case 2: {
-      const Tensor ids =
-          (sin(Tensor::arange(2 * n) / (1 + a)) * 2.5).to(DType::i32).reshape({2, 1, n});
-      return {Pattern::segments(ids),
-              (ids.unsqueeze(-1) == ids.unsqueeze(-2)) & (ids.unsqueeze(-1) >= 0)};
-    }
-    case 3: return {Pattern::documents({a, 0, n - a}), (i < a) == (j < a)};
-    case 4: {
-      const Tensor lengths = Tensor::from_vector(std::vector{a, b}, {2, 1}, DType::i64);
-      return {Pattern::padded(lengths, n), maximum(i, j) < lengths.reshape({2, 1, 1, 1})};
-    }
-    case 5: {
-      const Layout layout = random_layout({1, 2, n, n}, 1 << up_to(8), 0.6);
-      return {layout, stored_elements(layout)};
-    }
-    default: {
-      const Tensor mask = (Tensor::rand({n, n}) < 0.9) | (j < a);
-      return {Pattern::from_mask(mask), mask};
-    }
-  }
-}
-
-Expected random_expression(std::mt19937& random, int64_t n, int depth) {
-  if (depth == 0) return random_term(random, n);
-  const Expected a = random_expression(random, n, depth - 1);
-  if (random() % 4 == 0) return {~a.pattern, ~a.mask};
-  const Expected b = random_expression(random, n, depth - 1);
-  if (random() % 2 == 0) return {a.pattern & b.pattern, a.mask & b.mask};
-  return {a.pattern | b.pattern, a.mask | b.mask};
-}
-
-/// The pairs that a plan shows, [batch, rows, cols] padded to whole tiles.
-Tensor expand_plan(const TilePlan& plan, TileShape shape, int64_t batch, int64_t side) {
-  Tensor shown = Tensor::zeros({batch, side, side}, DType::boolean);
-  const auto* rows = static_cast<const PlannedRow*>(plan.rows.data<void>());
-  const auto* tiles = static_cast<const PlannedTile*>(plan.tiles.data<void>());
-  const auto* masks = static_cast<const uint64_t*>(plan.masks.data<void>());
-  const int area = shape.rows * shape.cols;
-  for (int64_t n = 0; n < batch * plan.rows_per_batch; ++n) {
-    for (const PlannedTile& tile : std::span(tiles + rows[n].first_tile, rows[n].tile_count)) {
-      const bool full = tile.mask == PlannedTile::kFull;
-      const int64_t top = n / plan.rows_per_batch * side + int64_t{rows[n].row} * shape.rows;
-      bool* corner = shown.data<bool>() + top * side + int64_t{tile.col} * shape.cols;
-      int visible = 0;
-      for (int i = 0; i < shape.rows; ++i) {
-        for (int j = 0; j < shape.cols; ++j) {
-          const int word = tile.mask * shape.mask_words() + i * shape.words_per_row() + j / 64;
-          corner[i * side + j] = full || (masks[word] >> j % 64 & 1) != 0;
-          visible += corner[i * side + j] ? 1 : 0;
-        }
-      }
-      REQUIRE((full || (visible > 0 && visible < area)));
-    }
-  }
-  return shown;
-}
-
-bool same(const Tensor& a, const Tensor& b) {
-  return a.shape() == b.shape() && sum(a != b).item<int>() == 0;
-}
-
-}  // namespace
 
 TEST_CASE("bands show exactly their pairs") {
   const Tensor distance = query_index(100) - key_index(100);
@@ -109,32 +24,105 @@ TEST_CASE("bands show exactly their pairs") {
 
 TEST_CASE("random patterns have the right mask, layout and tile plans") {
   std::mt19937 random(1);
-  for (int trial = 0; trial < 120; ++trial) {
+  for (int trial = 0; trial < 140; ++trial) {
     INFO("trial ", trial);
-    const int64_t n = 1 + static_cast<int64_t>(random() % 256);
-    const Expected expected = random_expression(random, n, trial % 4);
+    const Expected expected = random_pattern(random, trial, Device::cpu());
     const Pattern& pattern = expected.pattern;
-    const Tensor& mask = expected.mask;
-    REQUIRE(same(pattern.mask(), mask));
-
-    const int64_t batch = mask.numel() / (n * n);
-    const Tensor padded = Tensor::zeros({batch, 256, 256}, DType::boolean);
-    padded.slice(1, 0, n).slice(2, 0, n).copy_(mask.reshape({batch, n, n}));
-    const TileShape shape =
-        std::vector<TileShape>{{128, 64}, {16, 16}, {8, 64}, {64, 128}, {32, 32}}[trial % 5];
-    const auto shown_by = [&](PlanRows rows) {
-      return expand_plan(tile_plan(pattern, rows, shape, Device::cpu()), shape, batch, 256);
-    };
-    CHECK(same(shown_by(PlanRows::queries), padded));
-    CHECK(same(shown_by(PlanRows::keys).transpose(1, 2), padded));
+    REQUIRE(same(pattern.mask(), expected.mask));
+    check_plans(expected.mask, trial, [&](PlanRows rows, TileShape shape) {
+      return tile_plan(pattern, rows, shape,
+                       trial % 2 == 0 ? TileOrder::ascending : TileOrder::chained, Device::cpu());
+    });
 
     const int size = 1 << (trial % 9);
-    const int64_t side = (n + size - 1) / size;
+    const int64_t side = kLongest / size;
     const Tensor blocks =
-        amax(amax(padded.reshape({batch, 256 / size, size, 256 / size, size}), 4), 2);
-    CHECK(same(pattern.layout(size).grid().reshape({batch, side, side}),
-               blocks.slice(1, 0, side).slice(2, 0, side)));
+        amax(amax(padded_mask(expected.mask).reshape({-1, side, size, side, size}), 4), 2);
+    const Tensor grid = pattern.layout(size).grid();
+    CHECK(same(grid.reshape({-1, grid.size(-2), grid.size(-1)}),
+               blocks.slice(1, 0, grid.size(-2)).slice(2, 0, grid.size(-1))));
   }
+}
+
+TEST_CASE("in a chained plan most rows start on the tiles on which the one before ends") {
+  const TilePlan plan = tile_plan(Pattern::random_blocks(4096, 26, 16, 1), PlanRows::queries,
+                                  {16, 16}, TileOrder::chained, Device::cpu());
+  const auto* rows = static_cast<const PlannedRow*>(plan.rows.data<void>());
+  const auto* tiles = static_cast<const PlannedTile*>(plan.tiles.data<void>());
+  int links = 0;
+  for (int n = 1; n < 256; ++n) {
+    const PlannedTile* end = tiles + rows[n - 1].first_tile + rows[n - 1].tile_count;
+    const PlannedTile* start = tiles + rows[n].first_tile;
+    links += end[-2].col == start[0].col && end[-1].col == start[1].col ? 1 : 0;
+  }
+  CHECK(links > 245);
+}
+
+TEST_CASE("dilated windows, prefixes and last queries show exactly their pairs") {
+  CHECK(numbers_of(Pattern::dilated_window(8, 3, 2).mask()[7]) == Numbers{0, 0, 0, 1, 0, 1, 0, 1});
+  CHECK(numbers_of(Pattern::dilated_band(8, 1, 2, 3).mask()[3]) == Numbers{1, 0, 0, 1, 0, 0, 1, 0});
+  CHECK(
+      same(Pattern::dilated_window(9, INT64_MAX, INT64_MAX).mask(), Pattern::window(9, 1).mask()));
+  CHECK(numbers_of((Pattern::prefix(3, 2) | Pattern::causal(3)).mask()) ==
+        Numbers{1, 1, 0, 1, 1, 0, 1, 1, 1});
+  CHECK(same(Pattern::prefix(3, 7).mask(), Pattern::full(3, 3).mask()));
+  CHECK(same(Pattern::causal(9).last_queries(4).mask(), Pattern::causal(4, 9).mask()));
+  CHECK_ERROR("dilation", Pattern::dilated_window(8, 2, 0));
+  CHECK_ERROR("before and after of 0 or more", Pattern::dilated_band(8, -1, 0, 2));
+  CHECK_ERROR("count of 0 or more", Pattern::prefix(8, -1));
+  CHECK_ERROR("lengths from 0 to 8, got 9", Pattern::prefix(8, integers({9})));
+  CHECK_ERROR("count from 0 to 8, got 9", Pattern::causal(8).last_queries(9));
+}
+
+TEST_CASE("random blocks depend on the seed alone, and favour no column") {
+  const Tensor grid = Layout::random({4, 4000, 40}, 3, 4, 7).grid();
+  CHECK(same(sum(grid, -1), Tensor::full({4, 1000}, 3, DType::i64)));
+  CHECK(max(abs(sum(grid.flatten(0, 1), 0) - 1200)).item<int>() < 120);
+  CHECK_FALSE(same(grid[0], grid[1]));
+  manual_seed(2);
+  CHECK(same(Layout::random({4000, 40}, 3, 4, 7).grid(), grid[0]));
+  CHECK_FALSE(same(Layout::random({4000, 40}, 3, 4, 8).grid(), grid[0]));
+  CHECK(same(Pattern::random_blocks(10, 9, 4, 1).mask(), Pattern::full(10, 10).mask()));
+  CHECK_ERROR("0 or more blocks", Pattern::random_blocks(8, -1, 4, 1));
+}
+
+TEST_CASE("BigBird over a million tokens is lowered without visiting every pair") {
+  constexpr int64_t kLength = 1 << 20;
+  const Pattern pattern = Pattern::band(kLength, 256, 256) | Pattern::prefix(kLength, 256) |
+                          Pattern::random_blocks(kLength, 3, 256, 1) |
+                          Pattern::dilated_window(kLength, 2, 4096);
+  const Pattern tail = pattern.last_queries(1 << 16);
+  CHECK(tail.layout(256).block_count() == doctest::Approx(256 * 8).epsilon(0.01));
+  CHECK(planned_tile_estimate(pattern, PlanRows::queries, {256, 256}) ==
+        doctest::Approx(4096 * 8).epsilon(0.01));
+}
+
+TEST_CASE("patterns and layouts are saved as SVG, whole or not at all") {
+  const auto folder =
+      std::filesystem::temp_directory_path() / ("blksprs-svg-" + std::to_string(getpid()));
+  create_directories(folder / "taken");
+  const auto saved = [&](const auto& drawn) {
+    save_svg(folder / "picture.svg", drawn);
+    std::ostringstream text;
+    text << std::ifstream(folder / "picture.svg").rdbuf();
+    return text.str();
+  };
+  const std::string causal = saved(Pattern::causal(2, 3));
+  CHECK(causal.starts_with("<svg "));
+  CHECK(causal.ends_with(R"(<rect x="0" y="0" width="2" height="1" opacity="1.00"/>
+<rect x="0" y="1" width="3" height="1" opacity="1.00"/>
+</svg>
+)"));
+  CHECK(
+      saved(Layout::from_blocks({8, 8}, 4, {{1, 0}})).find(R"(x="0" y="4" width="4" height="4")") !=
+      std::string::npos);
+  CHECK(saved(Pattern::causal(1024)).find(R"(width="4" height="4" opacity="0.62")") !=
+        std::string::npos);
+  CHECK(saved(Pattern::full(0, 0)).ends_with("</svg>\n"));
+  CHECK_ERROR("cannot write", save_svg(folder / "absent" / "picture.svg", Pattern::causal(2)));
+  CHECK_ERROR("cannot write", save_svg(folder / "taken", Pattern::causal(2)));
+  CHECK_ERROR("pattern is undefined", save_svg(folder / "picture.svg", Pattern()));
+  CHECK(remove_all(folder) == 3);
 }
 
 TEST_CASE("a sequence pattern leaves out the heads axis") {
@@ -148,7 +136,7 @@ TEST_CASE("a sequence pattern leaves out the heads axis") {
 TEST_CASE("a long window's plan is small, shares its masks and is built once") {
   const auto plan = [] {
     const Pattern pattern = Pattern::window(1 << 18, 512) & Pattern::causal(1 << 18);
-    return tile_plan(pattern, PlanRows::queries, {128, 64}, Device::cpu());
+    return tile_plan(pattern, PlanRows::queries, {128, 64}, TileOrder::ascending, Device::cpu());
   };
   CHECK(plan().tiles.numel() == 2048 * 10 - 20);
   CHECK(plan().masks.numel() == 4 * 128);

@@ -40,6 +40,9 @@ Tensor values(const Numbers& numbers, const Shape& shape);
 /// i64 on the CPU.
 Tensor integers(const Numbers& numbers);
 inline Numbers numbers_of(const Tensor& x) { return x.to_vector<double>(); }
+inline bool same(const Tensor& a, const Tensor& b) {
+  return a.shape() == b.shape() && sum(a != b).item<int>() == 0;
+}
 
 /// Checks the shape, and each element to `tolerance` times the larger of 1 and its expected size.
 void check_close(const Tensor& got, const Tensor& expected, double tolerance = 0);
@@ -76,6 +79,8 @@ struct KernelChoice {
 };
 inline const std::vector<KernelChoice> kAttentionKernels{
     {256}, {128}, {64}, {128, true}, {64, true}, {32, true}, {16, true}};
+/// Those that take score terms and dropout.
+inline const std::vector<KernelChoice> kGeneralKernels{{128}, {64}, {64, true}, {16, true}};
 inline const std::vector<KernelChoice> kProductKernels{{256}, {128, true}};
 
 /// Calls `check` under each choice.

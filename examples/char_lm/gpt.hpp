@@ -50,15 +50,31 @@ class Gpt : public nn::Module {
 
   /// The logits of each next token: [batch, length] ids give [batch, length, vocabulary].
   Tensor operator()(const Tensor& ids) const {
-    const int64_t length = ids.size(1);
-    const Pattern visible = pattern(length);
-    Tensor x = dropout_(embedding(tokens_, ids) + positions_.slice(0, 0, length));
+    const Pattern visible = pattern(ids.size(1));
+    Tensor x = embedded(ids, 0);
     for (const nn::TransformerBlock* block : blocks_) x = (*block)(x, visible);
+    return linear(norm_(x), tokens_);
+  }
+
+  using Caches = std::vector<nn::KeyValueCache>;
+
+  /// The same for ids that continue those in the caches, within the context. It starts them if
+  /// there are none.
+  Tensor operator()(const Tensor& ids, Caches& caches) const {
+    caches.resize(blocks_.size());
+    const int64_t first = caches.front().length();
+    const Pattern visible = pattern(first + ids.size(1)).last_queries(ids.size(1));
+    Tensor x = embedded(ids, first);
+    for (size_t n = 0; n < blocks_.size(); ++n) x = (*blocks_[n])(x, visible, caches[n]);
     return linear(norm_(x), tokens_);
   }
 
  private:
   static constexpr double kSpread = 0.02;
+
+  Tensor embedded(const Tensor& ids, int64_t first) const {
+    return dropout_(embedding(tokens_, ids) + positions_.slice(0, first, first + ids.size(1)));
+  }
 
   static void redraw(nn::Linear& layer, double spread) {
     const NoGrad no_grad;

@@ -122,12 +122,19 @@ class Trainer {
     model_.eval();
     std::string written;
     std::vector<int32_t> recent{text.ids.front()};
+    std::vector<int32_t> unread = recent;
+    Gpt::Caches caches;
     for (int64_t count = 0; count < kSampleLength; ++count) {
-      const Tensor last = logits(recent, 1)[0][-1].to(DType::f32);
+      const Tensor last = model_(as_rows(unread, 1), caches)[0][-1].to(DType::f32);
       const auto odds = softmax(last / kSampleTemperature).to_vector<double>();
       recent.push_back(std::discrete_distribution<int32_t>(odds.begin(), odds.end())(random_));
       written += text.alphabet[recent.back()];
-      if (std::ssize(recent) > settings_.model.context) recent.erase(recent.begin());
+      unread = {recent.back()};
+      if (std::ssize(recent) <= settings_.model.context) continue;
+      // The positions have run out, so the later half of the context starts anew.
+      recent.erase(recent.begin(), recent.begin() + std::ssize(recent) / 2);
+      unread = recent;
+      caches.clear();
     }
     return written;
   }
@@ -135,10 +142,6 @@ class Trainer {
  private:
   Tensor as_rows(const std::vector<int32_t>& ids, size_t rows) const {
     return Tensor::from_vector(ids, {rows, ids.size() / rows}, {DType::i32, device_});
-  }
-
-  Tensor logits(const std::vector<int32_t>& ids, size_t rows) const {
-    return model_(as_rows(ids, rows));
   }
 
   /// The loss on one context from each start. Positions past the text's end have no target.
@@ -151,7 +154,7 @@ class Trainer {
         targets.push_back(at + 1 < text.size() ? text[at + 1] : kNoTarget);
       }
     }
-    return cross_entropy(logits(inputs, starts.size()), as_rows(targets, starts.size()),
+    return cross_entropy(model_(as_rows(inputs, starts.size())), as_rows(targets, starts.size()),
                          {.ignore_index = kNoTarget, .reduction = reduction});
   }
 

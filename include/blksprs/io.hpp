@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "blksprs/pattern.hpp"
 #include "blksprs/tensor.hpp"
 
 namespace blksprs {
@@ -16,5 +17,10 @@ struct Archive {
 
 /// Reads a safetensors file onto `device`. Integers of 8 and 16 bits become i32.
 Archive load(const std::filesystem::path& path, Device device = Device::cpu());
+
+/// Draws the first batch entry, in up to 256 × 256 cells that are shaded by their share of visible
+/// pairs. The file is replaced whole, or not at all.
+void save_svg(const std::filesystem::path& path, const Pattern& pattern);
+void save_svg(const std::filesystem::path& path, const Layout& layout);
 
 }  // namespace blksprs

@@ -46,6 +46,14 @@ class Layout {
   /// The listed blocks, in any order; one that is listed twice counts once.
   static Layout from_blocks(const Shape& shape, int block_size, const std::vector<Block>& blocks);
 
+  /// The k blocks of each block row with the highest `scores`, [batch..., block rows, block cols],
+  /// or all if it has fewer. Among equals the first wins, and NaN is the highest. From a CUDA
+  /// tensor the layout is built on the GPU, and neither that nor attention under it waits.
+  static Layout top_k(const Tensor& scores, int64_t k, int block_size);
+  static Layout top_k(const Tensor& scores, int64_t k, int block_size, const Shape& shape);
+  /// `count` blocks of each block row, or all if it has fewer, drawn by `seed` alone.
+  static Layout random(const Shape& shape, int64_t count, int block_size, uint64_t seed);
+
   /// The blocks that hold an element other than zero; NaN counts.
   static Layout nonzero(const Tensor& x, int block_size);
   static Layout nonzero(const BlksprsTensor& x, int block_size);

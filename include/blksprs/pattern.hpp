@@ -18,8 +18,9 @@ struct PatternNode;
 /// Which keys j each query i sees, element by element. Immutable and cheap to copy.
 ///
 /// A pattern has no batch axes, or as many as the tensors that it is used with, heads included,
-/// each equal or 1. `global`, `segments` and `padded` describe sequences and may leave out the
-/// heads.
+/// each equal or 1. `global`, `segments`, `padded` and `prefix` describe sequences and may leave
+/// out the heads. Made from CUDA tensors, those four stay on the GPU, and a length out of range is
+/// an Error at the next host read.
 class Pattern {
  public:
   Pattern() = default;
@@ -36,6 +37,16 @@ class Pattern {
   static Pattern window(int64_t length, int64_t width);
   /// i - before <= j <= i + after.
   static Pattern band(int64_t length, int64_t before, int64_t after);
+  /// A window of `width` keys that lie `dilation` apart: j = i - n dilation, for 0 <= n < width.
+  static Pattern dilated_window(int64_t length, int64_t width, int64_t dilation);
+  /// j = i + n dilation, for -before <= n <= after.
+  static Pattern dilated_band(int64_t length, int64_t before, int64_t after, int64_t dilation);
+  /// j < count. With `| causal` this is a prefix language model's pattern.
+  static Pattern prefix(int64_t length, int64_t count);
+  /// j < counts[batch...].
+  static Pattern prefix(int64_t length, const Tensor& counts);
+  /// The blocks of `Layout::random`.
+  static Pattern random_blocks(int64_t length, int64_t count, int block_size, uint64_t seed);
   /// i or j is a global token; `is_global` is boolean, [batch..., length].
   static Pattern global(const Tensor& is_global);
   /// i and j have equal ids, [batch..., length]; a negative id is padding.
@@ -56,6 +67,8 @@ class Pattern {
   bool defined() const { return impl_ != nullptr; }
   /// [batch..., queries, keys].
   Shape shape() const;
+  /// The rows of the last `count` queries alone, as decoding needs them.
+  Pattern last_queries(int64_t count) const;
   /// The blocks that hold a visible pair.
   Layout layout(int block_size) const;
   /// A boolean CPU tensor of `shape()`; true is seen.

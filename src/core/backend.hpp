@@ -18,6 +18,7 @@ class NormKernels;
 class OptimizerKernels;
 class RandomKernels;
 class ReductionKernels;
+class RotaryKernels;
 class SoftmaxKernels;
 class SortingKernels;
 class SparseIndexingKernels;
@@ -36,6 +37,7 @@ struct Backend {
   const OptimizerKernels& optimizer;
   const RandomKernels& random;
   const ReductionKernels& reduction;
+  const RotaryKernels& rotary;
   const SoftmaxKernels& softmax;
   const SortingKernels& sorting;
   const SparseIndexingKernels& sparse_indexing;

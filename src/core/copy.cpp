@@ -1,6 +1,7 @@
 #include "core/copy.hpp"
 
 #include "core/backend.hpp"
+#include "core/kernels/sorting.hpp"
 #include "core/shapes.hpp"
 #include "core/types.hpp"
 
@@ -26,6 +27,14 @@ Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
   Tensor result = allocate(shape, dtype, device);
   fill(result, value);
   return result;
+}
+
+Tensor counted(int64_t count, Device device) {
+  if (count == 0) return allocate({0}, DType::i64, device);
+  const Tensor ones = strided_view(filled({}, 1, DType::i64, device), {1, count}, {0, 0});
+  Tensor numbers = reshaped(backend(device).sorting.cumsum(ones, false), {count});
+  apply(ElementOp::sub, DType::i64, numbers, {numbers, 1});
+  return numbers;
 }
 
 Tensor copy_of(const Tensor& x, DType dtype) {

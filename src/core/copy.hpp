@@ -19,6 +19,8 @@ void copy_into(const Tensor& target, const Tensor& source);
 void fill(const Tensor& target, double value);
 Tensor filled(const Shape& shape, double value, DType dtype, Device device);
 inline Tensor zeros_like(const Tensor& x) { return filled(x.shape(), 0, x.dtype(), x.device()); }
+/// 0, 1, ... in i64.
+Tensor counted(int64_t count, Device device);
 
 /// A contiguous copy.
 Tensor copy_of(const Tensor& x, DType dtype);

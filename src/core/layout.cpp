@@ -34,7 +34,7 @@ CompressedRows compressed(const BlockGrid& grid, const Tensor& numbers) {
 }
 
 Tensor block_numbers(const LayoutImpl& impl, Device device) {
-  if (impl.gpu_numbers.defined() && impl.gpu_numbers.device() == device) return impl.gpu_numbers;
+  if (impl.gpu_numbers.defined()) return impl.gpu_numbers.on(device);
   std::vector<int64_t> numbers;
   impl.for_each_row([&](int64_t batch, int64_t row, std::span<const int32_t> cols, int64_t) {
     for (const int32_t col : cols) numbers.push_back(impl.number_of({batch, row, col}));
@@ -59,6 +59,14 @@ Shape grid_shape(std::string_view op, const Shape& shape, int block_size) {
   return grid;
 }
 
+Shape shape_of_grid(std::string_view op, std::string_view name, const Tensor& grid,
+                    int block_size) {
+  check_min_rank(op, name, grid, 2);
+  check_block_size(op, block_size);
+  return concatenated(leading(grid.shape(), 2),
+                      {grid.size(-2) * block_size, grid.size(-1) * block_size});
+}
+
 LayoutImpl::LayoutImpl(std::string_view op, const Shape& extents, int size)
     : shape(extents), block_size(size) {
   const Shape grid = grid_shape(op, shape, block_size);
@@ -70,7 +78,7 @@ LayoutImpl::LayoutImpl(std::string_view op, const Shape& extents, int size)
 const CompressedRows& LayoutImpl::host() const {
   if (gpu_numbers.defined()) {
     std::call_once(downloaded,
-                   [&] { host_rows = compressed(*this, copy_to(gpu_numbers, Device::cpu())); });
+                   [&] { host_rows = compressed(*this, gpu_numbers.on(Device::cpu())); });
   }
   return host_rows;
 }
@@ -105,10 +113,11 @@ Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
 }
 
 Layout layout_from_numbers(std::string_view op, const Shape& shape, int block_size,
-                           const Tensor& numbers) {
+                           const Tensor& numbers, std::shared_ptr<GpuPlans> gpu_plans) {
   const auto impl = std::make_shared<LayoutImpl>(op, shape, block_size);
+  impl->gpu_plans = std::move(gpu_plans);
   if (numbers.device().is_cuda()) {
-    impl->gpu_numbers = numbers;
+    impl->gpu_numbers = SealedTensor(numbers);
   } else {
     impl->host_rows = compressed(*impl, numbers);
   }
@@ -137,10 +146,8 @@ Layout Layout::full(const Shape& shape, int block_size) {
 }
 
 Layout Layout::from_grid(const Tensor& present, int block_size) {
-  check_min_rank("Layout::from_grid", "present", present, 2);
-  check_block_size("Layout::from_grid", block_size);
-  const Shape matrix{present.size(-2) * block_size, present.size(-1) * block_size};
-  return from_grid(present, block_size, concatenated(leading(present.shape(), 2), matrix));
+  return from_grid(present, block_size,
+                   shape_of_grid("Layout::from_grid", "present", present, block_size));
 }
 
 Layout Layout::from_grid(const Tensor& present, int block_size, const Shape& shape) {
@@ -225,9 +232,9 @@ Layout Layout::reshape(const Shape& wanted) const {
          wanted);
   }
   return derived_layout({kReshape, impl.id, id_of_list(target)}, [&] {
-    return layout_from_numbers(
-        "reshape", target, impl.block_size,
-        impl.gpu_numbers.defined() ? impl.gpu_numbers : block_numbers(impl, Device::cpu()));
+    const Device home = impl.gpu_numbers.defined() ? impl.gpu_numbers.device() : Device::cpu();
+    return layout_from_numbers("reshape", target, impl.block_size, block_numbers(impl, home),
+                               impl.gpu_plans);
   });
 }
 

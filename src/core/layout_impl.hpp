@@ -11,9 +11,12 @@
 #include "blksprs/layout.hpp"
 #include "core/cache.hpp"
 #include "core/kernels/layouts.hpp"
+#include "core/sealed_tensor.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace blksprs {
+
+struct GpuPlans;
 
 /// Compressed block rows over all batch entries, on the host.
 struct CompressedRows {
@@ -60,8 +63,10 @@ struct detail::LayoutImpl : BlockGrid {
   Shape shape;
   int block_size;
   int64_t block_count = 0;
-  /// The blocks' numbers, complete in GPU memory; undefined for a layout born on the host.
-  Tensor gpu_numbers;
+  /// The blocks' numbers, in GPU memory; undefined for a layout born on the host.
+  SealedTensor gpu_numbers;
+  /// Set if attention under the layout is planned on the GPU.
+  std::shared_ptr<GpuPlans> gpu_plans;
   mutable CompressedRows host_rows;
   mutable std::once_flag downloaded;
   /// Tables live as long as their layout, so that a fresh one each step leaves nothing behind.
@@ -74,6 +79,8 @@ const detail::LayoutImpl& impl_of(const Layout& layout);
 
 /// [batch..., block rows, block cols], after checking both arguments.
 Shape grid_shape(std::string_view op, const Shape& shape, int block_size);
+/// The inverse, for a tensor with an element for each block, after checking both.
+Shape shape_of_grid(std::string_view op, std::string_view name, const Tensor& grid, int block_size);
 /// [block_count, block_size, block_size].
 Shape values_shape(const Layout& layout);
 
@@ -81,9 +88,9 @@ Shape values_shape(const Layout& layout);
 using RowBuilder = std::function<void(int64_t, int64_t, std::vector<int32_t>&)>;
 Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
                         const RowBuilder& append_row);
-/// From ascending i64 block numbers, which stay on their device and must be complete there.
+/// From ascending i64 block numbers, which stay on their device.
 Layout layout_from_numbers(std::string_view op, const Shape& shape, int block_size,
-                           const Tensor& numbers);
+                           const Tensor& numbers, std::shared_ptr<GpuPlans> gpu_plans = {});
 
 /// The first entry of a derived layout's key; its operands' ids and parameters follow.
 enum Derivation : int64_t {
@@ -96,7 +103,9 @@ enum Derivation : int64_t {
   kStackedRows,
   kProduct,
   kFastProduct,
-  kOuterProduct
+  kOuterProduct,
+  kRandom,
+  kOfPattern
 };
 /// `make()`, remembered under `key`.
 Layout derived_layout(const CacheKey& key, const std::function<Layout()>& make);

@@ -2,7 +2,6 @@
 #include "blksprs/pattern.hpp"
 
 #include <algorithm>
-#include <tuple>
 
 #include "core/access.hpp"
 #include "core/cache.hpp"
@@ -11,90 +10,45 @@
 #include "core/fail.hpp"
 #include "core/layout_impl.hpp"
 #include "core/pattern_node.hpp"
+#include "core/tile_plan.hpp"
 
 namespace blksprs {
 namespace {
 
-using Ids = std::vector<int64_t>;
-
-/// Positions, rounded up to whole tiles, stay within 32 bits in the kernels.
-constexpr int64_t kLongest = int64_t{1} << 30;
-
-enum Kind : int64_t { kBand, kLayout, kNot, kAnd, kOr };
-
-int64_t shared_id(const CacheKey& description) {
-  static Cache<int64_t> ids;
-  return ids.get(description, fresh_id);
+Pattern make_band(int64_t queries, int64_t keys, int64_t lowest, int64_t highest,
+                  int64_t step = 1) {
+  const BandTerm band{std::max(lowest, -queries), std::min(highest, keys), step};
+  const int64_t id =
+      shared_pattern_id({kBandPattern, queries, keys, band.lowest, band.highest, step});
+  return pattern_of({id, {}, false, queries, keys, band});
 }
 
-Pattern wrap(PatternNode node) {
-  return detail::Access::wrap<Pattern>(std::make_shared<const PatternNode>(std::move(node)));
-}
-
-void check_lengths(std::string_view op, int64_t queries, int64_t keys) {
-  for (const int64_t length : {queries, keys}) {
-    if (length < 0 || length > kLongest) {
-      fail(op, "expected a length from 0 to {}, got {}", kLongest, length);
-    }
+Pattern make_dilated(std::string_view op, int64_t length, int64_t before, int64_t after,
+                     int64_t dilation) {
+  check_pattern_lengths(op, length, length);
+  check_positive(op, "dilation", dilation);
+  if (before < 0 || after < 0) {
+    fail(op, "expected before and after of 0 or more, got {} and {}", before, after);
   }
-}
-
-Pattern make_band(int64_t queries, int64_t keys, int64_t lowest, int64_t highest) {
-  const BandTerm band{std::max(lowest, -queries), std::min(highest, keys)};
-  const int64_t id = shared_id({kBand, queries, keys, band.lowest, band.highest});
-  return wrap({id, {}, false, queries, keys, band});
-}
-
-Pattern make_segments(const Shape& batch, int64_t queries, int64_t keys, Ids query_ids,
-                      Ids key_ids) {
-  SegmentTerm term{std::move(query_ids), std::move(key_ids), {}};
-  for (int64_t index = 0; index < std::ssize(term.key_ids); ++index) {
-    const int64_t id = term.key_ids[index];
-    const int64_t key = index % keys;
-    if (id < 0) continue;
-    if (key > 0 && term.key_ids[index - 1] == id) {
-      ++term.runs.back().keys.end;
-    } else {
-      term.runs.push_back({index / keys, id, {key, key + 1}});
-    }
-  }
-  std::stable_sort(term.runs.begin(), term.runs.end(), [](const auto& a, const auto& b) {
-    return std::tie(a.batch, a.id) < std::tie(b.batch, b.id);
-  });
-  return wrap({fresh_id(), batch, true, queries, keys, std::move(term)});
-}
-
-/// Segments over one sequence; `shape` is [batch..., length].
-Pattern make_self_segments(std::string_view op, const Shape& shape, const Ids& ids) {
-  check_lengths(op, shape.back(), shape.back());
-  return make_segments(leading(shape, 1), shape.back(), shape.back(), ids, ids);
-}
-
-/// 0 for the first lengths[n] positions of each sequence, and padding after them.
-Ids padding_ids(const Tensor& lengths, int64_t extent) {
-  Ids ids;
-  for (const int64_t length : lengths.to_vector<int64_t>()) {
-    if (length < 0 || length > extent) {
-      fail("Pattern::padded", "expected lengths from 0 to {}, got {}", extent, length);
-    }
-    ids.insert(ids.end(), length, 0);
-    ids.insert(ids.end(), extent - length, -1);
-  }
-  return ids;
+  const int64_t step = std::min(dilation, length + 1);
+  return make_band(length, length, -std::min(before, length) * step, std::min(after, length) * step,
+                   step);
 }
 
 /// `sees(row, key)` counts rows over all batch entries.
 template <class Sees>
 Pattern make_bitmap(const Shape& batch, int64_t queries, int64_t keys, Sees sees) {
   const int64_t rows = batch.numel() * queries;
-  BitmapTerm term{ceil_div(keys, 64), {}};
-  term.words.resize(rows * term.words_per_row);
+  const int64_t words_per_row = ceil_div(keys, 64);
+  const Tensor memory = filled({rows, words_per_row}, 0, DType::i64, Device::cpu());
+  auto* words = static_cast<uint64_t*>(memory.data<void>());
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t key = 0; key < keys; ++key) {
-      if (sees(row, key)) term.words[row * term.words_per_row + key / 64] |= 1ULL << (key % 64);
+      if (sees(row, key)) words[row * words_per_row + key / 64] |= 1ULL << (key % 64);
     }
   }
-  return wrap({fresh_id(), batch, false, queries, keys, std::move(term)});
+  return pattern_of(
+      {fresh_id(), batch, false, queries, keys, BitmapTerm{words_per_row, SealedTensor(memory)}});
 }
 
 /// The node's batch axes as `rank` axes, if the rules let it stand beside that many.
@@ -105,7 +59,7 @@ std::optional<Shape> batch_of_rank(const PatternNode& node, size_t rank) {
   return std::nullopt;
 }
 
-Pattern combine(std::string_view op, Kind kind, const Pattern& a, const Pattern& b) {
+Pattern combine(std::string_view op, PatternKind kind, const Pattern& a, const Pattern& b) {
   check_defined(op, "the left pattern", a);
   check_defined(op, "the right pattern", b);
   const PatternNode& left = node_of(a);
@@ -120,14 +74,38 @@ Pattern combine(std::string_view op, Kind kind, const Pattern& a, const Pattern&
   const auto leaves_heads_open = [&](const PatternNode& node) {
     return node.batch.empty() || (node.per_sequence && node.batch.size() == rank);
   };
-  return wrap({shared_id({kind, left.id, right.id}), batch,
-               leaves_heads_open(left) && leaves_heads_open(right), left.queries, left.keys,
-               BinaryTerm{kind == kOr,
-                          {detail::Access::pointer(a), BatchMap(*left_batch, batch)},
-                          {detail::Access::pointer(b), BatchMap(*right_batch, batch)}}});
+  return pattern_of({shared_pattern_id({kind, left.id, right.id}), batch,
+                     leaves_heads_open(left) && leaves_heads_open(right), left.queries, left.keys,
+                     BinaryTerm{kind == kOrPattern,
+                                {detail::Access::pointer(a), BatchMap(*left_batch, batch)},
+                                {detail::Access::pointer(b), BatchMap(*right_batch, batch)}},
+                     GpuPlans::younger(left.gpu_plans, right.gpu_plans)});
 }
 
 }  // namespace
+
+int64_t shared_pattern_id(const CacheKey& description) {
+  static Cache<int64_t> ids;
+  return ids.get(description, fresh_id);
+}
+
+void check_pattern_lengths(std::string_view op, int64_t queries, int64_t keys) {
+  for (const int64_t length : {queries, keys}) {
+    if (length < 0 || length > kLongestPattern) {
+      fail(op, "expected a length from 0 to {}, got {}", kLongestPattern, length);
+    }
+  }
+}
+
+Pattern pattern_of(PatternNode node) {
+  return detail::Access::wrap<Pattern>(std::make_shared<const PatternNode>(std::move(node)));
+}
+
+Pattern pattern_of(const BlksprsTensor& flags) {
+  return pattern_of({fresh_id(), leading(flags.shape(), 2), false, flags.size(-2), flags.size(-1),
+                     FlagTerm{flags.layout(), SealedTensor(contiguous_of(flags.values()))},
+                     GpuPlans::if_on(flags.device())});
+}
 
 const PatternNode& node_of(const Pattern& pattern) {
   const auto& pointer = detail::Access::pointer(pattern);
@@ -151,77 +129,59 @@ BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const S
   return {*own, batch};
 }
 
+Layout layout_for(std::string_view op, const Pattern& pattern, const Shape& scores,
+                  int block_size) {
+  check_pattern_fits(op, pattern, scores);
+  const PatternNode& node = node_of(pattern);
+  const Layout own =
+      derived_layout({kOfPattern, node.id, block_size}, [&] { return pattern.layout(block_size); });
+  Shape shape = node.batch;
+  shape.resize(scores.size() - 2, 1);
+  return expanded(op, own.reshape(concatenated(shape, {node.queries, node.keys})), scores);
+}
+
 Pattern::Pattern(const Layout& layout) {
   check_defined("Pattern", "layout", layout);
   const auto& impl = impl_of(layout);
-  check_lengths("Pattern", impl.rows(), impl.cols());
-  *this = wrap({shared_id({kLayout, impl.id}), leading(impl.shape, 2), false, impl.rows(),
-                impl.cols(), LayoutTerm{layout}});
+  check_pattern_lengths("Pattern", impl.rows(), impl.cols());
+  *this = pattern_of({shared_pattern_id({kLayoutPattern, impl.id}), leading(impl.shape, 2), false,
+                      impl.rows(), impl.cols(), LayoutTerm{layout}, impl.gpu_plans});
 }
 
 Pattern Pattern::full(int64_t queries, int64_t keys) {
-  check_lengths("Pattern::full", queries, keys);
+  check_pattern_lengths("Pattern::full", queries, keys);
   return make_band(queries, keys, -queries, keys);
 }
 
 Pattern Pattern::causal(int64_t length) { return causal(length, length); }
 
 Pattern Pattern::causal(int64_t queries, int64_t keys) {
-  check_lengths("Pattern::causal", queries, keys);
+  check_pattern_lengths("Pattern::causal", queries, keys);
   return make_band(queries, keys, -queries, keys - queries);
 }
 
 Pattern Pattern::window(int64_t length, int64_t width) {
-  check_lengths("Pattern::window", length, length);
+  check_pattern_lengths("Pattern::window", length, length);
   check_positive("Pattern::window", "width", width);
   return make_band(length, length, 1 - width, 0);
 }
 
 Pattern Pattern::band(int64_t length, int64_t before, int64_t after) {
-  check_lengths("Pattern::band", length, length);
-  if (before < 0 || after < 0) {
-    fail("Pattern::band", "expected before and after of 0 or more, got {} and {}", before, after);
-  }
-  return make_band(length, length, -before, after);
+  return make_dilated("Pattern::band", length, before, after, 1);
 }
 
-Pattern Pattern::global(const Tensor& is_global) {
-  check_min_rank("Pattern::global", "is_global", is_global, 1);
-  // Every pair but those of two ordinary tokens, which form one segment.
-  Ids ids = contiguous_as(is_global, DType::boolean).to_vector<int64_t>();
-  for (int64_t& id : ids) id = -id;
-  return ~make_self_segments("Pattern::global", is_global.shape(), ids);
+Pattern Pattern::dilated_window(int64_t length, int64_t width, int64_t dilation) {
+  check_positive("Pattern::dilated_window", "width", width);
+  return make_dilated("Pattern::dilated_window", length, width - 1, 0, dilation);
 }
 
-Pattern Pattern::segments(const Tensor& ids) {
-  check_integer("Pattern::segments", "ids", ids);
-  check_min_rank("Pattern::segments", "ids", ids, 1);
-  return make_self_segments("Pattern::segments", ids.shape(), ids.to_vector<int64_t>());
+Pattern Pattern::dilated_band(int64_t length, int64_t before, int64_t after, int64_t dilation) {
+  return make_dilated("Pattern::dilated_band", length, before, after, dilation);
 }
 
-Pattern Pattern::documents(const std::vector<int64_t>& lengths) {
-  Ids ids;
-  for (int64_t document = 0; document < std::ssize(lengths); ++document) {
-    const int64_t length = lengths[document];
-    check_lengths("Pattern::documents", length, std::min(length, kLongest) + std::ssize(ids));
-    ids.insert(ids.end(), length, document);
-  }
-  return make_self_segments("Pattern::documents", {ids.size()}, ids);
-}
-
-Pattern Pattern::padded(const Tensor& lengths, int64_t length) {
-  return padded(lengths, lengths, length, length);
-}
-
-Pattern Pattern::padded(const Tensor& query_lengths, const Tensor& key_lengths, int64_t queries,
-                        int64_t keys) {
-  constexpr auto kOp = "Pattern::padded";
-  check_integer(kOp, "lengths", query_lengths);
-  check_integer(kOp, "key_lengths", key_lengths);
-  check_shape(kOp, "key_lengths", key_lengths, query_lengths.shape());
-  check_lengths(kOp, queries, keys);
-  return make_segments(query_lengths.shape(), queries, keys, padding_ids(query_lengths, queries),
-                       padding_ids(key_lengths, keys));
+Pattern Pattern::random_blocks(int64_t length, int64_t count, int block_size, uint64_t seed) {
+  check_pattern_lengths("Pattern::random_blocks", length, length);
+  return Layout::random({length, length}, count, block_size, seed);
 }
 
 Pattern Pattern::from_mask(const Tensor& visible) {
@@ -229,7 +189,7 @@ Pattern Pattern::from_mask(const Tensor& visible) {
   check_dtype(kOp, "visible", visible, DType::boolean);
   check_min_rank(kOp, "visible", visible, 2);
   const int64_t keys = visible.size(-1);
-  check_lengths(kOp, visible.size(-2), keys);
+  check_pattern_lengths(kOp, visible.size(-2), keys);
   const Tensor host = copy_to(visible, Device::cpu());
   const auto* flags = host.data<const uint8_t>();
   return make_bitmap(leading(visible.shape(), 2), visible.size(-2), keys,
@@ -238,7 +198,7 @@ Pattern Pattern::from_mask(const Tensor& visible) {
 
 Pattern Pattern::from_predicate(int64_t queries, int64_t keys,
                                 const std::function<bool(int64_t, int64_t)>& sees) {
-  check_lengths("Pattern::from_predicate", queries, keys);
+  check_pattern_lengths("Pattern::from_predicate", queries, keys);
   if (!sees) fail_undefined("Pattern::from_predicate", "sees");
   return make_bitmap({}, queries, keys, std::cref(sees));
 }
@@ -248,13 +208,29 @@ Shape Pattern::shape() const {
   return concatenated(node.batch, {node.queries, node.keys});
 }
 
-Pattern operator&(const Pattern& a, const Pattern& b) { return combine("Pattern &", kAnd, a, b); }
-Pattern operator|(const Pattern& a, const Pattern& b) { return combine("Pattern |", kOr, a, b); }
+Pattern Pattern::last_queries(int64_t count) const {
+  const PatternNode& node = node_of(*this);
+  if (count < 0 || count > node.queries) {
+    fail("Pattern::last_queries", "expected a count from 0 to {}, got {}", node.queries, count);
+  }
+  if (count == node.queries) return *this;
+  return pattern_of({shared_pattern_id({kLastQueriesPattern, node.id, count}), node.batch,
+                     node.per_sequence, count, node.keys,
+                     LastQueriesTerm{impl_, node.queries - count}, node.gpu_plans});
+}
+
+Pattern operator&(const Pattern& a, const Pattern& b) {
+  return combine("Pattern &", kAndPattern, a, b);
+}
+Pattern operator|(const Pattern& a, const Pattern& b) {
+  return combine("Pattern |", kOrPattern, a, b);
+}
 
 Pattern operator~(const Pattern& pattern) {
   const PatternNode& node = node_of(pattern);
-  return wrap({shared_id({kNot, node.id}), node.batch, node.per_sequence, node.queries, node.keys,
-               NotTerm{detail::Access::pointer(pattern)}});
+  return pattern_of({shared_pattern_id({kNotPattern, node.id}), node.batch, node.per_sequence,
+                     node.queries, node.keys, NotTerm{detail::Access::pointer(pattern)},
+                     node.gpu_plans});
 }
 
 }  // namespace blksprs

@@ -5,7 +5,7 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 #include "core/fail.hpp"
-#include "core/pattern_node.hpp"
+#include "core/shading.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace blksprs {
@@ -42,29 +42,11 @@ void print_elements(std::ostream& out, const Tensor& x, int depth, bool abridge)
 
 /// Draws the first batch entry, two characters to a cell, shaded by its share of visible pairs.
 /// A cell is a multiple of `grain` on each side.
-void draw(std::ostream& out, const PatternNode& node, int64_t grain) {
-  constexpr int64_t kMostCells = 32;
-  constexpr int64_t kSampledRows = 256;
+void draw(std::ostream& out, const Pattern& pattern, int64_t grain) {
   constexpr std::array kShades{"· ", "░░", "▒▒", "▓▓", "██"};
-  if (node.batch.numel() == 0 || node.queries == 0 || node.keys == 0) return;
-  const int64_t height = round_up(ceil_div(node.queries, kMostCells), grain);
-  const int64_t width = round_up(ceil_div(node.keys, kMostCells), grain);
-  for (int64_t top = 0; top < node.queries; top += height) {
-    std::array<int64_t, kMostCells> seen{};
-    int64_t rows = 0;
-    const int64_t bottom = std::min(top + height, node.queries);
-    for (int64_t query = top; query < bottom; query += ceil_div(height, kSampledRows), ++rows) {
-      for (const auto& [begin, end] : visible_keys(node, 0, query)) {
-        for (int64_t cell = begin / width; cell * width < end; ++cell) {
-          seen[cell] += std::min(end, (cell + 1) * width) - std::max(begin, cell * width);
-        }
-      }
-    }
+  for (const std::vector<double>& row : shading_of(pattern, 32, grain).shares) {
     out << '\n';
-    for (int64_t cell = 0; cell * width < node.keys; ++cell) {
-      const int64_t pairs = rows * std::min(width, node.keys - cell * width);
-      out << kShades[seen[cell] == 0 ? 0 : 1 + 3 * seen[cell] / std::max<int64_t>(pairs, 1)];
-    }
+    for (const double share : row) out << kShades[share == 0 ? 0 : 1 + static_cast<int>(3 * share)];
   }
 }
 
@@ -102,14 +84,14 @@ std::ostream& operator<<(std::ostream& out, const Layout& layout) {
   if (!layout.defined()) return out << "Layout(undefined)";
   out << formatted("Layout({}, {} blocks of {}, density {:.3g})", layout.shape(),
                    layout.block_count(), layout.block_size(), layout.density());
-  draw(out, node_of(Pattern(layout)), layout.block_size());
+  draw(out, layout, layout.block_size());
   return out;
 }
 
 std::ostream& operator<<(std::ostream& out, const Pattern& pattern) {
   if (!pattern.defined()) return out << "Pattern(undefined)";
   out << formatted("Pattern({})", pattern.shape());
-  draw(out, node_of(pattern), 1);
+  draw(out, pattern, 1);
   return out;
 }
 

@@ -2,14 +2,28 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "blksprs/pattern.hpp"
+#include "core/cache.hpp"
 #include "core/tiling.hpp"
 
 namespace blksprs {
 
 /// What a plan's rows are. A plan by keys is the plan of the transposed pattern, masks included.
 enum class PlanRows { queries, keys };
+
+/// The shape in queries × keys.
+constexpr TileShape in_pattern(PlanRows rows, TileShape shape) {
+  return rows == PlanRows::queries ? shape : TileShape{shape.cols, shape.rows};
+}
+
+enum class TileOrder {
+  ascending,
+  /// Where it can, a row starts on the two tiles on which the one before it ends. A kernel with two
+  /// stages that takes both rows then finds those tiles loaded.
+  chained
+};
 
 /// A tile in a row's list.
 struct alignas(8) PlannedTile {
@@ -32,20 +46,39 @@ struct alignas(16) PlannedRow {
 struct TilePlan {
   int64_t rows_per_batch = 0;
   Tensor rows;   ///< PlannedRow [pattern's batch, rows_per_batch], each batch longest first
-  Tensor tiles;  ///< PlannedTile, ascending within a row
+  Tensor tiles;  ///< PlannedTile
   Tensor masks;  ///< [masks, mask_words]
   /// How many of each batch's first rows may be several times as long as the mean.
   int64_t outliers = 0;
   /// The longest of the other rows over the mean; at least 1.
   double spread = 1;
+  TileOrder order = TileOrder::ascending;
 
   size_t bytes() const { return (rows.numel() + tiles.numel() + masks.numel()) * sizeof(int64_t); }
 };
 
-/// The plan for tiles of `shape`, on `device`. Cached.
-TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device);
+/// The plans of a layout or pattern that was made from GPU tensors, and of all that is built on it.
+/// They live as long as it does, so that a fresh one each step leaves nothing behind.
+struct GpuPlans {
+  using Pointer = std::shared_ptr<GpuPlans>;
 
-/// `estimate_tile_count` for that plan. Cached.
+  static Pointer if_on(Device device) {
+    return device.is_cuda() ? std::make_shared<GpuPlans>() : nullptr;
+  }
+  /// Which is likely to go first. Either may be null.
+  static Pointer younger(const Pointer& a, const Pointer& b) {
+    return !b || (a && a->birth > b->birth) ? a : b;
+  }
+
+  int64_t birth = fresh_id();
+  Cache<TilePlan> cache;
+};
+
+/// The plan for tiles of `shape`, worked out on the host and placed on `device`. Cached.
+TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, TileOrder order,
+                   Device device);
+
+/// At least the number of a plan's tiles, without reading GPU tensors. Cached.
 int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape);
 
 /// What a pattern shows of each block of a layout.

@@ -1,6 +1,5 @@
 // What a pattern means, one query at a time.
 #include <algorithm>
-#include <utility>
 
 #include "core/copy.hpp"
 #include "core/layout_impl.hpp"
@@ -8,15 +7,35 @@
 
 namespace blksprs {
 
-Intervals SegmentTerm::keys_with(int64_t batch, int64_t id) const {
-  auto run = std::partition_point(runs.begin(), runs.end(), [&](const Run& candidate) {
-    return std::pair(candidate.batch, candidate.id) < std::pair(batch, id);
-  });
+namespace {
+
+Intervals keys_of(const BandTerm& band, int64_t query, int64_t key_count) {
+  const int64_t first = std::max<int64_t>(query + band.lowest, 0);
+  const int64_t end = std::min(query + band.highest + 1, key_count);
   Intervals keys;
-  for (; run != runs.end() && run->batch == batch && run->id == id; ++run)
-    keys.push_back(run->keys);
+  if (band.step == 1) append(keys, first, end);
+  for (int64_t key = query - (query - first) / band.step * band.step; band.step > 1 && key < end;
+       key += band.step) {
+    append(keys, key, key + 1);
+  }
   return keys;
 }
+
+Intervals keys_of(const FlagTerm& term, int64_t batch, int64_t query) {
+  const auto& layout = impl_of(term.layout);
+  const int64_t row = query / layout.block_size;
+  Intervals keys;
+  for (const int64_t col : layout.row(batch, row)) {
+    int64_t key = col * layout.block_size;
+    for (const uint8_t flag : term.row(layout.find({batch, row, col}), query)) {
+      if (flag != 0) append(keys, key, key + 1);
+      ++key;
+    }
+  }
+  return keys;
+}
+
+}  // namespace
 
 Intervals visible_keys(const PatternNode& node, int64_t batch, int64_t query) {
   const int64_t row = batch * node.queries + query;
@@ -25,13 +44,10 @@ Intervals visible_keys(const PatternNode& node, int64_t batch, int64_t query) {
   };
   return std::visit(
       Overloaded{
-          [&](const BandTerm& band) {
-            Intervals keys;
-            append(keys, std::max<int64_t>(query + band.lowest, 0),
-                   std::min(query + band.highest + 1, node.keys));
-            return keys;
+          [&](const BandTerm& band) { return keys_of(band, query, node.keys); },
+          [&](const SegmentTerm& term) {
+            return term.ids->keys_with(batch, term.ids->query_ids.host().data<int64_t>()[row]);
           },
-          [&](const SegmentTerm& term) { return term.keys_with(batch, term.query_ids[row]); },
           [&](const LayoutTerm& term) {
             const int64_t size = term.layout.block_size();
             Intervals keys;
@@ -41,6 +57,10 @@ Intervals visible_keys(const PatternNode& node, int64_t batch, int64_t query) {
             return keys;
           },
           [&](const BitmapTerm& bitmap) { return set_bits(bitmap.row(row)); },
+          [&](const FlagTerm& term) { return keys_of(term, batch, query); },
+          [&](const LastQueriesTerm& term) {
+            return visible_keys(*term.operand, batch, term.first + query);
+          },
           [&](const NotTerm& term) {
             return complemented(visible_keys(*term.operand, batch, query), node.keys);
           },

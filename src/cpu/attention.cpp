@@ -1,7 +1,8 @@
-// With P the softmax of scale Q Kᵀ over each query's visible keys, and D the dropout factors:
+// With S = cap(scale Q Kᵀ) + terms, P its softmax and L its log-sum-exp over each query's visible
+// keys, C the slope of the cap, and D the dropout factors:
 //   O = (P ∘ D) V
-//   dV = (P ∘ D)ᵀ dO      dP = (dO Vᵀ) ∘ D      dS = P ∘ (dP - rowsum(P ∘ dP))
-//   dQ = scale dS K       dK = scale dSᵀ Q
+//   dV = (P ∘ D)ᵀ dO          dP = (dO Vᵀ) ∘ D          dS = P ∘ (dP - rowsum(P ∘ dP) + dL)
+//   dQ = scale (dS ∘ C) K     dK = scale (dS ∘ C)ᵀ Q    dterms = dS
 //
 // Tiling: a strip of 64 queries at a time, against the keys that any of them sees, gathered into
 // one matrix. It asks the pattern itself for each query's keys, and backward computes P afresh.
@@ -9,6 +10,7 @@
 
 #include "core/pattern_node.hpp"
 #include "cpu/arrays.hpp"
+#include "cpu/attention_terms.hpp"
 #include "cpu/kernels.hpp"
 
 namespace blksprs::cpu {
@@ -81,9 +83,29 @@ class Strip {
     });
   }
 
-  /// P, from the strip's queries and gathered keys. Also writes each query's log-sum-exp.
-  Matrix<T> weights(const MatrixMap<T>& q, const Matrix<T>& k, T* log_sum_exp) const {
-    Matrix<T> p = (q * k.transpose()) * static_cast<T>(problem_.scale);
+  /// The scores before the terms, from the strip's queries and gathered keys.
+  Matrix<T> capped_products(const MatrixMap<T>& q, const Matrix<T>& k) const {
+    Matrix<T> products = (q * k.transpose()) * static_cast<T>(problem_.scale);
+    if (const auto cap = static_cast<T>(problem_.terms.cap); cap > 0) {
+      for (T& x : std::span(products.data(), products.size())) x = cap * std::tanh(x / cap);
+    }
+    return products;
+  }
+
+  /// Calls `visit(pairs, their first entry)` for each run of visible pairs.
+  template <class Visit>
+  void for_each_visible(Matrix<T>& matrix, Visit visit) const {
+    for (int64_t row = 0; row < matrix.rows(); ++row) {
+      for_each_part(visible_[row], [&](int64_t column, Interval keys) {
+        visit(PairRun{head_, first_ + row, keys}, &matrix(row, column));
+      });
+    }
+  }
+
+  /// P, from the capped products. Also writes each query's log-sum-exp.
+  Matrix<T> weights(Matrix<T> p, const AddedTerms<T>& terms, T* log_sum_exp) const {
+    if (problem_.terms.any())
+      for_each_visible(p, [&](const PairRun& run, T* scores) { terms.add(run, scores); });
     fill_hidden(p, -kInfinity<T>);
     for (int64_t row = 0; row < p.rows(); ++row) {
       log_sum_exp[row] =
@@ -96,11 +118,8 @@ class Strip {
   void fill_hidden(Matrix<T>& matrix, T value) const {
     for (int64_t row = 0; row < matrix.rows(); ++row) {
       const Intervals hidden = intersected(complemented(visible_[row], key_count()), keys_);
-      auto gap = hidden.begin();
-      for_each_key_run([&](int64_t column, int64_t key, int64_t count) {
-        for (; gap != hidden.end() && gap->begin < key + count; ++gap) {
-          matrix.row(row).segment(column + gap->begin - key, gap->end - gap->begin).fill(value);
-        }
+      for_each_part(hidden, [&](int64_t column, Interval keys) {
+        matrix.row(row).segment(column, keys.end - keys.begin).fill(value);
       });
     }
   }
@@ -137,6 +156,16 @@ class Strip {
     }
   }
 
+  /// Calls `visit(first column, keys)` for each interval of a subset of the strip's keys.
+  template <class Visit>
+  void for_each_part(const Intervals& subset, Visit visit) const {
+    auto part = subset.begin();
+    for_each_key_run([&](int64_t column, int64_t key, int64_t count) {
+      for (; part != subset.end() && part->begin < key + count; ++part)
+        visit(column + part->begin - key, *part);
+    });
+  }
+
   const AttentionProblem& problem_;
   int64_t head_;
   int64_t first_;
@@ -151,6 +180,8 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
   const Heads<T> v(problem.v, Heads<T>::kRead);
   const Heads<T> out(result, Heads<T>::kWrite);
   const Rows<T> log_sum_exp(leading(result.shape(), 1));
+  const AddedTerms<T> terms(problem);
+  const int64_t group = problem.group();
   const int64_t strips = ceil_div(result.size(2), kStripHeight);
   const int64_t cost = std::min(result.size(2), kStripHeight) * problem.k.size(2) * 4;
 
@@ -159,10 +190,11 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
       const int64_t head = task / strips;
       const int64_t first = task % strips * kStripHeight;
       const Strip<T> strip(problem, head, first);
-      Matrix<T> p = strip.weights(strip.queries_of(q[head]), strip.gather_keys(k[head]),
-                                  &log_sum_exp[head][first]);
+      Matrix<T> p = strip.weights(
+          strip.capped_products(strip.queries_of(q[head]), strip.gather_keys(k[head / group])),
+          terms, &log_sum_exp[head][first]);
       if (problem.dropout.active()) p.array() *= strip.dropout_factors().array();
-      strip.queries_of(out[head]).noalias() = p * strip.gather_keys(v[head]);
+      strip.queries_of(out[head]).noalias() = p * strip.gather_keys(v[head / group]);
     }
   });
   out.write_back();
@@ -170,48 +202,64 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
 }
 
 template <class T>
-void backward_as(const AttentionProblem& problem, const Tensor& gradient,
-                 const AttentionGradients& gradients) {
+void backward_as(const AttentionProblem& problem, const AttentionResults& incoming,
+                 const AttentionGradients& gradients, const TermGradients& term_gradients) {
   const Heads<T> q(problem.q, Heads<T>::kRead);
   const Heads<T> k(problem.k, Heads<T>::kRead);
   const Heads<T> v(problem.v, Heads<T>::kRead);
-  const Heads<T> dout(gradient, Heads<T>::kRead);
+  const Heads<T> dout(incoming.out, Heads<T>::kRead);
   const Heads<T> dq(gradients.dq, Heads<T>::kWrite);
   const Heads<T> dk(gradients.dk, Heads<T>::kWrite);
   const Heads<T> dv(gradients.dv, Heads<T>::kWrite);
+  const AddedTerms<T> terms(problem, term_gradients);
+  const T* dlog_sum_exp = incoming.log_sum_exp.defined() ? incoming.log_sum_exp.data<T>() : nullptr;
+  const int64_t group = problem.group();
+  const int64_t length = problem.q.size(2);
+  const auto cap = static_cast<T>(problem.terms.cap);
 
   const auto add_strip = [&](int64_t head, int64_t first) {
     const Strip<T> strip(problem, head, first);
     const MatrixMap<T> queries = strip.queries_of(q[head]);
-    const MatrixMap<T> incoming = strip.queries_of(dout[head]);
-    const Matrix<T> keys = strip.gather_keys(k[head]);
+    const MatrixMap<T> douts = strip.queries_of(dout[head]);
+    const Matrix<T> keys = strip.gather_keys(k[head / group]);
+    Matrix<T> p = strip.capped_products(queries, keys);
+    const Matrix<T> slopes = cap > 0 ? Matrix<T>(1 - (p.array() / cap).square()) : Matrix<T>();
     std::array<T, kStripHeight> log_sum_exp;
-    Matrix<T> p = strip.weights(queries, keys, log_sum_exp.data());
+    p = strip.weights(std::move(p), terms, log_sum_exp.data());
     const Matrix<T> factors = problem.dropout.active() ? strip.dropout_factors() : Matrix<T>();
 
-    Matrix<T> ds = incoming * strip.gather_keys(v[head]).transpose();
+    Matrix<T> ds = douts * strip.gather_keys(v[head / group]).transpose();
     if (problem.dropout.active()) ds.array() *= factors.array();
     for (int64_t row = 0; row < ds.rows(); ++row) {
-      const T mean = ds.row(row).dot(p.row(row));
-      ds.row(row) =
-          p.row(row).array() * (ds.row(row).array() - mean) * static_cast<T>(problem.scale);
+      T shift = ds.row(row).dot(p.row(row));
+      if (dlog_sum_exp != nullptr) shift -= dlog_sum_exp[head * length + first + row];
+      ds.row(row) = p.row(row).array() * (ds.row(row).array() - shift);
     }
+    if (term_gradients.any())
+      strip.for_each_visible(ds, [&](const PairRun& run, T* of) { terms.add_gradients(run, of); });
+    if (cap > 0) ds.array() *= slopes.array();
+    ds *= static_cast<T>(problem.scale);
     if (problem.dropout.active()) p.array() *= factors.array();
     strip.queries_of(dq[head]).noalias() = ds * keys;
-    strip.add_to_keys(ds.transpose() * queries, dk[head]);
-    strip.add_to_keys(p.transpose() * incoming, dv[head]);
+    strip.add_to_keys(ds.transpose() * queries, dk[head / group]);
+    strip.add_to_keys(p.transpose() * douts, dv[head / group]);
   };
 
-  const int64_t cost = gradient.size(2) * problem.k.size(2) * 8;
-  parallel_for(gradient.size(0) * gradient.size(1), cost, [&](int64_t begin, int64_t end) {
-    for (int64_t head = begin; head < end; ++head) {
-      dk[head].setZero();
-      dv[head].setZero();
-      for (int64_t first = 0; first < gradient.size(2); first += kStripHeight)
-        add_strip(head, first);
+  // Heads that add to the same gradient stay on one thread.
+  const bool shares_bias = term_gradients.dbias.defined() && problem.terms.bias_is_shared();
+  const int64_t together = shares_bias ? problem.all_heads() : group;
+  const int64_t cost = together * length * problem.k.size(2) * 8;
+  parallel_for(problem.all_heads() / together, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t head = begin * together; head < end * together; ++head) {
+      if (head % group == 0) {
+        dk[head / group].setZero();
+        dv[head / group].setZero();
+      }
+      for (int64_t first = 0; first < length; first += kStripHeight) add_strip(head, first);
     }
   });
   for (const Heads<T>* written : {&dq, &dk, &dv}) written->write_back();
+  terms.write_back();
 }
 
 class Attention : public AttentionKernels {
@@ -219,10 +267,12 @@ class Attention : public AttentionKernels {
     return with_float_type(out.dtype(), [&]<class T>(T) { return forward_as<T>(problem, out); });
   }
 
-  void backward(const AttentionProblem& problem, const Tensor& /*out*/,
-                const Tensor& /*log_sum_exp*/, const Tensor& dout,
-                const AttentionGradients& gradients) const override {
-    with_float_type(dout.dtype(), [&]<class T>(T) { backward_as<T>(problem, dout, gradients); });
+  void backward(const AttentionProblem& problem, const AttentionResults& /*results*/,
+                const AttentionResults& incoming, const AttentionGradients& gradients,
+                const TermGradients& term_gradients) const override {
+    with_float_type(problem.q.dtype(), [&]<class T>(T) {
+      backward_as<T>(problem, incoming, gradients, term_gradients);
+    });
   }
 };
 

@@ -55,6 +55,9 @@ class HostRuntime : public DeviceRuntime {
 
   void synchronize(Device) const override {}  // every kernel has finished when it returns
   int64_t stream_key(Device) const override { return 0; }
+  std::function<void()> fence(Device) const override {
+    return [] {};
+  }
   MemoryStats stats(Device) const override { return {bytes_in_use, bytes_in_use, peak_bytes}; }
   void reset_peak(Device) const override { peak_bytes = bytes_in_use.load(); }
   void empty_cache(Device) const override {}  // nothing is cached

@@ -16,6 +16,7 @@ const NormKernels& norm_kernels();
 const OptimizerKernels& optimizer_kernels();
 const RandomKernels& random_kernels();
 const ReductionKernels& reduction_kernels();
+const RotaryKernels& rotary_kernels();
 const SoftmaxKernels& softmax_kernels();
 const SortingKernels& sorting_kernels();
 const SparseIndexingKernels& sparse_indexing_kernels();

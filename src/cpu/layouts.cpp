@@ -1,4 +1,4 @@
-// Index tables from block numbers.
+// Block numbers from flags or scores, and index tables from block numbers.
 //
 // Tiling: none; one pass that counts each row's blocks.
 #include "core/kernels/layouts.hpp"
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/copy.hpp"
+#include "core/kernels/sorting.hpp"
 #include "cpu/kernels.hpp"
 
 namespace blksprs::cpu {
@@ -50,6 +51,20 @@ class Layouts : public LayoutKernels {
       if (bytes[n] != 0) positions.push_back(n);
     }
     return uploaded(positions.data(), {positions.size()}, DType::i64, Device::cpu());
+  }
+
+  Tensor top_positions(const Tensor& scores, int64_t k) const override {
+    Tensor positions = allocate({scores.size(0) * k}, DType::i64, Device::cpu());
+    if (positions.numel() == 0) return positions;
+    const Tensor order = sorting_kernels().argsort(scores, true);
+    for (int64_t row = 0; row < scores.size(0); ++row) {
+      const int64_t start = row * scores.size(1);
+      const std::span best(order.data<int64_t>() + start, k);
+      std::ranges::sort(best);
+      std::ranges::transform(best, positions.data<int64_t>() + row * k,
+                             [&](int64_t col) { return start + col; });
+    }
+    return positions;
   }
 
   BlockIndex index(const BlockGrid& grid, const Tensor& numbers) const override {

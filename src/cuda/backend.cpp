@@ -40,14 +40,12 @@ bool cuda_available() { return gpus().count > 0; }
 const Backend& cuda_backend(int index) {
   if (index >= gpus().count) fail("Device::cuda", "cannot use cuda:{}: {}", index, gpus().problem);
   using namespace cuda;
-  static const Backend kernels{device_runtime(),        attention_kernels(),
-                               block_kernels(),         elementwise_kernels(),
-                               indexing_kernels(),      layout_kernels(),
-                               matmul_kernels(),        norm_kernels(),
-                               optimizer_kernels(),     random_kernels(),
-                               reduction_kernels(),     softmax_kernels(),
-                               sorting_kernels(),       sparse_indexing_kernels(),
-                               sparse_matmul_kernels(), sparse_row_kernels()};
+  static const Backend kernels{
+      device_runtime(),    attention_kernels(), block_kernels(),           elementwise_kernels(),
+      indexing_kernels(),  layout_kernels(),    matmul_kernels(),          norm_kernels(),
+      optimizer_kernels(), random_kernels(),    reduction_kernels(),       rotary_kernels(),
+      softmax_kernels(),   sorting_kernels(),   sparse_indexing_kernels(), sparse_matmul_kernels(),
+      sparse_row_kernels()};
   return kernels;
 }
 

@@ -44,6 +44,11 @@ class Context {
   T* use(const Tensor& x) const {
     return static_cast<T*>(use_memory(x));
   }
+  /// The same, or null for an undefined tensor.
+  template <class T>
+  T* use_if_defined(const Tensor& x) const {
+    return x.defined() ? use<T>(x) : nullptr;
+  }
 
  private:
   void* use_memory(const Tensor& x) const;

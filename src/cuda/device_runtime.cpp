@@ -92,6 +92,18 @@ class CudaRuntime : public DeviceRuntime {
     return static_cast<int64_t>(Context(device).stream_key());
   }
 
+  std::function<void()> fence(Device device) const override {
+    const Context context(device);
+    if (context.is_capturing()) return [] {};  // the graph orders its own work
+    const auto event = std::make_shared<Event>(cudaEventDisableTiming);
+    event->record(context);
+    return [device, event, home = context.stream_key()] {
+      const Context waiting(device);
+      // A capture may not depend on work outside it.
+      if (waiting.stream_key() != home && !waiting.is_capturing()) event->hold_back(waiting);
+    };
+  }
+
   MemoryStats stats(Device device) const override {
     return per_device<Allocator>(Context(device)).stats();
   }

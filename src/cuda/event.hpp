@@ -15,6 +15,10 @@ class Event {
   void record(const Context& context) const {
     check(cudaEventRecord(event_, context.stream()), "Event");
   }
+  /// Makes the context's later work wait for this event.
+  void hold_back(const Context& context) const {
+    check(cudaStreamWaitEvent(context.stream(), event_), "Event");
+  }
   bool has_passed() const { return cudaEventQuery(event_) == cudaSuccess; }
   /// Waits for this event.
   double milliseconds_since(const Event& start) const {

@@ -14,6 +14,11 @@ constexpr unsigned kAllLanes = 0xFFFFFFFF;
 /// The block size of the memory-bound kernels.
 constexpr int kBlockThreads = 256;
 
+/// On one of an H100's multiprocessors, which keeps 1 KiB of its 228 for each block.
+constexpr int blocks_that_fit(size_t shared_bytes) {
+  return static_cast<int>(228 * 1024 / (shared_bytes + 1024));
+}
+
 struct Grid {
   int64_t blocks;
   dim3 threads = kBlockThreads;
@@ -45,6 +50,14 @@ void launch(const Context& context, void (*kernel)(Parameters...), const Grid& g
 inline Grid thread_per_item(int64_t count) { return {ceil_div(count, kBlockThreads)}; }
 
 __device__ inline int64_t item_index() { return int64_t{blockIdx.x} * kBlockThreads + threadIdx.x; }
+
+/// The lanes that `want` one take the places from `next` on, in their order. All move `next` on.
+__device__ inline int64_t place_if(bool want, int64_t& next) {
+  const unsigned wanting = __ballot_sync(kAllLanes, want);
+  const int64_t place = next + __popc(wanting & ((1U << threadIdx.x % kWarpSize) - 1));
+  next += __popc(wanting);
+  return place;
+}
 
 /// Combines the values of each `kLanes` neighbouring lanes; all of them get the result.
 template <int kLanes = kWarpSize, class T, class Combine>

@@ -47,9 +47,14 @@ endif
 
 portable_sources = files(
   'attention/backward.cu',
+  'attention/decode.cu',
   'attention/forward.cu',
   'attention/generic.cu',
+  'attention/group_sums.cu',
+  'attention/key_splits.cu',
+  'attention/planner.cu',
   'attention/query_sums.cu',
+  'attention/term_gradients.cu',
   'elementwise.cu',
   'indexing.cu',
   'norm.cu',
@@ -57,6 +62,7 @@ portable_sources = files(
   'radix_sort.cu',
   'random.cu',
   'reduction.cu',
+  'rotary.cu',
   'softmax.cu',
   'sorting.cu',
   'sparse/blocks.cu',

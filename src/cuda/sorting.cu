@@ -9,22 +9,12 @@
 #include "core/kernels/sorting.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
+#include "cuda/ordered_key.cuh"
 #include "cuda/radix_sort.hpp"
 #include "cuda/values.cuh"
 
 namespace blksprs::cuda {
 namespace {
-
-template <class T>
-__device__ uint64_t ordered_key(T value) {
-  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
-  if (value != value) return ~Bits{0};
-  if (value == 0) return kSign;
-  Bits bits;
-  memcpy(&bits, &value, sizeof(bits));
-  return std::is_floating_point_v<T> && value < 0 ? ~bits : bits ^ kSign;
-}
 
 template <class T>
 __global__ void key_by_value(Values x, int64_t count, bool descending, uint64_t* keys,

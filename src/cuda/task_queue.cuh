@@ -26,7 +26,7 @@ class TaskQueue {
 /// For a tile::Team whose shared memory is a `Shared`.
 template <class Team, class Shared>
 Grid persistent_grid(const Context& context, int64_t tasks) {
-  static_assert((sizeof(Shared) + 1024) * Team::kBlocks <= 228 * 1024);
+  static_assert(blocks_that_fit(sizeof(Shared)) >= Team::kBlocks);
   if (tasks > INT_MAX) throw Error("launch: " + std::to_string(tasks) + " tiles are too many");
   const int64_t resident = Team::kBlocks * context.attribute(cudaDevAttrMultiProcessorCount);
   return {std::min(tasks, resident), Team::kThreads, sizeof(Shared)};

@@ -2,6 +2,7 @@
 //
 // Tiling: a block takes 64×64, and each of its four warps turns 16 of the columns with ldmatrix.
 #include "cuda/launch.cuh"
+#include "cuda/matrix_stack.cuh"
 #include "cuda/tile/shared_tile.cuh"
 #include "cuda/transposed_copy.hpp"
 
@@ -14,21 +15,8 @@ constexpr int kSide = 64;
 constexpr int kThreads = kSide / 16 * kWarpSize;
 using Square = SharedTile<half, kSide, kSide>;
 
-struct Stack {
-  Stack(const Context& context, const Tensor& x)
-      : first{context.use<half>(x), x.strides()[1], static_cast<int>(x.size(1)),
-              static_cast<int>(x.size(2))},
-        stride(x.strides()[0]) {}
-
-  __device__ GlobalMatrix<half> operator[](uint32_t n) const {
-    return {first.data + n * stride, first.row_stride, first.rows, first.cols};
-  }
-
-  GlobalMatrix<half> first;
-  int64_t stride;
-};
-
-__global__ void transpose_squares(Stack in, Stack out, uint32_t down, uint32_t across) {
+__global__ void transpose_squares(MatrixStack<half> in, MatrixStack<half> out, uint32_t down,
+                                  uint32_t across) {
   const uint32_t matrix = blockIdx.x / across / down;
   const int row = blockIdx.x / across % down * kSide;
   const int col = blockIdx.x % across * kSide;

@@ -1,5 +1,7 @@
 #include "blksprs/nn/transformer.hpp"
 
+#include <tuple>
+
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/attention.hpp"
 #include "blksprs/ops/joining.hpp"
@@ -9,42 +11,105 @@
 #include "core/shapes.hpp"
 
 namespace blksprs::nn {
+namespace {
+
+constexpr auto kAttention = "MultiHeadAttention";
+
+/// The width of q, k and v together, after checking the arguments.
+int64_t projected_width(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options) {
+  if (heads < 1 || width % heads != 0)
+    fail(kAttention, "expected heads that divide the width {}, got {}", width, heads);
+  const int64_t kv_heads = options.kv_heads.value_or(heads);
+  if (kv_heads < 1 || heads % kv_heads != 0)
+    fail(kAttention, "expected kv_heads that divide the {} heads, got {}", heads, kv_heads);
+  check_probability(kAttention, "dropout", options.dropout);
+  return (heads + 2 * kv_heads) * (width / heads);
+}
+
+/// [batch..., length, heads + 2 kv heads, size] as q, k and v, each [batch..., heads, length,
+/// size].
+std::vector<Tensor> split_heads(const Tensor& all, int64_t heads) {
+  const int64_t kv_heads = (all.size(-2) - heads) / 2;
+  std::vector<Tensor> parts;
+  if (kv_heads == heads) {
+    parts = chunk(all, 3, -2);
+  } else {
+    parts = chunk(all.slice(-2, heads, all.size(-2)), 2, -2);
+    parts.insert(parts.begin(), all.slice(-2, 0, heads));
+  }
+  for (Tensor& part : parts) part = part.transpose(-3, -2);
+  return parts;
+}
+
+Tensor with_mlp(const TransformerBlock& block, const Tensor& x, const Tensor& attended) {
+  const Tensor y = x + block.dropout(attended);
+  return y + block.dropout(block.down(gelu(block.up(block.mlp_norm(y)))));
+}
+
+}  // namespace
 
 MultiHeadAttention::MultiHeadAttention(int64_t width, int64_t heads,
                                        const MultiHeadAttentionOptions& options)
-    : qkv(add_module("qkv", Linear(width, 3 * width, {.bias = options.bias}))),
+    : qkv(add_module(
+          "qkv", Linear(width, projected_width(width, heads, options), {.bias = options.bias}))),
       output(add_module("output", Linear(width, width, {.bias = options.bias}))),
       heads_(heads),
-      dropout_(options.dropout) {
-  if (heads < 1 || width % heads != 0) {
-    fail("MultiHeadAttention", "expected heads that divide the width {}, got {}", width, heads);
-  }
-  check_probability("MultiHeadAttention", "dropout", dropout_);
-}
+      options_(options) {}
 
 Tensor MultiHeadAttention::operator()(const Tensor& x, const Pattern& pattern) const {
-  check_min_rank("MultiHeadAttention", "x", x, 2);
-  const Shape split = concatenated(leading(x.shape(), 1), {3, heads_, x.size(-1) / heads_});
-  std::vector<Tensor> parts = unbind(qkv(x).reshape(split), -3);
-  for (Tensor& part : parts) part = part.transpose(-3, -2);  // [batch..., heads, length, size]
+  return attend(x, pattern, nullptr);
+}
+
+Tensor MultiHeadAttention::operator()(const Tensor& x, const Pattern& pattern,
+                                      KeyValueCache& cache) const {
+  const int64_t length = cache.length();
+  try {
+    return attend(x, pattern, &cache);
+  } catch (...) {
+    cache.truncate(length);
+    throw;
+  }
+}
+
+Tensor MultiHeadAttention::attend(const Tensor& x, const Pattern& pattern,
+                                  KeyValueCache* cache) const {
+  check_min_rank(kAttention, "x", x, 2);
+  const int64_t all_heads = heads_ + 2 * options_.kv_heads.value_or(heads_);
+  const Shape split = concatenated(leading(x.shape(), 1), {all_heads, x.size(-1) / heads_});
+  const std::vector<Tensor> parts = split_heads(qkv(x).reshape(split), heads_);
+  auto [q, k, v] = std::tuple(parts[0], parts[1], parts[2]);
+  if (std::optional<RotaryOptions> turn = options_.rotary) {
+    if (cache != nullptr) turn->offset += cache->length();
+    q = rotary(q, *turn);
+    k = rotary(k, *turn);
+  }
+  if (cache != nullptr) {
+    cache->append(k, v);
+    if (cache->length() > 0) std::tie(k, v) = std::pair(cache->keys(), cache->values());
+  }
   const Tensor mixed =
-      attention(parts[0], parts[1], parts[2], pattern, {.dropout = is_training() ? dropout_ : 0});
+      attention(q, k, v, pattern, {.dropout = is_training() ? options_.dropout : 0});
   return output(mixed.transpose(-3, -2).reshape(x.shape()));
 }
 
 TransformerBlock::TransformerBlock(int64_t width, int64_t heads,
                                    const TransformerBlockOptions& options)
     : attention_norm(add_module("attention_norm", LayerNorm(width, {.bias = options.bias}))),
-      attention(add_module("attention",
-                           MultiHeadAttention(width, heads, {options.bias, options.dropout}))),
+      attention(add_module("attention", MultiHeadAttention(width, heads,
+                                                           {options.bias, options.dropout,
+                                                            options.kv_heads, options.rotary}))),
       mlp_norm(add_module("mlp_norm", LayerNorm(width, {.bias = options.bias}))),
       up(add_module("up", Linear(width, options.expansion * width, {.bias = options.bias}))),
       down(add_module("down", Linear(options.expansion * width, width, {.bias = options.bias}))),
       dropout(add_module("dropout", Dropout(options.dropout))) {}
 
 Tensor TransformerBlock::operator()(const Tensor& x, const Pattern& pattern) const {
-  const Tensor attended = x + dropout(attention(attention_norm(x), pattern));
-  return attended + dropout(down(gelu(up(mlp_norm(attended)))));
+  return with_mlp(*this, x, attention(attention_norm(x), pattern));
+}
+
+Tensor TransformerBlock::operator()(const Tensor& x, const Pattern& pattern,
+                                    KeyValueCache& cache) const {
+  return with_mlp(*this, x, attention(attention_norm(x), pattern, cache));
 }
 
 }  // namespace blksprs::nn

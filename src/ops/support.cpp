@@ -49,6 +49,20 @@ Tensor operand_like(std::string_view op, std::string_view name, const Tensor& x,
   return cast;
 }
 
+Tensor per_position(std::string_view op, std::string_view name, const Tensor& values,
+                    const Tensor& x) {
+  check_min_rank(op, name, values, 1);
+  check_device(op, name, values, x.device());
+  const Shape rows = leading(x.shape(), 1);
+  Tensor aligned = values.dim() == x.dim() - 2 ? values.unsqueeze(-2) : values;
+  if (values.size(-1) != rows.back() || (aligned.dim() != 1 && aligned.dim() != x.dim() - 1) ||
+      !broadcasts_to(aligned.shape(), rows)) {
+    fail(op, "expected {} for positions {}, with no batch axes or each equal or 1, got {}", name,
+         rows, values.shape());
+  }
+  return aligned;
+}
+
 void check_linear_arguments(const AnyTensor& x, const AnyTensor& weight, const Tensor& bias) {
   check_min_rank("linear", "x", x, 1);
   check_defined("linear", "weight", weight);

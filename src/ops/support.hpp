@@ -39,6 +39,11 @@ Tensor operand_like(std::string_view op, std::string_view name, const Tensor& x,
 /// The result type of a norm or a loss on `dtype`: at least f32 under Autocast.
 DType autocast_result(DType dtype);
 
+/// `values` for the positions of x [batch..., heads, length, size], as a view that broadcasts to
+/// x's rows. They are [length], or have x's batch axes, with or without the heads, each equal or 1.
+Tensor per_position(std::string_view op, std::string_view name, const Tensor& values,
+                    const Tensor& x);
+
 // For the dense and the sparse form of an op.
 void check_linear_arguments(const AnyTensor& x, const AnyTensor& weight, const Tensor& bias);
 /// Checks the arguments too.

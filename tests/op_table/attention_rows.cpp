@@ -66,6 +66,22 @@ void add_pattern_rows(OpTable& table) {
   self("padding", [](Args x) {
     return Pattern::padded(integers({0, 1}) * (queries(x) * 2 / 3), queries(x));
   });
+  self("a dilated window and a prefix", [](Args x) {
+    return Pattern::dilated_window(queries(x), 9, 3) | Pattern::prefix(queries(x), 2);
+  });
+  self("sequences that are described on the tensors' device", [](Args x) {
+    const int64_t n = queries(x);
+    const auto placed = [&](const Tensor& host) { return host.to(x[0].device()); };
+    return Pattern::padded(placed(integers({1, 2}) * (n / 2)), n) &
+           (Pattern::segments(placed((Tensor::arange(n) * 3 / n).to(DType::i32))) |
+            Pattern::global(placed(Tensor::arange(n) == 1)));
+  });
+  self("the top blocks", [](Args x) {
+    const int size = queries(x) < 64 ? 2 : 64;
+    const Shape shape{2, 2, queries(x), keys(x)};
+    const Tensor scores = scattered(Layout::full(shape, size).grid().shape(), 99).to(DType::f32);
+    return Layout::top_k(scores.to(x[0].device()), 2, size, shape);
+  });
   self("a complement", [](Args x) { return ~Pattern::band(queries(x), 1, queries(x) / 2); });
 
   const auto cross = [&](const std::string& name, const PatternFor& pattern) {
@@ -132,7 +148,7 @@ void add_attention_rows(OpTable& table) {
         .on(heads({2}, 10, 2))
         .on(heads({2, 2}, 150, 64))
         .on(heads({2}, 70, 130, 160, 128))
-        .on_every(kAttentionKernels);
+        .on_every(kGeneralKernels);
   };
   dropping("attention with light dropout", 0.2, 1.25);
   dropping("attention with heavy dropout", 0.5, 0);

@@ -1,5 +1,5 @@
-// Turns each row of the op table into tests: known values, gradcheck, and every type against the
-// f64 reference, on the CPU and on CUDA.
+// Turns each row of the op table into tests: known values, gradcheck, every type against the f64
+// reference, and determinism, on the CPU and on CUDA.
 #include <map>
 
 #include "op_table/op_case.hpp"
@@ -104,6 +104,40 @@ void check_types(const OpCase& row, Device device) {
   }
 }
 
+/// The result and the gradients of one call, with the same random numbers each time.
+Tensor all_outputs(const OpCase& row, const Inputs& inputs) {
+  set_generator_state({});
+  Inputs leaves;
+  std::vector<Tensor> learning;
+  for (const AnyTensor& x : inputs) {
+    const Tensor values = x.values().detach().set_requires_grad(is_floating(x.dtype()));
+    leaves.push_back(x.is_sparse() ? AnyTensor(BlksprsTensor(x.sparse().layout(), values))
+                                   : values);
+    if (values.requires_grad()) learning.push_back(values);
+  }
+  const Tensor result = row.f({leaves}).values();
+  std::vector<Tensor> outputs;
+  if (result.requires_grad())
+    outputs = gradients(result, learning,
+                        Tensor::randn(result.shape(), {result.dtype(), result.device()}));
+  outputs.push_back(result.detach());
+  for (Tensor& x : outputs) x = x.flatten().to(DType::f64).to(Device::cpu());
+  return cat(outputs);
+}
+
+void check_repeatable(const OpCase& row, Device device) {
+  const Enabled deterministic(set_deterministic);
+  for (const auto& input_set : row.input_sets) {
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      if (device.is_cpu() && dtype == DType::bf16) continue;  // computed as f32 is
+      const Inputs inputs = placed(drawn(input_set), dtype, device);
+      const Tensor first = all_outputs(row, inputs);
+      for (int run = 0; run < (device.is_cpu() ? 1 : 4); ++run)
+        check_close(all_outputs(row, inputs), first);
+    }
+  }
+}
+
 std::map<std::string, std::function<void()>>& bodies() {
   static std::map<std::string, std::function<void()>> by_name;
   return by_name;
@@ -126,15 +160,16 @@ void register_test(const OpCase& row, const char* kind, void (*check)(const OpCa
 
 [[maybe_unused]] const bool kRegistered = [] {
   OpTable table;
-  for (const auto add_rows :
-       {add_elementwise_rows, add_shape_rows, add_layer_rows, add_sparse_rows,
-        add_sparse_movement_rows, add_sparse_product_rows, add_attention_rows}) {
+  for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_sparse_rows,
+                              add_sparse_movement_rows, add_sparse_product_rows, add_attention_rows,
+                              add_attention_option_rows}) {
     add_rows(table);
   }
   for (const OpCase& row : table.rows) {
     register_test(row, "known values", check_known_values);
     if (row.differentiable) register_test(row, "gradcheck", check_gradient);
     register_test(row, "every type against the reference", check_types);
+    register_test(row, "repeats bit for bit in deterministic mode", check_repeatable);
   }
   return true;
 }();

@@ -77,9 +77,28 @@ void add_softmax_rows(OpTable& table) {
   loss("cross_entropy by row", {1, Reduction::none}, values({0.4076060, 0.6931472, 0}));
 }
 
+void add_rotary_rows(OpTable& table) {
+  table.row("rotary", [](Args x) { return rotary(x[0], {.base = 4}); })
+      .gives({values({1, 2, 3, 4, 1, 0, 0, 1}, {2, 4})},
+             values({1, 2, 3, 4, std::cos(1), -std::sin(0.5), std::sin(1), std::cos(0.5)}, {2, 4}))
+      .on({normal({2, 3, 4})})
+      .on({normal({2, 3, 45, 136})})
+      .on({normal({2, 0, 4})});
+  table
+      .row("rotary at given positions, interleaved, on some columns",
+           [](Args x) {
+             return rotary(x[0], x[1], {.offset = 1'000'000, .size = 2, .interleaved = true});
+           })
+      .gives({values({1, 0, 7}, {1, 3}), integers({3})},
+             values({std::cos(1'000'003), std::sin(1'000'003), 7}, {1, 3}))
+      .on({normal({2, 2, 3, 5}), indices({2, 3}, 9)})
+      .on({normal({3, 2, 21, 71}), indices({1, 2, 21}, 1000, DType::i32)});
+}
+
 }  // namespace
 
 void add_layer_rows(OpTable& table) {
+  add_rotary_rows(table);
   add_product_rows(table);
   add_norm_rows(table);
   add_softmax_rows(table);

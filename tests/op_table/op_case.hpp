@@ -97,5 +97,6 @@ void add_sparse_rows(OpTable& table);
 void add_sparse_movement_rows(OpTable& table);
 void add_sparse_product_rows(OpTable& table);
 void add_attention_rows(OpTable& table);
+void add_attention_option_rows(OpTable& table);
 
 }  // namespace blksprs::testing

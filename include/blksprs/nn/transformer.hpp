@@ -1,6 +1,10 @@
 #pragma once
 
+#include <optional>
+
+#include "blksprs/nn/key_value_cache.hpp"
 #include "blksprs/nn/layers.hpp"
+#include "blksprs/ops/rotary.hpp"
 #include "blksprs/pattern.hpp"
 
 namespace blksprs::nn {
@@ -8,6 +12,10 @@ namespace blksprs::nn {
 struct MultiHeadAttentionOptions {
   bool bias = true;
   double dropout = 0;  ///< on the attention weights, while training
+  /// Key-value heads, which divide the heads; as many by default.
+  std::optional<int64_t> kv_heads{};
+  /// Turns q and k by their positions.
+  std::optional<RotaryOptions> rotary{};
 };
 
 /// Self-attention: one projection to q, k and v, fused attention, and an output projection.
@@ -16,19 +24,27 @@ class MultiHeadAttention : public Module {
   MultiHeadAttention(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options = {});
   /// x is [batch..., length, width].
   Tensor operator()(const Tensor& x, const Pattern& pattern) const;
+  /// For decoding: x continues the cached positions, and joins them. The pattern is for x's queries
+  /// and all the keys, x's included.
+  Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache) const;
 
   Linear& qkv;
   Linear& output;
 
  private:
+  Tensor attend(const Tensor& x, const Pattern& pattern, KeyValueCache* cache) const;
+
   int64_t heads_;
-  double dropout_;
+  MultiHeadAttentionOptions options_;
 };
 
 struct TransformerBlockOptions {
   bool bias = true;
   double dropout = 0;     ///< on the attention weights and on both branches' results
   int64_t expansion = 4;  ///< the hidden layer's width over the block's
+  // As for MultiHeadAttention.
+  std::optional<int64_t> kv_heads{};
+  std::optional<RotaryOptions> rotary{};
 };
 
 /// A pre-norm block: x + attention(norm(x)), then x + down(gelu(up(norm(x)))).
@@ -37,6 +53,8 @@ class TransformerBlock : public Module {
   TransformerBlock(int64_t width, int64_t heads, const TransformerBlockOptions& options = {});
   /// x is [batch..., length, width].
   Tensor operator()(const Tensor& x, const Pattern& pattern) const;
+  /// For decoding, as for MultiHeadAttention.
+  Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache) const;
 
   LayerNorm& attention_norm;
   MultiHeadAttention& attention;

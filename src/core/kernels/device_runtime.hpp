@@ -22,6 +22,9 @@ class DeviceRuntime {
   virtual void synchronize(Device device) const = 0;
   /// Equal for two calls exactly when the work that follows them is ordered on one stream.
   virtual int64_t stream_key(Device device) const = 0;
+  /// Marks the work so far on this thread's stream. Calling the result orders the caller's stream
+  /// behind that work, and does not wait for it.
+  virtual std::function<void()> fence(Device device) const = 0;
 
   virtual MemoryStats stats(Device device) const = 0;
   virtual void reset_peak(Device device) const = 0;

@@ -37,6 +37,9 @@ class LayoutKernels {
 
   /// The i64 row-major positions at which a contiguous boolean tensor is true. Waits for them.
   virtual Tensor true_positions(const Tensor& flags) const = 0;
+  /// Those of the k highest in each row of a contiguous floating matrix, ascending. Among equals
+  /// the first wins, and NaN is the highest.
+  virtual Tensor top_positions(const Tensor& scores, int64_t k) const = 0;
   virtual BlockIndex index(const BlockGrid& grid, const Tensor& numbers) const = 0;
   /// The index of the transposed layout.
   virtual BlockIndex transposed_index(const BlockGrid& grid, const Tensor& numbers) const = 0;

@@ -1,6 +1,9 @@
 // Picks the path for a type, and stands a padded copy in for each tensor that it cannot address.
+#include "core/access.hpp"
+#include "core/copy.hpp"
 #include "core/types.hpp"
 #include "cuda/aligned_rows.hpp"
+#include "cuda/attention/group_sums.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/kernels.hpp"
 
@@ -9,13 +12,42 @@ namespace {
 
 AttentionProblem with_aligned_rows(AttentionProblem problem) {
   for (Tensor* x : {&problem.q, &problem.k, &problem.v}) *x = readable(*x);
+  AnyTensor& bias = problem.terms.bias;
+  if (bias.is_sparse()) {
+    bias = detail::Access::pair(bias.sparse().layout(), readable(contiguous_of(bias.values())));
+  } else if (bias.defined()) {
+    bias = readable(bias.dense());
+  }
   return problem;
 }
+
+/// The kernels write dk and dv for each of q's heads.
+class HeadGradient {
+ public:
+  HeadGradient(const Context& context, const Tensor& gradient, int64_t heads)
+      : context_(context), gradient_(gradient), aligned_(writable(gradient)), per_head_(aligned_) {
+    if (heads == gradient.size(1)) return;
+    per_head_ = context.allocate({aligned_.size(0), heads, aligned_.size(2), aligned_.size(3)},
+                                 gradient.dtype());
+  }
+
+  const Tensor& per_head() const { return per_head_; }
+  void finish() const {
+    if (per_head_.size(1) != aligned_.size(1)) sum_groups(context_, per_head_, aligned_);
+    write_back(gradient_, aligned_);
+  }
+
+ private:
+  const Context& context_;
+  Tensor gradient_;
+  Tensor aligned_;
+  Tensor per_head_;
+};
 
 class Attention : public AttentionKernels {
   Tensor forward(const AttentionProblem& problem, const Tensor& out) const override {
     const Context context(out.device());
-    const ForwardResults results{
+    const AttentionResults results{
         writable(out), context.allocate(leading(out.shape(), 1), compute_type(out.dtype()))};
     const auto path = is_half(out.dtype()) ? tensor_cores::forward : generic::forward;
     path(context, with_aligned_rows(problem), results);
@@ -23,17 +55,22 @@ class Attention : public AttentionKernels {
     return results.log_sum_exp;
   }
 
-  void backward(const AttentionProblem& problem, const Tensor& out, const Tensor& log_sum_exp,
-                const Tensor& dout, const AttentionGradients& gradients) const override {
-    const Context context(out.device());
-    const AttentionGradients written{writable(gradients.dq), writable(gradients.dk),
-                                     writable(gradients.dv)};
-    const auto path = is_half(out.dtype()) ? tensor_cores::backward : generic::backward;
-    path(context, with_aligned_rows(problem), {readable(out), log_sum_exp}, readable(dout),
-         written);
-    write_back(gradients.dq, written.dq);
-    write_back(gradients.dk, written.dk);
-    write_back(gradients.dv, written.dv);
+  void backward(const AttentionProblem& problem, const AttentionResults& results,
+                const AttentionResults& incoming, const AttentionGradients& gradients,
+                const TermGradients& term_gradients) const override {
+    const Context context(problem.q.device());
+    const int64_t heads = problem.q.size(1);
+    const std::array<HeadGradient, 3> written{{{context, gradients.dq, heads},
+                                               {context, gradients.dk, heads},
+                                               {context, gradients.dv, heads}}};
+    TermGradients terms = term_gradients;
+    if (terms.dbias.defined()) terms.dbias = readable(terms.dbias);
+    const auto path = is_half(problem.q.dtype()) ? tensor_cores::backward : generic::backward;
+    path(context, with_aligned_rows(problem), {readable(results.out), results.log_sum_exp},
+         {readable(incoming.out), incoming.log_sum_exp},
+         {written[0].per_head(), written[1].per_head(), written[2].per_head()}, terms);
+    for (const HeadGradient& gradient : written) gradient.finish();
+    if (terms.dbias.defined()) write_back(term_gradients.dbias, terms.dbias);
   }
 };
 

@@ -1,5 +1,5 @@
 // Attention's gradients on tensor cores, in one pass over the transposed plan. With L the forward
-// pass's log-sum-exp, δ = rowsum(dO ∘ O) and D the dropout factors, each tile computes
+// pass's log-sum-exp, δ = rowsum(dO ∘ O) - dL and D the dropout factors, each tile computes
 //   Pᵀ = exp(scale K Qᵀ - L)       dSᵀ = Pᵀ ∘ ((V dOᵀ) ∘ Dᵀ - δ)
 //   dV += (P ∘ D)ᵀ dO              dK += scale dSᵀ Q              dQ += scale dS K
 //
@@ -8,7 +8,6 @@
 // memory, so that the warps can share out dQ, which they add to f32 sums in global memory. Heads
 // wider than 128 take two blocks, each for half of the gradients' columns.
 #include "cuda/attention/query_sums.cuh"
-#include "cuda/attention/score_tile.cuh"
 #include "cuda/attention/warp_tiling.cuh"
 
 namespace blksprs::cuda::ampere {
@@ -19,14 +18,15 @@ using namespace tile;
 /// The most columns of the gradients that a block holds.
 constexpr int kWidestPart = 128;
 
-template <class T>
+template <class T, class Tiles>
 struct Arguments {
   AttentionInputs<T> in;
+  typename Tiles::Rule rule;
   Schedule schedule;
   QuerySums::View work;
-  HeadMatrices<T> dout;
-  HeadMatrices<T> dk;
-  HeadMatrices<T> dv;
+  MatrixStack<T> dout;
+  MatrixStack<T> dk;
+  MatrixStack<T> dv;
 };
 
 template <class T, int kSize, class Tiles>
@@ -65,13 +65,13 @@ __device__ void add_query_gradient(const QuerySums::View& work, uint32_t head, i
   const int col = first_col + warp_index() / kRowGroups * kCols;
   Accumulator<kRows, kCols> dq;
   multiply<Tiles::kRows>(dq, Shared::ds().transposed(0, row), Shared::k().transposed(0, col));
-  float4* sums = work.sums_at<kSize>(head, first_query + row, col);
+  float4* sums = work.sums_at(kSize, head, first_query + row, col);
   QuerySums::for_each_four<kSize>(dq, sums, atomic_add);
 }
 
 template <class T, int kSize, class Tiles>
 __global__ void __launch_bounds__(Tiles::kThreads)
-    differentiate(const __grid_constant__ Arguments<T> args) {
+    differentiate(const __grid_constant__ Arguments<T, Tiles> args) {
   using Shared = SharedMemory<T, kSize, Tiles>;
   constexpr int kQueries = Tiles::kCols;
   constexpr int kPart = std::min(kSize, kWidestPart);
@@ -93,15 +93,15 @@ __global__ void __launch_bounds__(Tiles::kThreads)
     copy_async(Shared::shifts(step % 2) + 16 * threadIdx.x, args.work.shifts + index, true);
     copy_async(Shared::deltas(step % 2) + 16 * threadIdx.x, args.work.deltas + index, true);
   };
-  Shared::k().template load_async<Tiles::kThreads>(in.k[task.head].from(first_key));
-  Shared::v().template load_async<Tiles::kThreads>(in.v[task.head].from(first_key));
+  Shared::k().template load_async<Tiles::kThreads>(in.keys_of(task.head).from(first_key));
+  Shared::v().template load_async<Tiles::kThreads>(in.values_of(task.head).from(first_key));
   PlannedTile current = task.tile(0);
   PlannedTile next = task.tile(1);
   fetch(0, current);
   await_copies();
 
   // K and V stay in registers where they can be spared.
-  using Keys = std::conditional_t<kSize == 64 && !Tiles::kGeneral, RegisterTile<T, 16, kSize>,
+  using Keys = std::conditional_t<kSize == 64 && Tiles::kRows == 128, RegisterTile<T, 16, kSize>,
                                   decltype(Shared::k().view())>;
   const Keys k(Shared::k().view(warp_row));
   const Keys v(Shared::v().view(warp_row));
@@ -115,20 +115,14 @@ __global__ void __launch_bounds__(Tiles::kThreads)
 
     Accumulator<16, kQueries> p;
     multiply<kSize>(p, k, Shared::q(stage).view());
+    const TilePlace place{task.head, first_key + warp_row, current.col * kQueries};
+    const auto slopes = args.rule.template adjust<PlanRows::keys>(p, place);
     hide<Tiles::kShape>(p, args.schedule, current, warp_row);
-    to_weights(p, in.scale, Shared::shifts(stage));
+    args.rule.to_weights(p, Shared::shifts(stage));
 
     Accumulator<16, kQueries> ds;
     multiply<kSize>(ds, v, Shared::dout(stage).view());
-    if (Tiles::kGeneral && in.dropout.active()) {
-      const KeptWeights<kQueries> kept(in, task.head, PlanRows::keys, first_key + warp_row,
-                                       current.col * kQueries);
-      kept.apply(ds, in.kept_scale);
-      to_score_gradients(ds, p, Shared::deltas(stage));
-      kept.apply(p, in.kept_scale);
-    } else {
-      to_score_gradients(ds, p, Shared::deltas(stage));
-    }
+    args.rule.to_product_gradients(ds, p, slopes, Shared::deltas(stage), place);
 
     const RegisterTile<T, 16, kQueries> rounded_ds(ds);
     Shared::ds().store(warp_row, rounded_ds);
@@ -143,40 +137,45 @@ __global__ void __launch_bounds__(Tiles::kThreads)
     await_copies();  // the next stage has arrived, and every warp is done with this one and dSᵀ
   }
 
-  dk.for_each([&](float& x, int, int) { x *= in.scale; });
+  dk *= args.rule.scale();
   Shared::k().write_through(warp_row, dk, args.dk[task.head].from(first_key, first_col));
   Shared::v().write_through(warp_row, dv, args.dv[task.head].from(first_key, first_col));
 }
 
 template <class T, int kSize, class Tiles>
-void run(const Context& context, const AttentionProblem& problem, const ForwardResults& results,
-         const Tensor& dout, const AttentionGradients& gradients) {
-  const QuerySums sums(context, results, dout, kSize);
-  Arguments<T> args{{context, problem},
-                    {context, problem, PlanRows::keys, Tiles::kShape, Tiles::kResident},
-                    sums.view(),
-                    {context, dout},
-                    {context, gradients.dk},
-                    {context, gradients.dv}};
+void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results,
+         const AttentionResults& incoming, const AttentionGradients& gradients) {
+  const QuerySums sums(context, results, incoming, kSize);
+  Arguments<T, Tiles> args{{context, problem},
+                           {context, problem},
+                           {context, problem, PlanRows::keys, Tiles::kShape, Tiles::kResident},
+                           sums.view(),
+                           {context, incoming.out},
+                           {context, gradients.dk},
+                           {context, gradients.dv}};
   args.schedule.in_ordered_parts([&] {
     launch(context, differentiate<T, kSize, Tiles>,
            {args.schedule.task_count(), Tiles::kThreads, SharedMemory<T, kSize, Tiles>::kBytes,
             ceil_div(kSize, kWidestPart)},
            args);
   });
-  sums.finish(args.in.scale, gradients.dq);
+  sums.finish(static_cast<float>(problem.scale), gradients.dq);
 }
 
 template <class T, int kSize, class Tiles>
 TiledKernel<Backward> kernel(double teraflops) {
-  return {run<T, kSize, Tiles>, Tiles::kShape, SharedMemory<T, kSize, Tiles>::kBytes, teraflops,
-          Tiles::kGeneral};
+  return {run<T, kSize, Tiles>, Tiles::kShape, SharedMemory<T, kSize, Tiles>::kBytes, teraflops};
 }
 
 }  // namespace
 
 void list_kernels(const AttentionProblem& problem, Kernels<Backward>& list) {
   with_head_type(problem, [&]<class T, int kSize>() {
+    if (!problem.is_plain()) {
+      list.push_back(kernel<T, kSize, Tiling<64, 64, 4, GeneralRule<T>>>(190));
+      list.push_back(kernel<T, kSize, Tiling<16, 16, 1, GeneralRule<T>>>(75));
+      return;
+    }
     if constexpr (kSize <= 128) list.push_back(kernel<T, kSize, Tiling<128, 64, 8>>(290));
     list.push_back(kernel<T, kSize, Tiling<64, 64, 4>>(270));
     list.push_back(kernel<T, kSize, Tiling<32, 32, 2>>(180));

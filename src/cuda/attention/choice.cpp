@@ -6,6 +6,7 @@
 #include "core/pattern_node.hpp"
 #include "core/settings.hpp"
 #include "core/tile_plan.hpp"
+#include "cuda/attention/key_splits.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/tuning.hpp"
 
@@ -29,7 +30,6 @@ Kernels<Pass> usable_kernels(const Context& context, const AttentionProblem& pro
     const int fewest_rows = usable.empty() ? INT_MAX : usable.back().block_rows;
     for (const auto& kernel : offered) {
       if (kernel.block_rows < fewest_rows && kernel.shared_bytes <= most_shared &&
-          (kernel.has_dropout || !problem.dropout.active()) &&
           (forced == 0 || kernel.block_rows <= forced)) {
         usable.push_back(kernel);
       }
@@ -50,7 +50,7 @@ double microseconds(const Context& context, const AttentionProblem& problem,
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const int64_t rows = (kIsForward<Pass> ? problem.q : problem.k).size(2);
   const int64_t cols = (kIsForward<Pass> ? problem.k : problem.q).size(2);
-  const double heads = real(problem.q.size(0) * problem.q.size(1));
+  const double heads = real(problem.all_heads());
   const double size = padded_head_size(problem);
   const double tile_rows = heads * real(ceil_div(rows, kernel.tile.rows));
   const double tiles =
@@ -80,26 +80,31 @@ void run_best(const Context& context, const AttentionProblem& problem, const Ten
     contenders.push_back({microseconds(context, problem, kernel),
                           [&] { kernel.run(context, problem, tensors...); }});
   }
+  // Timing would wait for the GPU, which a pattern that was made there promises not to do.
+  if (node_of(problem.pattern).gpu_plans)
+    return std::ranges::min_element(contenders, {}, &Contender::microseconds)->run();
   const Tuned pass = kIsForward<Pass> ? Tuned::attention_forward : Tuned::attention_backward;
-  run_fastest(
-      context,
-      {.kind = {static_cast<int64_t>(pass), padded_head_size(problem), problem.dropout.active(),
-                uses_hopper(context)},
-       .extents = {problem.q.size(0) * problem.q.size(1), problem.q.size(2), problem.k.size(2)}},
-      contenders);
+  run_fastest(context,
+              {.kind = {static_cast<int64_t>(pass), padded_head_size(problem), problem.is_plain(),
+                        uses_hopper(context)},
+               .extents = {problem.all_heads(), problem.q.size(2), problem.k.size(2)}},
+              contenders);
 }
 
 }  // namespace
 
 void forward(const Context& context, const AttentionProblem& problem,
-             const ForwardResults& results) {
+             const AttentionResults& results) {
+  if (is_decoding(problem) && !problem.dropout.active() && forced_tile() == 0)
+    return decode(context, problem, results);
   run_best<Forward>(context, problem, results);
 }
 
 void backward(const Context& context, const AttentionProblem& problem,
-              const ForwardResults& results, const Tensor& dout,
-              const AttentionGradients& gradients) {
-  run_best<Backward>(context, problem, results, dout, gradients);
+              const AttentionResults& results, const AttentionResults& incoming,
+              const AttentionGradients& gradients, const TermGradients& term_gradients) {
+  run_best<Backward>(context, problem, results, incoming, gradients);
+  if (term_gradients.any()) add_term_gradients(context, problem, results, incoming, term_gradients);
 }
 
 }  // namespace blksprs::cuda::tensor_cores

@@ -6,7 +6,6 @@
 // Tiling: a block owns one row of the plan's tiles, so 16 to 128 queries of one head, and each warp
 // 16 or 32 of those. It visits only the listed tiles, and masks only the partial ones. K and V have
 // two stages in shared memory: the next tile arrives while this one is multiplied.
-#include "cuda/attention/score_tile.cuh"
 #include "cuda/attention/warp_tiling.cuh"
 
 namespace blksprs::cuda::ampere {
@@ -14,11 +13,12 @@ namespace {
 
 using namespace tile;
 
-template <class T>
+template <class T, class Tiles>
 struct Arguments {
   AttentionInputs<T> in;
+  typename Tiles::Rule rule;
   Schedule schedule;
-  HeadMatrices<T> out;
+  MatrixStack<T> out;
   float* log_sum_exp;
 };
 
@@ -38,7 +38,7 @@ struct SharedMemory {
 
 template <class T, int kSize, class Tiles>
 __global__ void __launch_bounds__(Tiles::kThreads)
-    attend(const __grid_constant__ Arguments<T> args) {
+    attend(const __grid_constant__ Arguments<T, Tiles> args) {
   using Shared = SharedMemory<T, kSize, Tiles>;
   constexpr int kWarpRows = Tiles::kWarpRows;
   constexpr int kKeys = Tiles::kCols;
@@ -47,8 +47,8 @@ __global__ void __launch_bounds__(Tiles::kThreads)
   const int first_query = task.row * Tiles::kRows;
   const int warp_row = warp_index() * kWarpRows;
 
-  const GlobalMatrix<T> k = in.k[task.head];
-  const GlobalMatrix<T> v = in.v[task.head];
+  const GlobalMatrix<T> k = in.keys_of(task.head);
+  const GlobalMatrix<T> v = in.values_of(task.head);
   const auto fetch = [&](int step, PlannedTile tile) {
     if (step >= task.tile_count) return;
     Shared::k(step % 2).template load_async<Tiles::kThreads>(k.from(tile.col * kKeys));
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(Tiles::kThreads)
                                      decltype(Shared::q().view())>;
   const Queries q(Shared::q().view(warp_row));
   Accumulator<kWarpRows, kSize> out;
-  OnlineSoftmax<kWarpRows> softmax(in.scale);
+  OnlineSoftmax<kWarpRows> softmax(args.rule.unit());
 
   for (int step = 0; step < task.tile_count; ++step) {
     fetch(step + 1, next);
@@ -73,15 +73,11 @@ __global__ void __launch_bounds__(Tiles::kThreads)
 
     Accumulator<kWarpRows, kKeys> scores;
     multiply<kSize>(scores, q, Shared::k(step % 2).view());
+    const TilePlace place{task.head, first_query + warp_row, current.col * kKeys};
+    args.rule.template adjust<PlanRows::queries>(scores, place);
     hide<Tiles::kShape>(scores, args.schedule, current, warp_row);
     softmax.absorb(scores).apply(out);
-    if constexpr (Tiles::kGeneral) {
-      if (in.dropout.active()) {
-        KeptWeights<kKeys>(in, task.head, PlanRows::queries, first_query + warp_row,
-                           current.col * kKeys)
-            .apply(scores, 1);  // scaled weights could overflow f16, so the sums are scaled instead
-      }
-    }
+    args.rule.drop(scores, place);
     multiply<kKeys>(out, RegisterTile<T, kWarpRows, kKeys>(scores),
                     Shared::v(step % 2).transposed());
 
@@ -91,19 +87,20 @@ __global__ void __launch_bounds__(Tiles::kThreads)
   }
 
   const int query = first_query + warp_row;
-  softmax.finish(args.log_sum_exp + int64_t{task.head} * in.q.rows() + query, in.q.rows() - query)
+  softmax
+      .finish(args.log_sum_exp + int64_t{task.head} * in.q.rows() + query, in.q.rows() - query,
+              args.rule.kept_scale())
       .apply(out);
-  if (Tiles::kGeneral && in.dropout.active())
-    out.for_each([&](float& x, int, int) { x *= in.kept_scale; });
   Shared::q().write_through(warp_row, out, args.out[task.head].from(first_query));
 }
 
 template <class T, int kSize, class Tiles>
-void run(const Context& context, const AttentionProblem& problem, const ForwardResults& results) {
+void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results) {
   const Schedule schedule(context, problem, PlanRows::queries, Tiles::kShape, Tiles::kResident);
   launch(context, attend<T, kSize, Tiles>,
          {schedule.task_count(), Tiles::kThreads, SharedMemory<T, kSize, Tiles>::kBytes},
          {{context, problem},
+          {context, problem},
           schedule,
           {context, results.out},
           context.use<float>(results.log_sum_exp)});
@@ -111,14 +108,18 @@ void run(const Context& context, const AttentionProblem& problem, const ForwardR
 
 template <class T, int kSize, class Tiles>
 TiledKernel<Forward> kernel(double teraflops) {
-  return {run<T, kSize, Tiles>, Tiles::kShape, SharedMemory<T, kSize, Tiles>::kBytes, teraflops,
-          Tiles::kGeneral};
+  return {run<T, kSize, Tiles>, Tiles::kShape, SharedMemory<T, kSize, Tiles>::kBytes, teraflops};
 }
 
 }  // namespace
 
 void list_kernels(const AttentionProblem& problem, Kernels<Forward>& list) {
   with_head_type(problem, [&]<class T, int kSize>() {
+    if (!problem.is_plain()) {
+      list.push_back(kernel<T, kSize, Tiling<64, 64, 4, GeneralRule<T>>>(200));
+      list.push_back(kernel<T, kSize, Tiling<16, 16, 1, GeneralRule<T>>>(80));
+      return;
+    }
     if constexpr (kSize <= 128) list.push_back(kernel<T, kSize, Tiling<128, 64, 4>>(380));
     list.push_back(kernel<T, kSize, Tiling<64, 64, 4>>(320));
     list.push_back(kernel<T, kSize, Tiling<32, 32, 2>>(230));

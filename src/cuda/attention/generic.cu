@@ -1,18 +1,23 @@
-// Attention in f32 and f64, one visible pair at a time. With s = scale q·k, L the log-sum-exp of a
-// query's scores, p = exp(s - L), D the pair's dropout factor and δ = dO·O:
+// Attention in f32 and f64, one visible pair at a time. With s a pair's score, c the slope of its
+// cap, L the log-sum-exp of a query's scores, p = exp(s - L), D the dropout factor and δ = dO·O -
+// dL:
 //   O = sum of p D v, with an online softmax
-//   ds = scale p (D dO·v - δ)      dq += ds k      dk += ds q      dv += p D dO
+//   ds = p (D dO·v - δ)      dq += scale c ds k      dk += scale c ds q      dv += p D dO
 //
 // Tiling: a warp takes one query, or one key for dk and dv, and its lanes hold every 32nd column.
-// It walks the set bits of its row in each of the plan's 8×64 tiles. There are no atomics.
+// It walks the set bits of its row in each of the plan's 8×64 tiles; in decoding, of a split of
+// them.
 #include "core/types.hpp"
 #include "cuda/attention/arguments.cuh"
+#include "cuda/attention/key_splits.hpp"
+#include "cuda/attention/score_terms.cuh"
 
 namespace blksprs::cuda::generic {
 namespace {
 
 constexpr int kTileRows = kBlockThreads / kWarpSize;
 constexpr int kTileCols = 64;
+constexpr TileShape kShape{kTileRows, kTileCols};
 constexpr int kResidentBlocks = 4;
 
 /// A row of a head's matrix, spread over a warp.
@@ -60,17 +65,12 @@ class WarpVector {
 template <class T>
 struct Arguments {
   AttentionInputs<T> in;
-  HeadMatrices<T> out;
+  TermsView<T> terms;
+  MatrixStack<T> out;
   T* log_sum_exp;
 
   __device__ int64_t index(uint32_t head, int query) const {
     return int64_t{head} * in.q.rows() + query;
-  }
-
-  __device__ T dropout_factor(uint32_t head, int query, int key) const {
-    if (!in.dropout.active()) return 1;
-    const RandomWords words = in.draw(head, query, key);
-    return words[WeightDraw::word(query, key)] < in.dropout.threshold ? 0 : in.kept_scale;
   }
 };
 
@@ -90,18 +90,18 @@ __device__ void for_each_visible(const Schedule& schedule, const Task& task, Vis
 
 template <class T>
 __global__ void attend(const __grid_constant__ Arguments<T> args,
-                       const __grid_constant__ Schedule schedule) {
-  const Task task = schedule.task(blockIdx.x);
+                       const __grid_constant__ Schedule schedule, uint32_t all_heads) {
+  const Task task = schedule.task(blockIdx.x).part(blockIdx.y, gridDim.y);
   const int query = own_row(task);
   if (query >= args.in.q.rows()) return;
   const WarpVector<T> q(args.in.q[task.head], query);
-  const auto k = args.in.k[task.head];
-  const auto v = args.in.v[task.head];
+  const auto k = args.in.keys_of(task.head);
+  const auto v = args.in.values_of(task.head);
   WarpVector<T> out;
   T largest = -INFINITY;
   T total = 0;
   for_each_visible(schedule, task, [&](int key) {
-    const T score = q.dot({k, key}) * args.in.scale;
+    const T score = args.terms.score(q.dot({k, key}), task.head, query, key).value;
     if (score == -INFINITY) return;
     if (score > largest) {
       const T decay = ::exp(largest - score);
@@ -111,49 +111,55 @@ __global__ void attend(const __grid_constant__ Arguments<T> args,
     }
     const T weight = ::exp(score - largest);
     total += weight;
-    out.add(weight * args.dropout_factor(task.head, query, key), {v, key});
+    out.add(weight * args.terms.dropout_factor(task.head, query, key), {v, key});
   });
   out.scale(total == 0 ? 0 : 1 / total);
-  out.store(args.out[task.head], query);
-  if (tile::lane_index() == 0)
-    args.log_sum_exp[args.index(task.head, query)] = largest + ::log(total);
+  const uint32_t target = blockIdx.y * all_heads + task.head;
+  out.store(args.out[target], query);
+  if (tile::lane_index() == 0) args.log_sum_exp[args.index(target, query)] = largest + ::log(total);
 }
 
-/// One pair's p D and ds.
+/// One pair's p D, ds, and the gradient of its product.
 template <class T>
 struct PairGradient {
   __device__ PairGradient(const Arguments<T>& args, uint32_t head, int query, int key, T q_dot_k,
                           T dout_dot_v, T delta) {
-    const T score = q_dot_k * args.in.scale;
+    const auto [score, cap_slope] = args.terms.score(q_dot_k, head, query, key);
     const T p = score == -INFINITY ? 0 : ::exp(score - args.log_sum_exp[args.index(head, query)]);
-    const T factor = args.dropout_factor(head, query, key);
+    const T factor = args.terms.dropout_factor(head, query, key);
     weight = p * factor;
-    ds = args.in.scale * p * (factor * dout_dot_v - delta);
+    ds = p * (factor * dout_dot_v - delta);
+    dproduct = args.terms.scale * cap_slope * ds;
   }
 
   T weight;
   T ds;
+  T dproduct;
 };
 
-/// Also writes δ.
+/// Also writes δ, and adds to the terms' gradients.
 template <class T>
 __global__ void query_gradient(const __grid_constant__ Arguments<T> args,
-                               const __grid_constant__ Schedule schedule, HeadMatrices<T> douts,
-                               T* deltas, HeadMatrices<T> dqs) {
-  const Task task = schedule.task(blockIdx.x);
+                               const __grid_constant__ Schedule schedule, MatrixStack<T> douts,
+                               const T* dlog_sum_exp, T* deltas, MatrixStack<T> dqs,
+                               const __grid_constant__ TermSums<T> sums, uint32_t first_head) {
+  const Task task = schedule.task_from(first_head, blockIdx.x);
   const int query = own_row(task);
   if (query >= args.in.q.rows()) return;
   const WarpVector<T> q(args.in.q[task.head], query);
   const WarpVector<T> dout(douts[task.head], query);
-  const T delta = dout.dot({args.out[task.head], query});
-  const auto keys = args.in.k[task.head];
-  const auto values = args.in.v[task.head];
+  T delta = dout.dot({args.out[task.head], query});
+  if (dlog_sum_exp != nullptr) delta -= dlog_sum_exp[args.index(task.head, query)];
+  const auto keys = args.in.keys_of(task.head);
+  const auto values = args.in.values_of(task.head);
   WarpVector<T> dq;
   for_each_visible(schedule, task, [&](int key) {
     const WarpVector<T> k(keys, key);
-    dq.add(
-        PairGradient<T>(args, task.head, query, key, q.dot(k), dout.dot({values, key}), delta).ds,
-        k);
+    const PairGradient<T> pair(args, task.head, query, key, q.dot(k), dout.dot({values, key}),
+                               delta);
+    dq.add(pair.dproduct, k);
+    if (args.terms.any && tile::lane_index() == 0)
+      sums.add(args.terms, pair.ds, task.head, query, key);
   });
   dq.store(dqs[task.head], query);
   if (tile::lane_index() == 0) deltas[args.index(task.head, query)] = delta;
@@ -161,13 +167,13 @@ __global__ void query_gradient(const __grid_constant__ Arguments<T> args,
 
 template <class T>
 __global__ void key_gradients(const __grid_constant__ Arguments<T> args,
-                              const __grid_constant__ Schedule schedule, HeadMatrices<T> douts,
-                              const T* deltas, HeadMatrices<T> dks, HeadMatrices<T> dvs) {
+                              const __grid_constant__ Schedule schedule, MatrixStack<T> douts,
+                              const T* deltas, MatrixStack<T> dks, MatrixStack<T> dvs) {
   const Task task = schedule.task(blockIdx.x);
   const int key = own_row(task);
   if (key >= args.in.k.rows()) return;
-  const WarpVector<T> k(args.in.k[task.head], key);
-  const WarpVector<T> v(args.in.v[task.head], key);
+  const WarpVector<T> k(args.in.keys_of(task.head), key);
+  const WarpVector<T> v(args.in.values_of(task.head), key);
   const auto queries = args.in.q[task.head];
   const auto incoming = douts[task.head];
   WarpVector<T> dk;
@@ -177,42 +183,56 @@ __global__ void key_gradients(const __grid_constant__ Arguments<T> args,
     const WarpVector<T> dout(incoming, query);
     const PairGradient<T> pair(args, task.head, query, key, q.dot(k), dout.dot(v),
                                deltas[args.index(task.head, query)]);
-    dk.add(pair.ds, q);
+    dk.add(pair.dproduct, q);
     dv.add(pair.weight, dout);
   });
   dk.store(dks[task.head], key);
   dv.store(dvs[task.head], key);
 }
 
-/// Launches `kernel(arguments, schedule, rest...)` over a plan by `rows`.
-template <class T, class... Rest>
-void run(const Context& context, const AttentionProblem& problem, const ForwardResults& results,
-         PlanRows rows, void (*kernel)(Arguments<T>, Schedule, Rest...),
-         std::type_identity_t<Rest>... rest) {
-  const Schedule schedule(context, problem, rows, {kTileRows, kTileCols}, kResidentBlocks);
-  launch(context, kernel, {schedule.task_count()},
-         {{context, problem}, {context, results.out}, context.use<T>(results.log_sum_exp)},
-         schedule, rest...);
+template <class T>
+Arguments<T> arguments(const Context& context, const AttentionProblem& problem,
+                       const AttentionResults& results) {
+  return {{context, problem},
+          {context, problem},
+          {context, results.out},
+          context.use<T>(results.log_sum_exp)};
 }
 
 }  // namespace
 
 void forward(const Context& context, const AttentionProblem& problem,
-             const ForwardResults& results) {
+             const AttentionResults& results) {
+  const Schedule schedule(context, problem, PlanRows::queries, kShape, kResidentBlocks);
+  const int64_t resident = kResidentBlocks * context.attribute(cudaDevAttrMultiProcessorCount);
+  const int64_t splits =
+      is_decoding(problem) ? split_count(problem, kShape, schedule.task_count(), resident) : 1;
+  const AttentionResults parts = splits > 1 ? allocate_splits(context, results, splits) : results;
   with_float_type(problem.q.dtype(), [&]<class T>(T) {
-    run(context, problem, results, PlanRows::queries, attend<T>);
+    launch(context, attend<T>,
+           {schedule.task_count(), kBlockThreads, 0, static_cast<unsigned>(splits)},
+           arguments<T>(context, problem, parts), schedule, problem.all_heads());
   });
+  if (splits > 1) merge_splits(context, parts, results);
 }
 
 void backward(const Context& context, const AttentionProblem& problem,
-              const ForwardResults& results, const Tensor& dout,
-              const AttentionGradients& gradients) {
-  const Tensor deltas = context.allocate(results.log_sum_exp.shape(), dout.dtype());
-  with_float_type(dout.dtype(), [&]<class T>(T) {
-    run(context, problem, results, PlanRows::queries, query_gradient<T>, {context, dout},
-        context.use<T>(deltas), {context, gradients.dq});
-    run(context, problem, results, PlanRows::keys, key_gradients<T>, {context, dout},
-        context.use<T>(deltas), {context, gradients.dk}, {context, gradients.dv});
+              const AttentionResults& results, const AttentionResults& incoming,
+              const AttentionGradients& gradients, const TermGradients& term_gradients) {
+  const Tensor deltas = allocate_like(results.log_sum_exp);
+  with_float_type(deltas.dtype(), [&]<class T>(T) {
+    const Arguments<T> args = arguments<T>(context, problem, results);
+    const Schedule by_queries(context, problem, PlanRows::queries, kShape, kResidentBlocks);
+    const TermSums<T> sums(context, problem, term_gradients);
+    sums.in_ordered_parts(problem.all_heads(), [&](uint32_t first_head, int64_t heads) {
+      launch(context, query_gradient<T>, {heads * by_queries.rows_per_head()}, args, by_queries,
+             {context, incoming.out}, context.use_if_defined<T>(incoming.log_sum_exp),
+             context.use<T>(deltas), {context, gradients.dq}, sums, first_head);
+    });
+    const Schedule by_keys(context, problem, PlanRows::keys, kShape, kResidentBlocks);
+    launch(context, key_gradients<T>, {by_keys.task_count()}, args, by_keys,
+           {context, incoming.out}, context.use<T>(deltas), {context, gradients.dk},
+           {context, gradients.dv});
   });
 }
 

@@ -8,7 +8,7 @@
 // of 64×64, which they add to f32 sums in global memory.
 #include "cuda/attention/hopper_tasks.cuh"
 #include "cuda/attention/query_sums.cuh"
-#include "cuda/attention/score_tile.cuh"
+#include "cuda/attention/score_rules.cuh"
 
 namespace blksprs::cuda::hopper {
 namespace {
@@ -19,9 +19,10 @@ constexpr int kPartSide = 64;
 /// A warp's 16 rows of a part, in the order of QuerySums.
 constexpr int kFoursPerWarp = 16 * kPartSide / 4;
 
-template <class Element, int kHeadSize, class Warps, int kQueryCount>
+template <class Element, int kHeadSize, class Warps, int kQueryCount, class ScoreRule = PlainRule>
 struct Config : Warps {
   using T = Element;
+  using Rule = ScoreRule;
   static constexpr int kSize = kHeadSize;
   static constexpr int kKeys = Warps::kGroups * kGroupRows;
   static constexpr int kQueries = kQueryCount;
@@ -37,7 +38,7 @@ struct Config : Warps {
   static constexpr bool kAddsByTma = kParts == 1;
 };
 
-template <class T>
+template <class C>
 struct Arguments {
   CUtensorMap q;
   CUtensorMap k;
@@ -45,9 +46,9 @@ struct Arguments {
   CUtensorMap dout;
   TaskSource tasks;
   QuerySums::View work;
-  HeadMatrices<T> dk;
-  HeadMatrices<T> dv;
-  float scale;
+  MatrixStack<typename C::T> dk;
+  MatrixStack<typename C::T> dv;
+  typename C::Rule rule;
 };
 
 template <class C>
@@ -86,7 +87,7 @@ struct SharedMemory {
 };
 
 template <class C>
-__device__ void produce(const Arguments<typename C::T>& args, SharedMemory<C>& shared) {
+__device__ void produce(const Arguments<C>& args, SharedMemory<C>& shared) {
   using Shared = SharedMemory<C>;
   for (const CUtensorMap* map : {&args.q, &args.k, &args.v, &args.dout}) prefetch(*map);
   uint32_t rows = 0;
@@ -94,7 +95,7 @@ __device__ void produce(const Arguments<typename C::T>& args, SharedMemory<C>& s
   bool lacks_keys = false;
   const auto load_keys = [&](const Assignment& task) {
     const uint32_t stage = rows % C::kKeyStages;
-    const Coordinates at = args.tasks.at(task, task.first_row);
+    const Coordinates at = args.tasks.at_keys(task, task.first_row);
     Barrier& arrival = shared.key_ring.acquire(rows++);
     shared.tasks[stage] = task;
     arrival.arrive_and_expect(sizeof(typename Shared::Keys));
@@ -133,7 +134,7 @@ class Consumer {
  public:
   using T = typename C::T;
 
-  __device__ Consumer(const Arguments<T>& args, SharedMemory<C>& shared, int warp)
+  __device__ Consumer(const Arguments<C>& args, SharedMemory<C>& shared, int warp)
       : args_(args), shared_(shared), warp_(warp) {}
 
   __device__ void run() {
@@ -144,10 +145,10 @@ class Consumer {
       const Keys& keys = shared_.keys[row % C::kKeyStages];
       Gradient dk;
       Gradient dv;
-      for (int left = task.tile_count; left > 0; --left, ++step_) visit(task.head, keys, dk, dv);
+      for (int left = task.tile_count; left > 0; --left, ++step_) visit(task, keys, dk, dv);
 
       // Only this warp reads its rows of V, so they are free as a way out.
-      dk.for_each([&](float& x, int, int) { x *= args_.scale; });
+      dk *= args_.rule.scale();
       keys.v.tile().write_through(16 * warp_, dv, args_.dv[task.head].from(task.first_row));
       keys.v.tile().write_through(16 * warp_, dk, args_.dk[task.head].from(task.first_row));
       shared_.key_ring.release(row);
@@ -159,7 +160,7 @@ class Consumer {
   using Gradient = Accumulator<16, C::kSize>;
   using Rounded = RegisterTile<T, 16, C::kQueries>;
 
-  __device__ void visit(uint32_t head, const Keys& keys, Gradient& dk, Gradient& dv) {
+  __device__ void visit(const Assignment& task, const Keys& keys, Gradient& dk, Gradient& dv) {
     const uint32_t stage = step_ % C::kStages;
     const auto q = shared_.queries[stage].q.tile();
     const auto dout = shared_.queries[stage].dout.tile();
@@ -167,16 +168,24 @@ class Consumer {
     const int group_row = warp_ / 4 * kGroupRows;
     shared_.query_ring.await(step_);
     auto p = start_product<C::kSize, C::kQueries>(keys.k.tile().view(group_row), q.view());
-    auto ds = start_product<C::kSize, C::kQueries>(keys.v.tile().view(group_row), dout.view());
+    Accumulator<16, C::kQueries> ds(Unset{});
+    const auto start_dp = [&] {
+      start_adding<C::kSize, false>(ds, keys.v.tile().view(group_row), dout.view());
+    };
+    constexpr bool kLate = C::Rule::kIsGeneral;  // its terms need the registers first
+    if constexpr (!kLate) start_dp();
     const PlannedTile tile = shared_.tiles[stage];
+    const TilePlace place{task.head, task.first_row + 16 * warp_, tile.col * C::kQueries};
 
-    await_products<1>(p);
+    await_products<kLate ? 0 : 1>(p);
+    const auto slopes = args_.rule.template adjust<PlanRows::keys>(p, place);
+    if constexpr (kLate) start_dp();
     hide<C::kShape>(p, args_.tasks.schedule, tile, 16 * warp_);
-    to_weights(p, args_.scale, shared_address(vectors.shifts));
+    args_.rule.to_weights(p, shared_address(vectors.shifts));
     pin(p);
     shared_.query_ring.await(step_);  // over at once, but keeps the next wait behind the weights
     await_products(ds);
-    to_score_gradients(ds, p, shared_address(vectors.deltas));
+    args_.rule.to_product_gradients(ds, p, slopes, shared_address(vectors.deltas), place);
 
     const Rounded rounded_ds(ds);
     start_adding<C::kQueries>(dv, Rounded(p), dout.transposed());
@@ -199,8 +208,8 @@ class Consumer {
         shared_.query_ring.release(step_);
       }
       await_products(dq);
-      add_to_sums(dq, args_.work.template sums_at<C::kSize>(
-                          head, tile.col * C::kQueries + query + warp_ % 4 * 16, col));
+      add_to_sums(dq, args_.work.sums_at(C::kSize, task.head,
+                                         tile.col * C::kQueries + query + warp_ % 4 * 16, col));
     }
   }
 
@@ -220,7 +229,7 @@ class Consumer {
     }
   }
 
-  const Arguments<T>& args_;
+  const Arguments<C>& args_;
   SharedMemory<C>& shared_;
   int warp_;
   uint32_t step_ = 0;
@@ -228,7 +237,7 @@ class Consumer {
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
-    differentiate(const __grid_constant__ Arguments<typename C::T> args) {
+    differentiate(const __grid_constant__ Arguments<C> args) {
   C::template run<SharedMemory<C>>(
       [&](auto& shared, int warp) {
         if (warp == 0 && is_elected_lane()) produce(args, shared);
@@ -237,25 +246,25 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
 }
 
 template <class C>
-void run(const Context& context, const AttentionProblem& problem, const ForwardResults& results,
-         const Tensor& dout, const AttentionGradients& gradients) {
+void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results,
+         const AttentionResults& incoming, const AttentionGradients& gradients) {
   const Tensor counter = task_counter(context);
-  const QuerySums sums(context, results, dout, C::kSize);
-  Arguments<typename C::T> args{tensor_map(context, problem.q, {C::kQueries, 64}),
-                                tensor_map(context, problem.k, {C::kKeys, 64}),
-                                tensor_map(context, problem.v, {C::kKeys, 64}),
-                                tensor_map(context, dout, {C::kQueries, 64}),
-                                {context, problem, PlanRows::keys, C::kShape, C::kBlocks, counter},
-                                sums.view(),
-                                {context, gradients.dk},
-                                {context, gradients.dv},
-                                static_cast<float>(problem.scale)};
+  const QuerySums sums(context, results, incoming, C::kSize);
+  Arguments<C> args{tensor_map(context, problem.q, {C::kQueries, 64}),
+                    tensor_map(context, problem.k, {C::kKeys, 64}),
+                    tensor_map(context, problem.v, {C::kKeys, 64}),
+                    tensor_map(context, incoming.out, {C::kQueries, 64}),
+                    {context, problem, PlanRows::keys, C::kShape, C::kBlocks, counter},
+                    sums.view(),
+                    {context, gradients.dk},
+                    {context, gradients.dv},
+                    {context, problem}};
   Schedule& schedule = args.tasks.schedule;
   schedule.in_ordered_parts([&] {
     launch(context, differentiate<C>,
            persistent_grid<C, SharedMemory<C>>(context, schedule.task_count()), args);
   });
-  sums.finish(args.scale, gradients.dq);
+  sums.finish(static_cast<float>(problem.scale), gradients.dq);
 }
 
 template <class C>
@@ -267,7 +276,12 @@ TiledKernel<Backward> kernel(double teraflops) {
 
 void list_kernels(const AttentionProblem& problem, Kernels<Backward>& list) {
   with_head_type(problem, [&]<class T, int kSize>() {
-    if constexpr (kSize == 64) {
+    if (!problem.is_plain()) {
+      if constexpr (kSize == 128)
+        list.push_back(kernel<Config<T, 128, Team<2>, 64, GeneralRule<T>>>(400));
+      if constexpr (kSize <= 128)
+        list.push_back(kernel<Config<T, kSize, Team<1, 2>, 64, GeneralRule<T>>>(290));
+    } else if constexpr (kSize == 64) {
       list.push_back(kernel<Config<T, 64, Team<2>, 128>>(510));
       list.push_back(kernel<Config<T, 64, Team<1, 2>, 64>>(420));
     } else if constexpr (kSize == 128) {

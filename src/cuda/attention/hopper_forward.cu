@@ -6,7 +6,7 @@
 // row before, so the softmax begins while the second product runs. A multiprocessor holds two or
 // three warpgroups, and the products of one cover the rest of the others' softmax.
 #include "cuda/attention/hopper_tasks.cuh"
-#include "cuda/attention/score_tile.cuh"
+#include "cuda/attention/score_rules.cuh"
 
 namespace blksprs::cuda::hopper {
 namespace {
@@ -14,16 +14,21 @@ namespace {
 using namespace tile;
 
 /// Tiles are square.
-template <class Element, int kHeadSize, class Warps>
+template <class Element, int kHeadSize, class Warps, class ScoreRule = PlainRule>
 struct Config : Warps {
   using T = Element;
+  using Rule = ScoreRule;
   static constexpr int kSize = kHeadSize;
   static constexpr int kSide = Warps::kGroups * kGroupRows;
   static constexpr TileShape kShape{kSide, kSide};
   static constexpr int kQueryStages = kSize == 64 ? 2 : 1;
   static constexpr int kStages = kSize == 64 ? 3 : 2;
+  /// Small tiles of wide heads are bound by L2, so each load that can be left out counts.
+  static constexpr TileOrder kOrder =
+      kSide == 64 && kStages == 2 && !Rule::kIsGeneral ? TileOrder::chained : TileOrder::ascending;
 };
 
+template <class C>
 struct Arguments {
   CUtensorMap q;
   CUtensorMap k;
@@ -32,7 +37,7 @@ struct Arguments {
   TaskSource tasks;
   float* log_sum_exp;
   int queries;
-  float scale;
+  typename C::Rule rule;
 };
 
 template <class C>
@@ -57,19 +62,22 @@ struct SharedMemory {
 };
 
 template <class C>
-__device__ void produce(const Arguments& args, SharedMemory<C>& shared) {
+__device__ void produce(const Arguments<C>& args, SharedMemory<C>& shared) {
   using Shared = SharedMemory<C>;
   for (const CUtensorMap* map : {&args.q, &args.k, &args.v, &args.out}) prefetch(*map);
   uint32_t rows = 0;
   uint32_t steps = 0;
   Coordinates last_keys{};
+  int steps_in_head = 0;
+  bool stage_had_tile = false;
   const auto load_last_values = [&] {  // a step late, in the order of their use
     if (steps == 0) return;
     Barrier& arrival = shared.v_ring.acquire(steps - 1);
+    if (stage_had_tile) return arrival.arrive();
     arrival.arrive_and_expect(Shared::Tile::kBytes);
     load_tile(shared.v[(steps - 1) % C::kStages].tile(), args.v, last_keys, arrival);
   };
-  args.tasks.for_each(
+  args.tasks.template for_each<C::kOrder>(
       C::kSide,
       [&](const Assignment& task) {
         const uint32_t stage = rows % C::kQueryStages;
@@ -80,12 +88,20 @@ __device__ void produce(const Arguments& args, SharedMemory<C>& shared) {
                                arrival);
       },
       [&](const Assignment& task, PlannedTile tile) {
-        const Coordinates keys = args.tasks.at(task, tile.col * C::kSide);
+        const Coordinates keys = args.tasks.at_keys(task, tile.col * C::kSide);
+        if (keys.matrix != last_keys.matrix || keys.stack != last_keys.stack) steps_in_head = 0;
+        const bool has_tile = C::kOrder == TileOrder::chained && steps_in_head++ >= C::kStages &&
+                              shared.tiles[steps % C::kStages].col == tile.col;
         Barrier& arrival = shared.k_ring.acquire(steps);
         shared.tiles[steps % C::kStages] = tile;
-        arrival.arrive_and_expect(Shared::Tile::kBytes);
-        load_tile(shared.k[steps % C::kStages].tile(), args.k, keys, arrival);
+        if (has_tile) {
+          arrival.arrive();
+        } else {
+          arrival.arrive_and_expect(Shared::Tile::kBytes);
+          load_tile(shared.k[steps % C::kStages].tile(), args.k, keys, arrival);
+        }
         load_last_values();
+        stage_had_tile = has_tile;
         last_keys = keys;
         ++steps;
       });
@@ -99,8 +115,8 @@ __device__ void produce(const Arguments& args, SharedMemory<C>& shared) {
 template <class C>
 class Consumer {
  public:
-  __device__ Consumer(const Arguments& args, SharedMemory<C>& shared, int warp)
-      : args_(args), shared_(shared), warp_(warp), softmax_(args.scale) {}
+  __device__ Consumer(const Arguments<C>& args, SharedMemory<C>& shared, int warp)
+      : args_(args), shared_(shared), warp_(warp), softmax_(args.rule.unit()) {}
 
   __device__ void run() {
     begin_row();
@@ -113,8 +129,9 @@ class Consumer {
       while (tiles_left_ > 0) advance().apply(out_);
       const int query = task_.first_row + 16 * warp_;
       const Coordinates target = args_.tasks.at(task_, query);
-      const RowFactors inverses = softmax_.finish(
-          args_.log_sum_exp + int64_t{task_.head} * args_.queries + query, args_.queries - query);
+      const RowFactors inverses =
+          softmax_.finish(args_.log_sum_exp + int64_t{task_.head} * args_.queries + query,
+                          args_.queries - query, args_.rule.kept_scale());
       begin_row();
       if (task_.is_end()) {
         start_values();
@@ -141,7 +158,7 @@ class Consumer {
     q_ = Queries(shared_.q[stage].tile().view(16 * warp_));
     shared_.q_ring.release(row_++);
     tiles_left_ = task_.tile_count;
-    softmax_ = OnlineSoftmax<16>(args_.scale);
+    softmax_ = OnlineSoftmax<16>(args_.rule.unit());
   }
 
   __device__ Scores start_scores() {
@@ -153,8 +170,12 @@ class Consumer {
     const PlannedTile tile = shared_.tiles[step_ % C::kStages];
     shared_.k_ring.release(step_++);
     --tiles_left_;
+    const TilePlace place{task_.head, task_.first_row + 16 * warp_, tile.col * C::kSide};
+    args_.rule.template adjust<PlanRows::queries>(scores, place);
     hide<C::kShape>(scores, args_.tasks.schedule, tile, 16 * warp_);
-    return softmax_.absorb(scores);
+    const RowFactors decay = softmax_.absorb(scores);
+    args_.rule.drop(scores, place);
+    return decay;
   }
 
   /// For the tile that was weighed last.
@@ -176,7 +197,7 @@ class Consumer {
     return decay;
   }
 
-  const Arguments& args_;
+  const Arguments<C>& args_;
   SharedMemory<C>& shared_;
   int warp_;
   uint32_t row_ = 0;
@@ -191,7 +212,7 @@ class Consumer {
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
-    attend(const __grid_constant__ Arguments args) {
+    attend(const __grid_constant__ Arguments<C> args) {
   C::template run<SharedMemory<C>>(
       [&](auto& shared, int warp) {
         if (warp == 0 && is_elected_lane()) produce(args, shared);
@@ -200,16 +221,20 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
 }
 
 template <class C>
-void run(const Context& context, const AttentionProblem& problem, const ForwardResults& results) {
+void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results) {
   const Tensor counter = task_counter(context);
-  const TaskSource tasks(context, problem, PlanRows::queries, C::kShape, C::kBlocks, counter);
-  launch(
-      context, attend<C>, persistent_grid<C, SharedMemory<C>>(context, tasks.schedule.task_count()),
-      {tensor_map(context, problem.q, {C::kSide, 64}),
-       tensor_map(context, problem.k, {C::kSide, 64}),
-       tensor_map(context, problem.v, {C::kSide, 64}), tensor_map(context, results.out, {16, 64}),
-       tasks, context.use<float>(results.log_sum_exp), static_cast<int>(problem.q.size(2)),
-       static_cast<float>(problem.scale)});
+  const TaskSource tasks(context, problem, PlanRows::queries, C::kShape, C::kBlocks, counter,
+                         C::kOrder);
+  launch(context, attend<C>,
+         persistent_grid<C, SharedMemory<C>>(context, tasks.schedule.task_count()),
+         {tensor_map(context, problem.q, {C::kSide, 64}),
+          tensor_map(context, problem.k, {C::kSide, 64}),
+          tensor_map(context, problem.v, {C::kSide, 64}),
+          tensor_map(context, results.out, {16, 64}),
+          tasks,
+          context.use<float>(results.log_sum_exp),
+          static_cast<int>(problem.q.size(2)),
+          {context, problem}});
 }
 
 template <class C>
@@ -221,7 +246,10 @@ TiledKernel<Forward> kernel(double teraflops) {
 
 void list_kernels(const AttentionProblem& problem, Kernels<Forward>& list) {
   with_head_type(problem, [&]<class T, int kSize>() {
-    if constexpr (kSize == 64) {
+    if (!problem.is_plain()) {
+      if constexpr (kSize <= 128)
+        list.push_back(kernel<Config<T, kSize, Team<1, 2>, GeneralRule<T>>>(300));
+    } else if constexpr (kSize == 64) {
       list.push_back(kernel<Config<T, 64, Team<1, 3>>>(520));  // larger tiles are no faster
     } else if constexpr (kSize == 128) {
       list.push_back(kernel<Config<T, 128, Team<2>>>(760));

@@ -15,8 +15,8 @@ class OutputPass {
  public:
   static constexpr PlanRows kRows = PlanRows::queries;
   struct Arguments {
-    HeadMatrices<T> q;
-    HeadMatrices<T> out;
+    MatrixStack<T> q;
+    MatrixStack<T> out;
     float* log_sum_exp;
     float scale;
   };
@@ -28,7 +28,7 @@ class OutputPass {
   } sums;
 
   __device__ OutputPass(const Arguments& args, uint32_t head, int query)
-      : sums{OnlineSoftmax<kSide>(args.scale), {}},
+      : sums{OnlineSoftmax<kSide>(args.scale * kLog2E), {}},
         q_(read_fragments<kSize>(args.q[head].from(query))) {}
 
   template <class Visit>
@@ -54,11 +54,12 @@ class QueryGradientPass {
  public:
   static constexpr PlanRows kRows = PlanRows::queries;
   struct Arguments {
-    HeadMatrices<T> q;
-    HeadMatrices<T> dout;
-    HeadMatrices<T> out;
-    HeadMatrices<T> dq;
+    MatrixStack<T> q;
+    MatrixStack<T> dout;
+    MatrixStack<T> out;
+    MatrixStack<T> dq;
     const float* log_sum_exp;
+    const float* dlog_sum_exp;
     QueryVectors vectors;
     float scale;
   };
@@ -72,9 +73,11 @@ class QueryGradientPass {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int row = query + Scores::row(r);
-      shifts_[r] = backward_shift(
-          row < args.q.rows() ? args.log_sum_exp[int64_t{head} * args.q.rows() + row] : -INFINITY);
+      const int64_t index = int64_t{head} * args.q.rows() + row;
+      shifts_[r] = backward_shift(row < args.q.rows() ? args.log_sum_exp[index] : -INFINITY);
       deltas_[r] = reduce_lanes<4>(lane_dot(dout_, out, r), Plus());
+      if (args.dlog_sum_exp != nullptr && row < args.q.rows())
+        deltas_[r] -= args.dlog_sum_exp[index];
       if (Scores::first_col() != 0 || row >= args.vectors.queries) continue;
       args.vectors.shifts[args.vectors.index(head, row)] = shifts_[r];
       args.vectors.deltas[args.vectors.index(head, row)] = deltas_[r];
@@ -93,7 +96,7 @@ class QueryGradientPass {
   }
 
   __device__ void finish(const Arguments& args, uint32_t head, int query) {
-    sums.for_each([&](float& x, int, int) { x *= args.scale; });
+    sums *= args.scale;
     write_fragments(args.dq[head].from(query), sums);
   }
 
@@ -122,12 +125,13 @@ class KeyGradientPass {
  public:
   static constexpr PlanRows kRows = PlanRows::keys;
   struct Arguments {
-    HeadMatrices<T> k;
-    HeadMatrices<T> v;
-    HeadMatrices<T> dk;
-    HeadMatrices<T> dv;
+    MatrixStack<T> k;
+    MatrixStack<T> v;
+    MatrixStack<T> dk;
+    MatrixStack<T> dv;
     QueryVectors vectors;
     float scale;
+    uint32_t group;
   };
   struct Sums {
     __device__ void add(const Sums& other) {
@@ -140,13 +144,13 @@ class KeyGradientPass {
   } sums;
 
   __device__ KeyGradientPass(const Arguments& args, uint32_t head, int key)
-      : k_(read_fragments<kSize>(args.k[head].from(key))),
-        v_(read_fragments<kSize>(args.v[head].from(key))) {}
+      : k_(read_fragments<kSize>(args.k[head / args.group].from(key))),
+        v_(read_fragments<kSize>(args.v[head / args.group].from(key))) {}
 
   template <class Visit>
   __device__ void visit(const Arguments& args, const Visit& tile) {
     Scores p = tile.scores(k_);
-    to_weights(p, args.scale, tile.shifts());
+    to_weights(p, args.scale * kLog2E, tile.shifts());
     Scores ds;
     multiply<kSize>(ds, v_, tile.other());
     to_score_gradients(ds, p, tile.deltas());
@@ -155,7 +159,7 @@ class KeyGradientPass {
   }
 
   __device__ void finish(const Arguments& args, uint32_t head, int key) {
-    sums.dk.for_each([&](float& x, int, int) { x *= args.scale; });
+    sums.dk *= args.scale;
     write_fragments(args.dk[head].from(key), sums.dk);
     write_fragments(args.dv[head].from(key), sums.dv);
   }
@@ -167,7 +171,7 @@ class KeyGradientPass {
 
 template <class C>
 void forward(const Context& context, const AttentionProblem& problem,
-             const ForwardResults& results) {
+             const AttentionResults& results) {
   run<C>(context, problem, problem.k, problem.v,
          {{context, problem.q},
           {context, results.out},
@@ -177,13 +181,14 @@ void forward(const Context& context, const AttentionProblem& problem,
 
 template <class ByQueries, class ByKeys>
 void backward(const Context& context, const AttentionProblem& problem,
-              const ForwardResults& results, const Tensor& dout,
+              const AttentionResults& results, const AttentionResults& incoming,
               const AttentionGradients& gradients) {
+  const Tensor& dout = incoming.out;
   const int64_t queries = round_up(dout.size(2), ByKeys::kRows);
   const int64_t rows = dout.size(0) * dout.size(1) * queries;
   const Tensor memory = context.allocate({2, rows}, DType::f32);
-  const QueryVectors vectors{context.use<float>(memory), context.use<float>(memory) + rows,
-                             queries};
+  const QueryVectors vectors{static_cast<int>(queries), context.use<float>(memory),
+                             context.use<float>(memory) + rows};
   const auto scale = static_cast<float>(problem.scale);
   run<ByQueries>(context, problem, problem.k, problem.v,
                  {{context, problem.q},
@@ -191,6 +196,7 @@ void backward(const Context& context, const AttentionProblem& problem,
                   {context, results.out},
                   {context, gradients.dq},
                   context.use<float>(results.log_sum_exp),
+                  context.use_if_defined<float>(incoming.log_sum_exp),
                   vectors,
                   scale});
   run<ByKeys>(context, problem, problem.q, dout,
@@ -199,20 +205,16 @@ void backward(const Context& context, const AttentionProblem& problem,
                {context, gradients.dk},
                {context, gradients.dv},
                vectors,
-               scale});
+               scale,
+               static_cast<uint32_t>(problem.group())});
 }
 
 /// `sweeps` counts per 256 rows, by which a TileGuard names these kernels.
 template <class Pass, class... Configs>
 TiledKernel<Pass> kernel(Pass* run, double teraflops) {
   constexpr int kNamedRows = 256;
-  return {run,
-          kTile,
-          std::max({sizeof(SharedMemory<Configs>)...}),
-          teraflops,
-          false,
-          kNamedRows,
-          ((double{kNamedRows} / (Configs::kWarps * kSide)) + ...)};
+  return {run,       kTile,      std::max({sizeof(SharedMemory<Configs>)...}),
+          teraflops, kNamedRows, ((double{kNamedRows} / (Configs::kWarps * kSide)) + ...)};
 }
 
 }  // namespace
@@ -220,6 +222,7 @@ TiledKernel<Pass> kernel(Pass* run, double teraflops) {
 // Each pass has as many warpgroups as its registers allow.
 
 void list_sweeps(const AttentionProblem& problem, Kernels<Forward>& list) {
+  if (!problem.is_plain()) return;
   with_head_type(problem, [&]<class T, int kSize>() {
     if constexpr (kSize <= 128) {
       using C = Config<OutputPass, T, kSize, kSize == 64 ? 6 : 3>;
@@ -229,6 +232,7 @@ void list_sweeps(const AttentionProblem& problem, Kernels<Forward>& list) {
 }
 
 void list_sweeps(const AttentionProblem& problem, Kernels<Backward>& list) {
+  if (!problem.is_plain()) return;
   with_head_type(problem, [&]<class T, int kSize>() {
     if constexpr (kSize <= 128) {
       using ByQueries = Config<QueryGradientPass, T, kSize, kSize == 64 ? 4 : 2>;

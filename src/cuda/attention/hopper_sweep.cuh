@@ -8,6 +8,7 @@
 // `sums`, and finishes.
 #pragma once
 
+#include "cuda/attention/query_sums.cuh"
 #include "cuda/attention/score_tile.cuh"
 #include "cuda/task_queue.cuh"
 #include "cuda/tensor_map.hpp"
@@ -20,15 +21,6 @@ using namespace tile;
 constexpr int kSide = 16;
 constexpr TileShape kTile{kSide, kSide};
 using Scores = Accumulator<kSide, kSide>;
-
-/// Two numbers for each query, which go by with Q and dO. Heads are padded to whole stages.
-struct QueryVectors {
-  float* shifts;
-  float* deltas;
-  int64_t queries;
-
-  __device__ int64_t index(uint32_t head, int query) const { return head * queries + query; }
-};
 
 template <class T, int kSize, int kRows>
 struct Stage {
@@ -159,8 +151,9 @@ struct Arguments {
   CUtensorMap other;
   Schedule schedule;
   typename Pass::Arguments pass;
-  uint32_t heads;
-  uint32_t all_heads;  ///< over the batch
+  uint32_t heads;      ///< of the swept matrices
+  uint32_t group;      ///< how many of q's share each of those
+  uint32_t all_heads;  ///< q's, over the batch
   uint32_t long_rows;  ///< of a head, and its first parts
   uint32_t parts;
   int length;
@@ -171,7 +164,9 @@ __device__ void produce(const Arguments<Pass>& args, SharedMemory<C>& shared) {
   constexpr bool kHasVectors = Pass::kRows == PlanRows::keys;
   uint32_t item = 0;
   args.for_each_task([&](uint32_t head, uint32_t) {
-    Coordinates at{0, 0, static_cast<int>(head % args.heads), static_cast<int>(head / args.heads)};
+    const uint32_t swept = head / args.group;
+    Coordinates at{0, 0, static_cast<int>(swept % args.heads),
+                   static_cast<int>(swept / args.heads)};
     for (; at.row < args.length; at.row += C::kRows, ++item) {
       auto& stage = shared.stages[item % C::kStages];
       Barrier& arrival = shared.ring.acquire(item);
@@ -242,7 +237,7 @@ template <class C>
 void run(const Context& context, const AttentionProblem& problem, const Tensor& scored,
          const Tensor& other, const typename C::Pass::Arguments& pass) {
   const Schedule schedule(context, problem, C::Pass::kRows, kTile, C::kWarps);
-  const int64_t heads = scored.size(0) * scored.size(1);
+  const int64_t heads = problem.all_heads();
   const int64_t rows = schedule.rows_per_head();
   // Too many outliers would take longer one by one than side by side.
   const int64_t long_rows =
@@ -253,7 +248,8 @@ void run(const Context& context, const AttentionProblem& problem, const Tensor& 
       std::min(round_up(fewest, context.attribute(cudaDevAttrMultiProcessorCount)) / heads, rows);
   launch(context, sweep<C>, persistent_grid<C, SharedMemory<C>>(context, heads * parts),
          {tensor_map(context, scored, {C::kRows, 64}), tensor_map(context, other, {C::kRows, 64}),
-          schedule, pass, static_cast<uint32_t>(scored.size(1)), static_cast<uint32_t>(heads),
+          schedule, pass, static_cast<uint32_t>(scored.size(1)),
+          static_cast<uint32_t>(problem.q.size(1) / scored.size(1)), static_cast<uint32_t>(heads),
           static_cast<uint32_t>(long_rows), static_cast<uint32_t>(parts),
           static_cast<int>(scored.size(2))});
 }

@@ -16,7 +16,9 @@ struct Assignment {
   uint32_t head;
   int first_row;
   int tile_count;
-  int batch;  ///< worked out once, for `TaskSource::at`
+  // Worked out once, for coordinates.
+  int batch;
+  int key_head;
 
   /// Whether this is no task, but says that none is left.
   __device__ bool is_end() const { return tile_count == kEnd; }
@@ -25,25 +27,40 @@ struct Assignment {
 class TaskSource {
  public:
   TaskSource(const Context& context, const AttentionProblem& problem, PlanRows rows,
-             TileShape shape, int resident_rows, const Tensor& counter)
-      : schedule(context, problem, rows, shape, resident_rows),
+             TileShape shape, int resident_rows, const Tensor& counter,
+             TileOrder order = TileOrder::ascending)
+      : schedule(context, problem, rows, shape, resident_rows, order),
         queue_(context, counter),
-        heads_(static_cast<uint32_t>(problem.q.size(1))) {}
+        heads_(static_cast<uint32_t>(problem.q.size(1))),
+        group_(static_cast<uint32_t>(problem.group())) {
+    if (schedule.order() != TileOrder::chained || schedule.outliers() > 0) return;
+    // The last two waves take single rows, so that the blocks end together.
+    const int64_t wave = resident_rows * context.attribute(cudaDevAttrMultiProcessorCount);
+    pairs_ = static_cast<uint32_t>(std::max<int64_t>(schedule.task_count() / 2 - wave, 0));
+  }
 
   /// Where a row of the task's head lies, in a map of [batch, heads, rows, cols].
   __device__ tile::Coordinates at(const Assignment& task, int row) const {
     return {0, row, static_cast<int>(task.head - task.batch * heads_), task.batch};
   }
+  /// The same, in a map of K or V.
+  __device__ tile::Coordinates at_keys(const Assignment& task, int row) const {
+    return {0, row, task.key_head, task.batch};
+  }
 
   /// One thread calls `begin(task)` for each of the block's tasks, and then `visit(task, tile)` for
   /// each of its tiles, or for a hidden one if it has none.
-  template <class Begin, class Visit>
+  template <TileOrder kOrder = TileOrder::ascending, class Begin, class Visit>
   __device__ void for_each(int tile_rows, Begin begin, Visit visit) const {
     const auto count = static_cast<uint32_t>(schedule.task_count());
-    for (uint32_t index = blockIdx.x; index < count;) {
+    uint32_t pairs = 0;
+    if constexpr (kOrder == TileOrder::chained) pairs = pairs_;
+    const auto first_of = [&](uint32_t claim) { return claim + min(claim, pairs); };
+    for (uint32_t index = first_of(blockIdx.x); index < count;) {
       const Task task = schedule.task(index);
       const Assignment assignment{task.head, task.row * tile_rows, task.tile_count,
-                                  static_cast<int>(task.head / heads_)};
+                                  static_cast<int>(task.head / heads_),
+                                  static_cast<int>(task.head % heads_ / group_)};
       PlannedTile next = task.tile(0);
       begin(assignment);
       int visited = 0;
@@ -51,7 +68,10 @@ class TaskSource {
         const PlannedTile tile = next;
         next = task.tile(++visited);
         // Claiming late keeps the blocks level; claiming before the last wait hides its latency.
-        if (visited >= task.tile_count) index = queue_.next(count);
+        if (visited >= task.tile_count) {
+          index = pairs > index / 2 && index % 2 == 0 ? index + 1
+                                                      : first_of(queue_.next(count - pairs));
+        }
         visit(assignment, tile);
       } while (visited < task.tile_count);
     }
@@ -62,6 +82,9 @@ class TaskSource {
  private:
   TaskQueue queue_;
   uint32_t heads_;
+  uint32_t group_;
+  /// How many of the first claims are for two rows that follow each other in a chained plan.
+  uint32_t pairs_ = 0;
 };
 
 }  // namespace blksprs::cuda::hopper

@@ -10,15 +10,13 @@
 
 namespace blksprs::cuda {
 
-/// What backward starts from.
-struct ForwardResults {
-  Tensor out;
-  Tensor log_sum_exp;
-};
-
-using Forward = void(const Context&, const AttentionProblem&, const ForwardResults&);
-using Backward = void(const Context&, const AttentionProblem&, const ForwardResults&,
-                      const Tensor& dout, const AttentionGradients&);
+using Forward = void(const Context&, const AttentionProblem&, const AttentionResults&);
+/// dk and dv have a head for each of q's.
+using Backward = void(const Context&, const AttentionProblem&, const AttentionResults&,
+                      const AttentionResults& incoming, const AttentionGradients&);
+using BackwardWithTerms = void(const Context&, const AttentionProblem&, const AttentionResults&,
+                               const AttentionResults& incoming, const AttentionGradients&,
+                               const TermGradients&);
 
 /// Holds both q's and v's heads. Narrower ones are padded with zeros on their way to tensor cores.
 inline int padded_head_size(const AttentionProblem& problem) {
@@ -36,7 +34,6 @@ struct TiledKernel {
   size_t shared_bytes;
   /// On long rows of full tiles on an H100, counting backward as 2.5 forwards.
   double teraflops;
-  bool has_dropout = false;
   /// What a TileGuard names it by.
   int block_rows = tile.rows;
   /// How often each `block_rows` rows cause all of a head's other side to be read.
@@ -46,7 +43,8 @@ struct TiledKernel {
 template <class Pass>
 using Kernels = std::vector<TiledKernel<Pass>>;
 
-// These add a family's kernels for the problem's type and head size, from the largest tile down.
+// These add a family's kernels for the problem's type, head size and options,
+// from the largest tile down.
 
 /// On mma.sync, for sm_80 and later.
 namespace ampere {
@@ -65,13 +63,19 @@ void list_sweeps(const AttentionProblem& problem, Kernels<Backward>& list);
 /// f16 and bf16: the best of those.
 namespace tensor_cores {
 Forward forward;
-Backward backward;
+BackwardWithTerms backward;
+
+/// For a problem that `is_decoding`, without dropout.
+Forward decode;
+void add_term_gradients(const Context& context, const AttentionProblem& problem,
+                        const AttentionResults& results, const AttentionResults& incoming,
+                        const TermGradients& gradients);
 }  // namespace tensor_cores
 
 /// f32 and f64.
 namespace generic {
 Forward forward;
-Backward backward;
+BackwardWithTerms backward;
 }  // namespace generic
 
 }  // namespace blksprs::cuda

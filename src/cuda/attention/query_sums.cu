@@ -1,4 +1,4 @@
-// Before the backward pass: δ = rowsum(dO ∘ O), and sums of 0. After it: dQ = scale × sums.
+// Before the backward pass: δ = rowsum(dO ∘ O) - dL, and sums of 0. After it: dQ = scale × sums.
 //
 // Tiling: before, eight lanes take a query. After, a warp takes 16 queries × 64 columns.
 #include "cuda/attention/query_sums.cuh"
@@ -12,8 +12,8 @@ using namespace tile;
 constexpr int kQueryPadding = 128;
 
 template <class T>
-__global__ void prepare(HeadMatrices<T> out, HeadMatrices<T> dout, const float* log_sum_exp,
-                        QuerySums::View work, int size) {
+__global__ void prepare(MatrixStack<T> out, MatrixStack<T> dout, const float* log_sum_exp,
+                        const float* dlog_sum_exp, QuerySums::View work, int size) {
   constexpr int kBlockQueries = kBlockThreads / 8;
   const uint32_t head = blockIdx.x / (work.queries / kBlockQueries);
   const int query = blockIdx.x % (work.queries / kBlockQueries) * kBlockQueries + threadIdx.x / 8;
@@ -31,19 +31,18 @@ __global__ void prepare(HeadMatrices<T> out, HeadMatrices<T> dout, const float* 
   const int64_t index = work.index(head, query);
   for (int n = lane; n < size / 4; n += 8) work.dq_sums[index * (size / 4) + n] = {};
   if (lane != 0) return;
-  const float total = real ? log_sum_exp[int64_t{head} * out.rows() + query] : -INFINITY;
-  work.shifts[index] = backward_shift(total);
-  work.deltas[index] = delta;
+  const int64_t row = int64_t{head} * out.rows() + query;
+  work.shifts[index] = backward_shift(real ? log_sum_exp[row] : -INFINITY);
+  work.deltas[index] = real && dlog_sum_exp != nullptr ? delta - dlog_sum_exp[row] : delta;
 }
 
 template <class T>
-__global__ void round_sums(QuerySums::View work, int size, float scale, HeadMatrices<T> dq) {
+__global__ void round_sums(QuerySums::View work, int size, float scale, MatrixStack<T> dq) {
   const uint32_t head = blockIdx.x / (work.queries / kQueryPadding);
   const int first_query = blockIdx.x % (work.queries / kQueryPadding) * kQueryPadding;
   const int row = warp_index() * 16;
   const int col = blockIdx.y * 64;
-  const float4* sums =
-      work.dq_sums + work.index(head, first_query + row) * (size / 4) + col / 8 * kWarpSize;
+  const float4* sums = work.sums_at(size, head, first_query + row, col);
   Accumulator<16, 64> tile;
 #pragma unroll
   for (int n = 0; n < 8; ++n) {
@@ -59,18 +58,20 @@ __global__ void round_sums(QuerySums::View work, int size, float scale, HeadMatr
 
 }  // namespace
 
-QuerySums::QuerySums(const Context& context, const ForwardResults& results, const Tensor& dout,
-                     int size)
+QuerySums::QuerySums(const Context& context, const AttentionResults& results,
+                     const AttentionResults& incoming, int size)
     : context_(context), size_(size) {
+  const Tensor& dout = incoming.out;
   const int64_t queries = round_up(dout.size(2), kQueryPadding);
   rows_ = dout.size(0) * dout.size(1) * queries;
   memory_ = context.allocate({2 + size, rows_}, DType::f32);
   float* const floats = context.use<float>(memory_);
-  view_ = {static_cast<int>(queries), floats, floats + rows_,
+  view_ = {{static_cast<int>(queries), floats, floats + rows_},
            reinterpret_cast<float4*>(floats + 2 * rows_)};
   with_half_type(dout.dtype(), [&]<class T>(T) {
     launch(context, prepare<T>, thread_per_item(8 * rows_), {context, results.out}, {context, dout},
-           context.use<float>(results.log_sum_exp), view_, size);
+           context.use<float>(results.log_sum_exp),
+           context.use_if_defined<float>(incoming.log_sum_exp), view_, size);
   });
 }
 

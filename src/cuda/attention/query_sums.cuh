@@ -5,26 +5,29 @@
 
 namespace blksprs::cuda {
 
+/// Two numbers for each query. Heads are padded to whole tiles.
+struct QueryVectors {
+  __device__ int64_t index(uint32_t head, int query) const {
+    return int64_t{head} * queries + query;
+  }
+
+  int queries;
+  /// See `backward_shift`.
+  float* shifts;
+  /// rowsum(dO ∘ O) - dL.
+  float* deltas;
+};
+
 class QuerySums {
  public:
-  /// Values in f32, for `queries` rows of each head: padded to whole tiles of any size.
-  struct View {
-    int queries;
-    /// See `backward_shift`.
-    float* shifts;
-    /// rowsum(dO ∘ O).
-    float* deltas;
+  struct View : QueryVectors {
     /// dQ / scale, in tiles of 16×8, each as the four sums of lane 0, of lane 1, and so on. A
     /// warp's atomic additions then fall on adjacent addresses.
     float4* dq_sums;
 
-    __device__ int64_t index(uint32_t head, int query) const {
-      return int64_t{head} * queries + query;
-    }
     /// From a query that is a multiple of 16 and a column that is one of 8.
-    template <int kSize>
-    __device__ float4* sums_at(uint32_t head, int query, int col) const {
-      return dq_sums + index(head, query) * (kSize / 4) + col / 8 * kWarpSize;
+    __device__ float4* sums_at(int size, uint32_t head, int query, int col) const {
+      return dq_sums + index(head, query) * (size / 4) + col / 8 * kWarpSize;
     }
   };
 
@@ -46,7 +49,8 @@ class QuerySums {
   }
 
   /// Works out the shifts and deltas, and clears `size` sums for each query.
-  QuerySums(const Context& context, const ForwardResults& results, const Tensor& dout, int size);
+  QuerySums(const Context& context, const AttentionResults& results,
+            const AttentionResults& incoming, int size);
 
   View view() const { return view_; }
   /// Scales and rounds the sums.

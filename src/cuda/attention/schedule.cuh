@@ -5,7 +5,7 @@
 
 #include "blksprs/runtime.hpp"
 #include "core/kernels/attention.hpp"
-#include "core/tile_plan.hpp"
+#include "cuda/attention/planner.hpp"
 #include "cuda/launch.cuh"
 
 namespace blksprs::cuda {
@@ -21,6 +21,12 @@ struct Task {
   __device__ PlannedTile tile(int index) const {
     return index < tile_count ? tiles[index] : PlannedTile{-1, PlannedTile::kHidden};
   }
+
+  /// The n-th of `count` about equal parts of the list.
+  __device__ Task part(uint32_t n, uint32_t count) const {
+    const auto start = [&](uint64_t index) { return static_cast<int>(index * tile_count / count); };
+    return {head, row, start(n + 1) - start(n), tiles + start(n)};
+  }
 };
 
 /// Heads go one after the other, so that each stays in L2, and their longest rows first. So that
@@ -30,13 +36,14 @@ class Schedule {
  public:
   /// A multiprocessor works on about `resident_rows` rows of tiles at once.
   Schedule(const Context& context, const AttentionProblem& problem, PlanRows rows, TileShape shape,
-           int resident_rows)
-      : Schedule(context, problem, tile_plan(problem.pattern, rows, shape, context.device()),
+           int resident_rows, TileOrder order = TileOrder::ascending)
+      : Schedule(context, problem, plan_for(context, problem.pattern, rows, shape, order),
                  resident_rows) {}
 
   __host__ __device__ int64_t task_count() const { return int64_t{heads_} * ranks_; }
   __host__ __device__ uint32_t rows_per_head() const { return rows_per_head_; }
   uint32_t outliers() const { return outliers_; }
+  TileOrder order() const { return order_; }
 
   /// Calls `launch()` once or, in deterministic mode, with the schedule cut down to one row of each
   /// head at a time: additions from different rows then come in a fixed order.
@@ -68,7 +75,12 @@ class Schedule {
     return {head, row.row, row.tile_count, tiles_ + row.first_tile};
   }
 
-  /// The same, or past the last rank an empty row below the matrix.
+  /// The rows of the heads from `first_head` on, head after head.
+  __device__ Task task_from(uint32_t first_head, uint32_t index) const {
+    return task(first_head + index / rows_per_head_, index % rows_per_head_);
+  }
+
+  /// A head's `rank`-th longest row, or past the last an empty row below the matrix.
   __device__ Task task_or_empty(uint32_t head, uint32_t rank) const {
     return rank < rows_per_head_ ? task(head, rank)
                                  : Task{head, static_cast<int>(rank), 0, nullptr};
@@ -89,9 +101,10 @@ class Schedule {
         masks_(context.use<uint64_t>(plan.masks)),
         pattern_batch_(problem.pattern_batch),
         rows_per_head_(static_cast<uint32_t>(plan.rows_per_batch)),
-        heads_(static_cast<uint32_t>(problem.q.size(0) * problem.q.size(1))),
+        heads_(static_cast<uint32_t>(problem.all_heads())),
         ranks_(rows_per_head_),
-        outliers_(static_cast<uint32_t>(plan.outliers)) {
+        outliers_(static_cast<uint32_t>(plan.outliers)),
+        order_(plan.order) {
     // About enough heads to keep every multiprocessor busy for as long as their longest row takes.
     const double resident = resident_rows * context.attribute(cudaDevAttrMultiProcessorCount);
     last_heads_ =
@@ -108,6 +121,7 @@ class Schedule {
   uint32_t first_rank_ = 0;
   uint32_t outliers_;
   uint32_t last_heads_;
+  TileOrder order_;
 };
 
 }  // namespace blksprs::cuda

@@ -56,12 +56,12 @@ __device__ void with_column_entries(tile::Accumulator<16, kCols>& tile, uint32_t
   }
 }
 
-/// Sᵀ becomes Pᵀ, given each query's `backward_shift` in shared memory.
+/// Sᵀ becomes Pᵀ, given each query's `backward_shift` in shared memory. `unit` takes scores to
+/// powers of 2.
 template <int kCols>
-__device__ void to_weights(tile::Accumulator<16, kCols>& scores, float scale, uint32_t shifts) {
-  with_column_entries(scores, shifts, [&](float& x, float shift) {
-    x = tile::fast_exp2(x * (scale * kLog2E) - shift);
-  });
+__device__ void to_weights(tile::Accumulator<16, kCols>& scores, float unit, uint32_t shifts) {
+  with_column_entries(scores, shifts,
+                      [&](float& x, float shift) { x = tile::fast_exp2(x * unit - shift); });
 }
 
 /// dPᵀ becomes dSᵀ = Pᵀ ∘ (dPᵀ - δ), likewise.
@@ -71,44 +71,6 @@ __device__ void to_score_gradients(tile::Accumulator<16, kCols>& dp,
   with_column_entries(dp, deltas, [](float& x, float delta) { x -= delta; });
   dp.for_each([&](float& x, int r, int c) { x *= weights.values[r][c]; });
 }
-
-/// Which of a warp's 16 × kCols weights dropout keeps.
-template <int kCols>
-class KeptWeights {
- public:
-  using Tile = tile::Accumulator<16, kCols>;
-
-  /// The tile starts at (row, col) of the weights, or of their transpose if `rows` are keys.
-  template <class T>
-  __device__ KeptWeights(const AttentionInputs<T>& in, uint32_t head, PlanRows rows, int row,
-                         int col) {
-    const bool transposed = rows == PlanRows::keys;
-#pragma unroll 2
-    for (int draw = 0; draw < kCols / 8; ++draw) {
-      const int c = draw / 2 * 4 + draw % 2;  // c and c + 2 lie eight columns apart
-      const int i = row + Tile::row(0);
-      const int j = col + Tile::first_col() + Tile::col_step(c);
-      const RandomWords words = transposed ? in.draw(head, j, i) : in.draw(head, i, j);
-#pragma unroll
-      for (int corner = 0; corner < 4; ++corner) {
-        const int down = corner / 2;
-        const int across = corner % 2;
-        const int word = transposed ? WeightDraw::word(8 * across, 8 * down)
-                                    : WeightDraw::word(8 * down, 8 * across);
-        bits_ |= uint32_t{words[word] >= in.dropout.threshold} << bit(down, c + 2 * across);
-      }
-    }
-  }
-
-  __device__ void apply(Tile& weights, float scale) const {
-    weights.for_each([&](float& x, int r, int c) { x = bits_ >> bit(r, c) & 1 ? x * scale : 0; });
-  }
-
- private:
-  __device__ static int bit(int r, int c) { return r * Tile::kLaneCols + c; }
-
-  uint32_t bits_ = 0;
-};
 
 /// A factor for each of a warp's rows.
 template <int kRows>
@@ -129,7 +91,8 @@ struct RowFactors {
 template <int kRows>
 class OnlineSoftmax {
  public:
-  __device__ explicit OnlineSoftmax(float scale) : scale_(scale * kLog2E) {
+  /// `unit` takes scores to powers of 2.
+  __device__ explicit OnlineSoftmax(float unit) : unit_(unit) {
 #pragma unroll
     for (float& shift : shifts_) shift = -FLT_MAX;
   }
@@ -145,7 +108,7 @@ class OnlineSoftmax {
       largest[r] = scores.values[r][0];
 #pragma unroll
       for (const float score : scores.values[r]) largest[r] = fmaxf(largest[r], score);
-      largest[r] *= scale_;
+      largest[r] *= unit_;
       any_leap |= leaps(r, largest[r]);
     }
     RowFactors<kRows> decay{__any_sync(kAllLanes, any_leap) != 0, {}};
@@ -159,7 +122,7 @@ class OnlineSoftmax {
       }
     }
     scores.for_each([&](float& score, int r, int) {
-      totals_[r] += score = tile::fast_exp2(score * scale_ - shifts_[r]);
+      totals_[r] += score = tile::fast_exp2(score * unit_ - shifts_[r]);
     });
     return decay;
   }
@@ -181,14 +144,14 @@ class OnlineSoftmax {
     }
   }
 
-  /// Writes the log-sum-exp of the first `rows` rows. Returns what normalises the sums.
-  __device__ RowFactors<kRows> finish(float* log_sum_exp, int rows) const {
+  /// Writes the log-sum-exp of the first `rows` rows. Returns what normalises the sums to `scale`.
+  __device__ RowFactors<kRows> finish(float* log_sum_exp, int rows, float scale = 1) const {
     using Tile = tile::Accumulator<kRows, 16>;
     RowFactors<kRows> inverses;
 #pragma unroll
     for (int r = 0; r < kRows / 8; ++r) {
       const float total = reduce_lanes<4>(totals_[r], Plus());
-      inverses.values[r] = total == 0 ? 0 : __fdividef(1, total);
+      inverses.values[r] = total == 0 ? 0 : __fdividef(scale, total);
       if (Tile::first_col() == 0 && Tile::row(r) < rows) {
         log_sum_exp[Tile::row(r)] = (shifts_[r] + __log2f(total)) * (1 / kLog2E);
       }
@@ -202,8 +165,8 @@ class OnlineSoftmax {
 
   __device__ bool leaps(int r, float top) const { return top > shifts_[r] + kLogLargestWeight; }
 
-  float scale_;  // for powers of 2, as the shifts are
-  float shifts_[kRows / 8];
+  float unit_;
+  float shifts_[kRows / 8];       // in powers of 2
   float totals_[kRows / 8] = {};  // this lane's share
 };
 

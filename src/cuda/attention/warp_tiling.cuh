@@ -1,14 +1,15 @@
 // How the mma.sync kernels share out a row of tiles.
 #pragma once
 
-#include "cuda/attention/arguments.cuh"
+#include "cuda/attention/score_rules.cuh"
 
 namespace blksprs::cuda {
 
 /// A block owns kRows rows of the plan, split evenly among its warps, and visits kCols columns at a
-/// time. Only a general kernel has dropout; the largest tiles have no registers to spare for it.
-template <int kTileRows, int kTileCols, int kWarpCount>
+/// time.
+template <int kTileRows, int kTileCols, int kWarpCount, class ScoreRule = PlainRule>
 struct Tiling {
+  using Rule = ScoreRule;
   static constexpr int kRows = kTileRows;
   static constexpr int kCols = kTileCols;
   static constexpr TileShape kShape{kRows, kCols};
@@ -17,7 +18,6 @@ struct Tiling {
   static constexpr int kWarpRows = kRows / kWarps;
   /// About how many blocks a multiprocessor holds.
   static constexpr int kResident = 256 / kRows;
-  static constexpr bool kGeneral = kRows <= 64;
 };
 
 }  // namespace blksprs::cuda

@@ -59,6 +59,26 @@ struct LayoutView {
     return -1;
   }
 
+  /// The entries from that block column on.
+  __device__ Entries from_col(Entries entries, int block_col) const {
+    for (int end = entries.end; entries.begin < end;) {
+      const int middle = entries.begin + (end - entries.begin) / 2;
+      if (block_cols[middle] < block_col) {
+        entries.begin = middle + 1;
+      } else {
+        end = middle;
+      }
+    }
+    return entries;
+  }
+
+  /// Of an element among the values of a layout that is not transposed, or -1.
+  __device__ int64_t offset_of(int64_t batch, int i, int j) const {
+    const int64_t entry = find(row(batch, i >> log_size), j >> log_size);
+    const int within = (i & (size() - 1)) << log_size | (j & (size() - 1));
+    return entry < 0 ? -1 : (entry << 2 * log_size) + within;
+  }
+
   const int64_t* offsets = nullptr;
   const int32_t* batches = nullptr;
   const int32_t* block_rows = nullptr;

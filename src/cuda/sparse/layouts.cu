@@ -1,20 +1,58 @@
-// Index tables from block numbers, without a visit to the host.
+// Block numbers from flags or scores, and index tables from block numbers, on the GPU.
 //
-// Tiling: a thread splits one number into batch, row and column, and finds where one block row
-// starts by a binary search. For the transpose, the blocks are renumbered and sorted first.
+// Tiling: a warp finds a row's k-th highest score, bit by bit. For a table, a thread splits one
+// number into batch, row and column, and finds where one block row starts by a binary search. For
+// the transpose, the blocks are renumbered and sorted first.
 #include <thrust/iterator/counting_iterator.h>
 
 #include <cub/device/device_select.cuh>
 
 #include "core/copy.hpp"
 #include "core/kernels/layouts.hpp"
+#include "core/types.hpp"
 #include "cuda/cub_call.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
+#include "cuda/ordered_key.cuh"
 #include "cuda/radix_sort.hpp"
 
 namespace blksprs::cuda {
 namespace {
+
+template <class T>
+__global__ void pick_highest(const T* scores, int64_t rows, int64_t width, int k,
+                             int64_t* positions) {
+  using Key = decltype(ordered_key(T{}));
+  const int64_t row = item_index() / kWarpSize;
+  const int lane = threadIdx.x % kWarpSize;
+  if (row >= rows) return;
+  const auto key_at = [&](int64_t col) { return ordered_key(scores[row * width + col]); };
+  const auto count_where = [&](auto holds) {
+    int count = 0;
+#pragma unroll 4
+    for (int64_t col = lane; col < width; col += kWarpSize) count += holds(key_at(col));
+    return __reduce_add_sync(kAllLanes, count);
+  };
+  // The highest key that k reach, or any that exactly k reach.
+  Key threshold = 0;
+  int64_t reaching = width;
+  for (Key bit = ~(~Key{0} >> 1); bit != 0 && reaching > k; bit >>= 1) {
+    const int count = count_where([&](Key key) { return key >= (threshold | bit); });
+    if (count < k) continue;
+    threshold |= bit;
+    reaching = count;
+  }
+  const int ties_wanted = k - count_where([&](Key key) { return key > threshold; });
+  int64_t ties = 0;
+  int64_t next = row * k;
+  for (int64_t col = lane; col - lane < width; col += kWarpSize) {
+    const bool is_tie = col < width && key_at(col) == threshold;
+    const bool is_early = place_if(is_tie, ties) < ties_wanted;
+    const bool wins = (is_tie && is_early) || (col < width && key_at(col) > threshold);
+    const int64_t place = place_if(wins, next);
+    if (wins) positions[place] = row * width + col;
+  }
+}
 
 __global__ void renumber(BlockGrid grid, int64_t count, const int64_t* numbers, int64_t* transposed,
                          int64_t* positions) {
@@ -77,9 +115,20 @@ class Layouts : public LayoutKernels {
           context.stream());
     });
     // A view would keep memory for the whole grid. The copy is tiny, and the GPU idle by then.
-    Tensor compact = copy_of(slice_view(positions, 0, 0, found.item<int64_t>()), DType::i64);
-    check(cudaStreamSynchronize(context.stream()), "true_positions");
-    return compact;
+    return copy_of(slice_view(positions, 0, 0, found.item<int64_t>()), DType::i64);
+  }
+
+  Tensor top_positions(const Tensor& scores, int64_t k) const override {
+    const Context context(scores.device());
+    const Tensor positions = context.allocate({scores.size(0) * k}, DType::i64);
+    if (positions.numel() == 0) return positions;
+    with_float_type(scores.dtype(), [&]<class T>(T) {
+      const Tensor exact = contiguous_as(scores, compute_type(scores.dtype()));
+      launch(context, pick_highest<T>, thread_per_item(scores.size(0) * kWarpSize),
+             context.use<T>(exact), scores.size(0), scores.size(1), k,
+             context.use<int64_t>(positions));
+    });
+    return positions;
   }
 
   BlockIndex index(const BlockGrid& grid, const Tensor& numbers) const override {

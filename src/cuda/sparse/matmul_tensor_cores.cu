@@ -26,7 +26,7 @@ struct Tiling {
   static constexpr int kFactorBytes = kSide * kDepth * 2;
   static constexpr int kSharedBytes = kStages * 2 * kFactorBytes;
   /// As many as a multiprocessor holds. Left alone, the compiler would spill to aim for more.
-  static constexpr int kBlocks = std::min(228 * 1024 / (kSharedBytes + 1024), 32);
+  static constexpr int kBlocks = std::min(blocks_that_fit(kSharedBytes), 32);
 };
 
 /// One step of a factor in shared memory. If `kTurned`, its rows are adjacent and not its depth.

@@ -115,6 +115,12 @@ __device__ inline float fast_exp2(float x) {
   return x;
 }
 
+/// Unlike fminf, it keeps a NaN.
+__device__ inline float at_most(float x, float limit) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+}
+
 /// Adds to global memory atomically, element by element; one instruction from sm_90 on.
 __device__ inline void atomic_add(float4* target, float4 value) {
 #if __CUDA_ARCH__ >= 900

@@ -40,6 +40,10 @@ struct Accumulator {
     for_each([&](float& value, int r, int c) { value += other.values[r][c]; });
   }
 
+  __device__ void operator*=(float factor) {
+    for_each([&](float& value, int, int) { value *= factor; });
+  }
+
   float values[kLaneRows][kLaneCols];
 };
 

@@ -1,0 +1,29 @@
+// A few queries cannot fill the GPU, so their keys are split, and the parts' results merged.
+#pragma once
+
+#include "core/kernels/attention.hpp"
+#include "core/tiling.hpp"
+#include "cuda/context.hpp"
+
+namespace blksprs::cuda {
+
+constexpr int kMostDecodedQueries = 16;
+
+inline bool is_decoding(const AttentionProblem& problem) {
+  constexpr int kFewestKeys = 256;
+  return problem.q.size(2) <= kMostDecodedQueries && problem.k.size(2) >= kFewestKeys;
+}
+
+/// Into how many parts to split each of `blocks`, which visit tiles of `shape`, on a GPU that holds
+/// `resident` blocks.
+int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t blocks,
+                    int64_t resident);
+
+/// Room for the results of each of `splits`: contiguous, in the compute type, and with the splits
+/// outside the batch axis.
+AttentionResults allocate_splits(const Context& context, const AttentionResults& whole,
+                                 int64_t splits);
+void merge_splits(const Context& context, const AttentionResults& parts,
+                  const AttentionResults& whole);
+
+}  // namespace blksprs::cuda

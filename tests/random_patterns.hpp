@@ -1,0 +1,35 @@
+// Random pattern expressions, for the tests of both planners.
+#pragma once
+
+#include <random>
+
+#include "core/tile_plan.hpp"
+#include "support.hpp"
+
+namespace blksprs::testing {
+
+constexpr int64_t kLongest = 256;
+
+/// The coordinates of each pair, to broadcast against each other.
+inline Tensor query_index(int64_t length) {
+  return Tensor::arange(length, DType::i64).unsqueeze(1);
+}
+inline Tensor key_index(int64_t length) { return Tensor::arange(length, DType::i64); }
+
+/// A pattern beside the mask that it should have, worked out with dense ops.
+struct Expected {
+  Pattern pattern;
+  Tensor mask;
+};
+
+/// Most of its tensors are on `device`.
+Expected random_pattern(std::mt19937& random, int trial, Device device);
+
+/// [batch, kLongest, kLongest].
+Tensor padded_mask(const Tensor& mask);
+
+/// Checks that the plans by queries and by keys show exactly the mask, for one of several shapes.
+void check_plans(const Tensor& mask, int trial,
+                 const std::function<TilePlan(PlanRows, TileShape)>& plan);
+
+}  // namespace blksprs::testing
