@@ -36,17 +36,6 @@ GPU_TEST("every attention kernel takes a few full rows and columns among short o
   }
 }
 
-GPU_TEST("rows that share tiles give the same bits, whether or not one block takes both") {
-  const Layout layout = Layout::random({1, 40, 1280, 1280}, 8, 64, 1);
-  const Tensor qkv = halves({3, 1, 40, 1280, 128});
-  const TileGuard tile(64);
-  const Tensor all = attention_under(layout)(qkv);
-  const auto first = attention_under(Layout::random({1, 2, 1280, 1280}, 8, 64, 1));
-  CHECK(differences(all.slice(1, 0, 2), first(qkv.slice(2, 0, 2))) == 0);
-  const TileGuard other(32);
-  check_close(all, attention_under(layout)(qkv), 2e-2);
-}
-
 GPU_TEST("every attention kernel follows scores that rise by small steps and by large") {
   constexpr int64_t kLength = 600;
   const Tensor qkv = Tensor::randn({3, kLength, 64}, Device::cuda());

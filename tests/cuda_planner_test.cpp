@@ -16,7 +16,7 @@ GPU_TEST("random patterns of CUDA tensors have the right mask and tile plans") {
     const Expected expected = random_pattern(random, trial, Device::cuda());
     planned_on_gpu += node_of(expected.pattern).gpu_plans ? 1 : 0;
     check_plans(expected.mask, trial, [&](PlanRows rows, TileShape shape) {
-      return cuda::plan_for(context, expected.pattern, rows, shape, TileOrder::ascending);
+      return cuda::plan_for(context, expected.pattern, rows, shape);
     });
     CHECK(same(expected.pattern.mask(), expected.mask));
   }

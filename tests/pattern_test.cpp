@@ -30,8 +30,7 @@ TEST_CASE("random patterns have the right mask, layout and tile plans") {
     const Pattern& pattern = expected.pattern;
     REQUIRE(same(pattern.mask(), expected.mask));
     check_plans(expected.mask, trial, [&](PlanRows rows, TileShape shape) {
-      return tile_plan(pattern, rows, shape,
-                       trial % 2 == 0 ? TileOrder::ascending : TileOrder::chained, Device::cpu());
+      return tile_plan(pattern, rows, shape, Device::cpu());
     });
 
     const int size = 1 << (trial % 9);
@@ -42,20 +41,6 @@ TEST_CASE("random patterns have the right mask, layout and tile plans") {
     CHECK(same(grid.reshape({-1, grid.size(-2), grid.size(-1)}),
                blocks.slice(1, 0, grid.size(-2)).slice(2, 0, grid.size(-1))));
   }
-}
-
-TEST_CASE("in a chained plan most rows start on the tiles on which the one before ends") {
-  const TilePlan plan = tile_plan(Pattern::random_blocks(4096, 26, 16, 1), PlanRows::queries,
-                                  {16, 16}, TileOrder::chained, Device::cpu());
-  const auto* rows = static_cast<const PlannedRow*>(plan.rows.data<void>());
-  const auto* tiles = static_cast<const PlannedTile*>(plan.tiles.data<void>());
-  int links = 0;
-  for (int n = 1; n < 256; ++n) {
-    const PlannedTile* end = tiles + rows[n - 1].first_tile + rows[n - 1].tile_count;
-    const PlannedTile* start = tiles + rows[n].first_tile;
-    links += end[-2].col == start[0].col && end[-1].col == start[1].col ? 1 : 0;
-  }
-  CHECK(links > 245);
 }
 
 TEST_CASE("dilated windows, prefixes and last queries show exactly their pairs") {
@@ -136,7 +121,7 @@ TEST_CASE("a sequence pattern leaves out the heads axis") {
 TEST_CASE("a long window's plan is small, shares its masks and is built once") {
   const auto plan = [] {
     const Pattern pattern = Pattern::window(1 << 18, 512) & Pattern::causal(1 << 18);
-    return tile_plan(pattern, PlanRows::queries, {128, 64}, TileOrder::ascending, Device::cpu());
+    return tile_plan(pattern, PlanRows::queries, {128, 64}, Device::cpu());
   };
   CHECK(plan().tiles.numel() == 2048 * 10 - 20);
   CHECK(plan().masks.numel() == 4 * 128);

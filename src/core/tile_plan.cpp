@@ -53,34 +53,7 @@ class MaskTable {
   std::map<Mask, int32_t> indices_;
 };
 
-/// Puts one batch entry's rows in TileOrder::chained. They change places only with near neighbours,
-/// so they stay about in order of length.
-void chain(std::span<PlannedRow> rows, std::span<PlannedTile> tiles) {
-  constexpr size_t kMostCandidates = 8;
-  const auto list_of = [&](const PlannedRow& row) {
-    return tiles.subspan(row.first_tile, row.tile_count);
-  };
-  std::vector<PlannedTile> common;
-  const auto is_link = [&](PlannedTile tile) {
-    return tile.col == common[0].col || tile.col == common[1].col;
-  };
-  for (size_t n = 0; n < rows.size() && rows[n].tile_count >= 4; ++n) {
-    const auto movable = list_of(rows[n]).subspan(2);  // still ascending
-    for (size_t next = n + 1; next < std::min(n + 1 + kMostCandidates, rows.size()); ++next) {
-      common.clear();
-      std::ranges::set_intersection(movable, list_of(rows[next]), std::back_inserter(common), {},
-                                    &PlannedTile::col, &PlannedTile::col);
-      if (common.size() < 2) continue;
-      std::ranges::stable_partition(movable, std::not_fn(is_link));
-      std::ranges::stable_partition(list_of(rows[next]), is_link);
-      std::rotate(&rows[n + 1], &rows[next], &rows[next] + 1);
-      break;
-    }
-  }
-}
-
-TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape, TileOrder order,
-                    Device device) {
+TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape, Device device) {
   const PatternNode& node = node_of(pattern);
   const bool by_keys = plan_rows == PlanRows::keys;
   const TileShape pattern_shape = in_pattern(plan_rows, shape);
@@ -105,11 +78,9 @@ TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape,
     std::sort(batch, batch + rows_per_batch, [](const PlannedRow& a, const PlannedRow& b) {
       return std::pair(b.tile_count, a.row) < std::pair(a.tile_count, b.row);
     });
-    if (order == TileOrder::chained) chain({batch, batch + rows_per_batch}, tiles);
   }
   TilePlan plan{rows_per_batch, uploaded_table(rows, device), uploaded_table(tiles, device),
                 table.upload(pattern_shape, by_keys, device)};
-  plan.order = order;
   const double mean =
       std::max(static_cast<double>(tiles.size()) / static_cast<double>(rows.size()), 1.0);
   for (int64_t n = 0; n < std::ssize(rows); ++n) {
@@ -125,12 +96,11 @@ TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape,
 
 }  // namespace
 
-TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, TileOrder order,
-                   Device device) {
+TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device) {
   static Cache<TilePlan> plans;
-  return plans.get({node_of(pattern).id, static_cast<int64_t>(rows), shape.rows, shape.cols,
-                    static_cast<int64_t>(order), device.index()},
-                   [&] { return build_plan(pattern, rows, shape, order, device); });
+  return plans.get(
+      {node_of(pattern).id, static_cast<int64_t>(rows), shape.rows, shape.cols, device.index()},
+      [&] { return build_plan(pattern, rows, shape, device); });
 }
 
 int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape) {

@@ -18,13 +18,6 @@ constexpr TileShape in_pattern(PlanRows rows, TileShape shape) {
   return rows == PlanRows::queries ? shape : TileShape{shape.cols, shape.rows};
 }
 
-enum class TileOrder {
-  ascending,
-  /// Where it can, a row starts on the two tiles on which the one before it ends. A kernel with two
-  /// stages that takes both rows then finds those tiles loaded.
-  chained
-};
-
 /// A tile in a row's list.
 struct alignas(8) PlannedTile {
   static constexpr int32_t kFull = -1;
@@ -46,13 +39,12 @@ struct alignas(16) PlannedRow {
 struct TilePlan {
   int64_t rows_per_batch = 0;
   Tensor rows;   ///< PlannedRow [pattern's batch, rows_per_batch], each batch longest first
-  Tensor tiles;  ///< PlannedTile
+  Tensor tiles;  ///< PlannedTile, ascending within a row
   Tensor masks;  ///< [masks, mask_words]
   /// How many of each batch's first rows may be several times as long as the mean.
   int64_t outliers = 0;
   /// The longest of the other rows over the mean; at least 1.
   double spread = 1;
-  TileOrder order = TileOrder::ascending;
 
   size_t bytes() const { return (rows.numel() + tiles.numel() + masks.numel()) * sizeof(int64_t); }
 };
@@ -75,8 +67,7 @@ struct GpuPlans {
 };
 
 /// The plan for tiles of `shape`, worked out on the host and placed on `device`. Cached.
-TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, TileOrder order,
-                   Device device);
+TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device);
 
 /// At least the number of a plan's tiles, without reading GPU tensors. Cached.
 int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape);

@@ -115,7 +115,8 @@ __global__ void __launch_bounds__(Tiles::kThreads)
 
     Accumulator<16, kQueries> p;
     multiply<kSize>(p, k, Shared::q(stage).view());
-    const TilePlace place{task.head, first_key + warp_row, current.col * kQueries};
+    const TilePlace place{task.head, first_key + warp_row, current.col * kQueries,
+                          next.col * kQueries};
     const auto slopes = args.rule.template adjust<PlanRows::keys>(p, place);
     hide<Tiles::kShape>(p, args.schedule, current, warp_row);
     args.rule.to_weights(p, Shared::shifts(stage));

@@ -70,7 +70,7 @@ __device__ void adjust(Scores& scores, const TermsView<float>& terms, const Lane
 }
 
 template <class T, int kSize>
-__global__ void __launch_bounds__(kWarpSize)
+__global__ void __launch_bounds__(kWarpSize, 1)
     attend_split(const __grid_constant__ Arguments<T> args) {
   using KeyTile = SharedTile<T, kKeys, kSize>;
   const auto k = [](int step) {
@@ -88,8 +88,8 @@ __global__ void __launch_bounds__(kWarpSize)
   const auto fetch = [&](int step) {
     if (step < task.tile_count) {
       const int key = task.tile(step).col * kKeys;
-      k(step).template load_async<kWarpSize>(keys.from(key));
-      v(step).template load_async<kWarpSize>(values.from(key));
+      k(step).template load_async<kWarpSize, Reuse::none>(keys.from(key));
+      v(step).template load_async<kWarpSize, Reuse::none>(values.from(key));
     }
     commit_copies();
   };

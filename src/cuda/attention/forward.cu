@@ -26,11 +26,17 @@ template <class T, int kSize, class Tiles>
 struct SharedMemory {
   using QueryTile = SharedTile<T, Tiles::kRows, kSize>;
   using KeyTile = SharedTile<T, Tiles::kCols, kSize>;
-  static constexpr int kBytes = QueryTile::kBytes + 4 * KeyTile::kBytes;
+  using Bias = BiasStage<Tiles::kCols>;
+  static constexpr int kBiasAt = QueryTile::kBytes + 4 * KeyTile::kBytes;
+  static constexpr int kBytes =
+      kBiasAt + (Tiles::Rule::kIsGeneral ? Tiles::kWarps * Bias::kBytes : 0);
 
   __device__ static QueryTile q() { return QueryTile(shared_memory()); }
   __device__ static KeyTile k(int stage) { return key_tile(2 * stage); }
   __device__ static KeyTile v(int stage) { return key_tile(2 * stage + 1); }
+  __device__ static Bias bias() {
+    return Bias(shared_memory() + kBiasAt + warp_index() * Bias::kBytes);
+  }
   __device__ static KeyTile key_tile(int n) {
     return KeyTile(shared_memory() + QueryTile::kBytes + n * KeyTile::kBytes);
   }
@@ -66,6 +72,7 @@ __global__ void __launch_bounds__(Tiles::kThreads)
   const Queries q(Shared::q().view(warp_row));
   Accumulator<kWarpRows, kSize> out;
   OnlineSoftmax<kWarpRows> softmax(args.rule.unit());
+  auto bias = Shared::bias();
 
   for (int step = 0; step < task.tile_count; ++step) {
     fetch(step + 1, next);
@@ -73,8 +80,8 @@ __global__ void __launch_bounds__(Tiles::kThreads)
 
     Accumulator<kWarpRows, kKeys> scores;
     multiply<kSize>(scores, q, Shared::k(step % 2).view());
-    const TilePlace place{task.head, first_query + warp_row, current.col * kKeys};
-    args.rule.template adjust<PlanRows::queries>(scores, place);
+    const TilePlace place{task.head, first_query + warp_row, current.col * kKeys, next.col * kKeys};
+    args.rule.template adjust<PlanRows::queries>(scores, place, bias);
     hide<Tiles::kShape>(scores, args.schedule, current, warp_row);
     softmax.absorb(scores).apply(out);
     args.rule.drop(scores, place);

@@ -81,6 +81,7 @@ struct SharedMemory {
   Vectors vectors[C::kStages];
   Assignment tasks[C::kKeyStages];
   PlannedTile tiles[C::kStages];
+  int next_cols[C::kStages];
   Ring<C::kKeyStages> key_ring;
   Ring<C::kStages> query_ring;
   Barrier ds_written;
@@ -102,13 +103,14 @@ __device__ void produce(const Arguments<C>& args, SharedMemory<C>& shared) {
     load_tile<Reuse::none>(shared.keys[stage].k.tile(), args.k, at, arrival);
     load_tile<Reuse::none>(shared.keys[stage].v.tile(), args.v, at, arrival);
   };
-  const auto load_queries = [&](const Assignment& task, PlannedTile tile) {
+  const auto load_queries = [&](const Assignment& task, PlannedTile tile, int next_col) {
     const uint32_t stage = steps % C::kStages;
     const int query = tile.col * C::kQueries;
     const int64_t index = args.work.index(task.head, query);
     auto& vectors = shared.vectors[stage];
     Barrier& arrival = shared.query_ring.acquire(steps++);
     shared.tiles[stage] = tile;
+    if constexpr (C::Rule::kIsGeneral) shared.next_cols[stage] = next_col;
     arrival.arrive_and_expect(sizeof(typename Shared::Queries) + sizeof(vectors));
     load_tile(shared.queries[stage].q.tile(), args.q, args.tasks.at(task, query), arrival);
     load_bytes(vectors.shifts, args.work.shifts + index, sizeof(vectors.shifts), arrival);
@@ -117,9 +119,9 @@ __device__ void produce(const Arguments<C>& args, SharedMemory<C>& shared) {
   };
   args.tasks.for_each(
       C::kKeys, [&](const Assignment&) { lacks_keys = true; },
-      [&](const Assignment& task, PlannedTile tile) {
+      [&](const Assignment& task, PlannedTile tile, int next_col) {
         // The first queries need not wait until the last row lets go of its keys.
-        if (task.tile_count > 0) load_queries(task, tile);
+        if (task.tile_count > 0) load_queries(task, tile, next_col);
         if (lacks_keys) load_keys(task);
         lacks_keys = false;
       });
@@ -175,7 +177,8 @@ class Consumer {
     constexpr bool kLate = C::Rule::kIsGeneral;  // its terms need the registers first
     if constexpr (!kLate) start_dp();
     const PlannedTile tile = shared_.tiles[stage];
-    const TilePlace place{task.head, task.first_row + 16 * warp_, tile.col * C::kQueries};
+    const TilePlace place{task.head, task.first_row + 16 * warp_, tile.col * C::kQueries,
+                          shared_.next_cols[stage] * C::kQueries};
 
     await_products<kLate ? 0 : 1>(p);
     const auto slopes = args_.rule.template adjust<PlanRows::keys>(p, place);

@@ -23,9 +23,6 @@ struct Config : Warps {
   static constexpr TileShape kShape{kSide, kSide};
   static constexpr int kQueryStages = kSize == 64 ? 2 : 1;
   static constexpr int kStages = kSize == 64 ? 3 : 2;
-  /// Small tiles of wide heads are bound by L2, so each load that can be left out counts.
-  static constexpr TileOrder kOrder =
-      kSide == 64 && kStages == 2 && !Rule::kIsGeneral ? TileOrder::chained : TileOrder::ascending;
 };
 
 template <class C>
@@ -54,8 +51,10 @@ struct SharedMemory {
   Storage<Tile> k[C::kStages];
   Storage<Tile> v[C::kStages];
   Storage<SharedTile<typename C::T, 16, C::kSize>> out[C::kWarps];
+  uint4 bias[C::kWarps][C::Rule::kIsGeneral ? BiasStage<C::kSide>::kBytes / 16 : 1];
   Assignment tasks[C::kQueryStages];  // beside Q
   PlannedTile tiles[C::kStages];      // beside K
+  int next_cols[C::kStages];
   Ring<C::kQueryStages> q_ring;
   Ring<C::kStages> k_ring;
   Ring<C::kStages> v_ring;
@@ -68,16 +67,13 @@ __device__ void produce(const Arguments<C>& args, SharedMemory<C>& shared) {
   uint32_t rows = 0;
   uint32_t steps = 0;
   Coordinates last_keys{};
-  int steps_in_head = 0;
-  bool stage_had_tile = false;
   const auto load_last_values = [&] {  // a step late, in the order of their use
     if (steps == 0) return;
     Barrier& arrival = shared.v_ring.acquire(steps - 1);
-    if (stage_had_tile) return arrival.arrive();
     arrival.arrive_and_expect(Shared::Tile::kBytes);
     load_tile(shared.v[(steps - 1) % C::kStages].tile(), args.v, last_keys, arrival);
   };
-  args.tasks.template for_each<C::kOrder>(
+  args.tasks.for_each(
       C::kSide,
       [&](const Assignment& task) {
         const uint32_t stage = rows % C::kQueryStages;
@@ -87,21 +83,14 @@ __device__ void produce(const Arguments<C>& args, SharedMemory<C>& shared) {
         load_tile<Reuse::none>(shared.q[stage].tile(), args.q, args.tasks.at(task, task.first_row),
                                arrival);
       },
-      [&](const Assignment& task, PlannedTile tile) {
+      [&](const Assignment& task, PlannedTile tile, int next_col) {
         const Coordinates keys = args.tasks.at_keys(task, tile.col * C::kSide);
-        if (keys.matrix != last_keys.matrix || keys.stack != last_keys.stack) steps_in_head = 0;
-        const bool has_tile = C::kOrder == TileOrder::chained && steps_in_head++ >= C::kStages &&
-                              shared.tiles[steps % C::kStages].col == tile.col;
         Barrier& arrival = shared.k_ring.acquire(steps);
         shared.tiles[steps % C::kStages] = tile;
-        if (has_tile) {
-          arrival.arrive();
-        } else {
-          arrival.arrive_and_expect(Shared::Tile::kBytes);
-          load_tile(shared.k[steps % C::kStages].tile(), args.k, keys, arrival);
-        }
+        if constexpr (C::Rule::kIsGeneral) shared.next_cols[steps % C::kStages] = next_col;
+        arrival.arrive_and_expect(Shared::Tile::kBytes);
+        load_tile(shared.k[steps % C::kStages].tile(), args.k, keys, arrival);
         load_last_values();
-        stage_had_tile = has_tile;
         last_keys = keys;
         ++steps;
       });
@@ -116,7 +105,11 @@ template <class C>
 class Consumer {
  public:
   __device__ Consumer(const Arguments<C>& args, SharedMemory<C>& shared, int warp)
-      : args_(args), shared_(shared), warp_(warp), softmax_(args.rule.unit()) {}
+      : args_(args),
+        shared_(shared),
+        warp_(warp),
+        softmax_(args.rule.unit()),
+        bias_(shared_address(shared.bias[warp])) {}
 
   __device__ void run() {
     begin_row();
@@ -168,10 +161,11 @@ class Consumer {
 
   __device__ RowFactors<16> weigh(Scores& scores) {
     const PlannedTile tile = shared_.tiles[step_ % C::kStages];
+    const TilePlace place{task_.head, task_.first_row + 16 * warp_, tile.col * C::kSide,
+                          shared_.next_cols[step_ % C::kStages] * C::kSide};
     shared_.k_ring.release(step_++);
     --tiles_left_;
-    const TilePlace place{task_.head, task_.first_row + 16 * warp_, tile.col * C::kSide};
-    args_.rule.template adjust<PlanRows::queries>(scores, place);
+    args_.rule.template adjust<PlanRows::queries>(scores, place, bias_);
     hide<C::kShape>(scores, args_.tasks.schedule, tile, 16 * warp_);
     const RowFactors decay = softmax_.absorb(scores);
     args_.rule.drop(scores, place);
@@ -207,6 +201,7 @@ class Consumer {
   Queries q_{Unset{}};
   Weights weights_{Unset{}};
   OnlineSoftmax<16> softmax_;
+  BiasStage<C::kSide> bias_;
   Accumulator<16, C::kSize> out_;
 };
 
@@ -223,8 +218,7 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
 template <class C>
 void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results) {
   const Tensor counter = task_counter(context);
-  const TaskSource tasks(context, problem, PlanRows::queries, C::kShape, C::kBlocks, counter,
-                         C::kOrder);
+  const TaskSource tasks(context, problem, PlanRows::queries, C::kShape, C::kBlocks, counter);
   launch(context, attend<C>,
          persistent_grid<C, SharedMemory<C>>(context, tasks.schedule.task_count()),
          {tensor_map(context, problem.q, {C::kSide, 64}),

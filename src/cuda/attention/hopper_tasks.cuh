@@ -27,17 +27,11 @@ struct Assignment {
 class TaskSource {
  public:
   TaskSource(const Context& context, const AttentionProblem& problem, PlanRows rows,
-             TileShape shape, int resident_rows, const Tensor& counter,
-             TileOrder order = TileOrder::ascending)
-      : schedule(context, problem, rows, shape, resident_rows, order),
+             TileShape shape, int resident_rows, const Tensor& counter)
+      : schedule(context, problem, rows, shape, resident_rows),
         queue_(context, counter),
         heads_(static_cast<uint32_t>(problem.q.size(1))),
-        group_(static_cast<uint32_t>(problem.group())) {
-    if (schedule.order() != TileOrder::chained || schedule.outliers() > 0) return;
-    // The last two waves take single rows, so that the blocks end together.
-    const int64_t wave = resident_rows * context.attribute(cudaDevAttrMultiProcessorCount);
-    pairs_ = static_cast<uint32_t>(std::max<int64_t>(schedule.task_count() / 2 - wave, 0));
-  }
+        group_(static_cast<uint32_t>(problem.group())) {}
 
   /// Where a row of the task's head lies, in a map of [batch, heads, rows, cols].
   __device__ tile::Coordinates at(const Assignment& task, int row) const {
@@ -48,15 +42,12 @@ class TaskSource {
     return {0, row, task.key_head, task.batch};
   }
 
-  /// One thread calls `begin(task)` for each of the block's tasks, and then `visit(task, tile)` for
-  /// each of its tiles, or for a hidden one if it has none.
-  template <TileOrder kOrder = TileOrder::ascending, class Begin, class Visit>
+  /// One thread calls `begin(task)` for each of the block's tasks, and then `visit(task, tile, the
+  /// next tile's column)` for each of its tiles, or for a hidden one if it has none.
+  template <class Begin, class Visit>
   __device__ void for_each(int tile_rows, Begin begin, Visit visit) const {
     const auto count = static_cast<uint32_t>(schedule.task_count());
-    uint32_t pairs = 0;
-    if constexpr (kOrder == TileOrder::chained) pairs = pairs_;
-    const auto first_of = [&](uint32_t claim) { return claim + min(claim, pairs); };
-    for (uint32_t index = first_of(blockIdx.x); index < count;) {
+    for (uint32_t index = blockIdx.x; index < count;) {
       const Task task = schedule.task(index);
       const Assignment assignment{task.head, task.row * tile_rows, task.tile_count,
                                   static_cast<int>(task.head / heads_),
@@ -68,11 +59,8 @@ class TaskSource {
         const PlannedTile tile = next;
         next = task.tile(++visited);
         // Claiming late keeps the blocks level; claiming before the last wait hides its latency.
-        if (visited >= task.tile_count) {
-          index = pairs > index / 2 && index % 2 == 0 ? index + 1
-                                                      : first_of(queue_.next(count - pairs));
-        }
-        visit(assignment, tile);
+        if (visited >= task.tile_count) index = queue_.next(count);
+        visit(assignment, tile, next.col);
       } while (visited < task.tile_count);
     }
   }
@@ -83,8 +71,6 @@ class TaskSource {
   TaskQueue queue_;
   uint32_t heads_;
   uint32_t group_;
-  /// How many of the first claims are for two rows that follow each other in a chained plan.
-  uint32_t pairs_ = 0;
 };
 
 }  // namespace blksprs::cuda::hopper

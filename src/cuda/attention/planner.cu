@@ -200,10 +200,9 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
 
 }  // namespace
 
-TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape,
-                  TileOrder order) {
+TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape) {
   const PatternNode& node = node_of(pattern);
-  if (!node.gpu_plans) return tile_plan(pattern, rows, shape, order, context.device());
+  if (!node.gpu_plans) return tile_plan(pattern, rows, shape, context.device());
   // Each stream builds its own, so that none has to wait for another's.
   return node.gpu_plans->cache.get(
       {node.id, static_cast<int64_t>(rows), shape.rows, shape.cols, context.device().index(),

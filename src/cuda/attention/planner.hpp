@@ -6,8 +6,7 @@
 namespace blksprs::cuda {
 
 /// A pattern's plan, for the context's stream. Cached. That of a pattern made from GPU tensors is
-/// worked out on the GPU, and is always in ascending order.
-TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape,
-                  TileOrder order);
+/// worked out on the GPU.
+TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape);
 
 }  // namespace blksprs::cuda

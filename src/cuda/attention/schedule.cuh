@@ -36,14 +36,13 @@ class Schedule {
  public:
   /// A multiprocessor works on about `resident_rows` rows of tiles at once.
   Schedule(const Context& context, const AttentionProblem& problem, PlanRows rows, TileShape shape,
-           int resident_rows, TileOrder order = TileOrder::ascending)
-      : Schedule(context, problem, plan_for(context, problem.pattern, rows, shape, order),
-                 resident_rows) {}
+           int resident_rows)
+      : Schedule(context, problem, plan_for(context, problem.pattern, rows, shape), resident_rows) {
+  }
 
   __host__ __device__ int64_t task_count() const { return int64_t{heads_} * ranks_; }
   __host__ __device__ uint32_t rows_per_head() const { return rows_per_head_; }
   uint32_t outliers() const { return outliers_; }
-  TileOrder order() const { return order_; }
 
   /// Calls `launch()` once or, in deterministic mode, with the schedule cut down to one row of each
   /// head at a time: additions from different rows then come in a fixed order.
@@ -103,8 +102,7 @@ class Schedule {
         rows_per_head_(static_cast<uint32_t>(plan.rows_per_batch)),
         heads_(static_cast<uint32_t>(problem.all_heads())),
         ranks_(rows_per_head_),
-        outliers_(static_cast<uint32_t>(plan.outliers)),
-        order_(plan.order) {
+        outliers_(static_cast<uint32_t>(plan.outliers)) {
     // About enough heads to keep every multiprocessor busy for as long as their longest row takes.
     const double resident = resident_rows * context.attribute(cudaDevAttrMultiProcessorCount);
     last_heads_ =
@@ -121,7 +119,6 @@ class Schedule {
   uint32_t first_rank_ = 0;
   uint32_t outliers_;
   uint32_t last_heads_;
-  TileOrder order_;
 };
 
 }  // namespace blksprs::cuda

@@ -2,17 +2,10 @@
 // compiled once with each rule, so that the plain case pays for no option.
 #pragma once
 
-#include "cuda/attention/score_terms.cuh"
+#include "cuda/attention/bias_tile.cuh"
 #include "cuda/attention/score_tile.cuh"
 
 namespace blksprs::cuda {
-
-/// Where a warp's tile starts, in the rows and columns of its plan. It may overhang the matrix.
-struct TilePlace {
-  uint32_t head;
-  int row;
-  int col;
-};
 
 /// Scores are scaled products.
 class PlainRule {
@@ -28,8 +21,8 @@ class PlainRule {
   __device__ float unit() const { return scale_ * kLog2E; }
   __device__ float kept_scale() const { return 1; }
 
-  template <PlanRows, class Tile>
-  __device__ CapSlopes adjust(Tile&, TilePlace) const {
+  template <PlanRows, class Tile, class BiasReader = DirectBias>
+  __device__ CapSlopes adjust(Tile&, TilePlace, BiasReader&& = {}) const {
     return {};
   }
   template <class Tile>
@@ -47,67 +40,6 @@ class PlainRule {
 
  private:
   float scale_;
-};
-
-/// Which pair each of a lane's values belongs to.
-template <PlanRows kRows, int kCols>
-class LanePairs {
- public:
-  using Tile = tile::Accumulator<16, kCols>;
-  static constexpr bool kByQueries = kRows == PlanRows::queries;
-
-  __device__ LanePairs(const TermsView<float>& terms, TilePlace place)
-      : place_(place),
-        rows_(kByQueries ? terms.queries : terms.keys),
-        cols_(kByQueries ? terms.keys : terms.queries) {}
-
-  /// Calls `f(value, r, query, key)`. Outside the matrix it names a pair on its edge.
-  template <class F>
-  __device__ void for_each(Tile& tile, F f) const {
-#pragma unroll
-    for (int c = 0; c < Tile::kLaneCols; ++c) {
-      const int col =
-          min(static_cast<uint32_t>(place_.col + Tile::first_col() + Tile::col_step(c)), cols_ - 1);
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        const int row = min(place_.row + Tile::row(r), rows_ - 1);
-        f(tile.values[r][c], r, kByQueries ? row : col, kByQueries ? col : row);
-      }
-    }
-  }
-
-  /// Calls `f(values, offset, stored)` for each kRun neighbours in a row. A 16×16 part of the tile
-  /// lies in one block, which one lane looks up.
-  template <int kRun, class F>
-  __device__ void for_each_stored(Tile& tile, const PairOffsets& offsets, F f) const {
-    const int own_col = place_.col + tile::lane_index() % (kCols / 16) * 16;
-    int64_t own_start = -1;
-    if (place_.row < rows_ && own_col >= 0 && own_col < cols_) {
-      own_start = kByQueries ? offsets(place_.head, place_.row, own_col)
-                             : offsets(place_.head, own_col, place_.row);
-    }
-    int64_t starts[kCols / 16];
-#pragma unroll
-    for (int n = 0; n < kCols / 16; ++n) starts[n] = __shfl_sync(kAllLanes, own_start, n);
-    const int64_t down = kByQueries ? offsets.pitch() : 1;
-    const int64_t across = kByQueries ? 1 : offsets.pitch();
-#pragma unroll
-    for (int c = 0; c < Tile::kLaneCols; c += kRun) {
-      const int64_t start = starts[c / 4];
-      const int col = Tile::first_col() + Tile::col_step(c % 4);
-      const bool stored = start >= 0 && place_.col + c / 4 * 16 + col < cols_;
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        f(&tile.values[r][c], start + Tile::row(r) * down + col * across,
-          stored && place_.row + Tile::row(r) < rows_);
-      }
-    }
-  }
-
- private:
-  TilePlace place_;
-  int rows_;
-  int cols_;
 };
 
 /// Which of a warp's 16 × kCols weights dropout keeps.
@@ -164,24 +96,32 @@ class GeneralRule {
   __device__ float unit() const { return 1; }
   __device__ float kept_scale() const { return terms.kept_scale; }
 
-  /// Products become scores, in powers of 2.
-  template <PlanRows kRows, int kCols>
-  __device__ CapSlopes<kCols> adjust(Tile<kCols>& scores, TilePlace place) const {
+  /// Products become scores, in powers of 2. By queries, the reader is the warp's BiasStage.
+  template <PlanRows kRows, int kCols, class BiasReader = DirectBias>
+  __device__ CapSlopes<kCols> adjust(Tile<kCols>& scores, TilePlace place,
+                                     BiasReader&& reader = {}) const {
     const CapSlopes<kCols> slopes = scale_and_cap(scores);
     const LanePairs<kRows, kCols> pairs(terms, place);
-    if (terms.bias) add_bias(scores, pairs);
+    const auto add_bias = [&](const auto* bias) {
+      reader.add(scores, pairs, terms.bias_offsets, bias, kLog2E);
+    };
+    if (terms.bias && terms.bias.dtype == DType::f32) {
+      add_bias(static_cast<const float*>(terms.bias.data));
+    } else if (terms.bias) {
+      add_bias(static_cast<const T*>(terms.bias.data));
+    }
 #pragma unroll 1
     for (int n = 0; n < terms.relation_count; ++n) {
       pairs.for_each(scores, [&](float& x, int, int query, int key) {
-        const int64_t offset = terms.product_offset(n, place.head, query, key);
-        x += (offset >= 0 ? __ldg(terms.products + offset) : 0) * kLog2E;
+        const auto [offset, valid] = terms.related(n, place.head, query, key);
+        const float product = __ldg(terms.products + offset);
+        x += (valid ? product : 0) * kLog2E;
       });
     }
     if (terms.slopes != nullptr) {
       const float slope = terms.slopes[place.head] * kLog2E;
-      pairs.for_each(scores, [&](float& x, int, int query, int key) {
-        x -= slope * terms.distance(query, key);
-      });
+      pairs.for_each_distance(scores,
+                              [&](float& x, int, float distance) { x -= slope * distance; });
     }
     return slopes;
   }
@@ -247,30 +187,6 @@ class GeneralRule {
     derivatives.for_each([](float& x, int, int) { x = 1 - x * x; });
     scores *= terms.cap * kLog2E;
     return CapSlopes<kCols>(derivatives);
-  }
-
-  template <PlanRows kRows, int kCols>
-  __device__ void add_bias(Tile<kCols>& scores, const LanePairs<kRows, kCols>& pairs) const {
-    const auto add_singly = [&](const auto* bias) {
-      pairs.template for_each_stored<1>(
-          scores, terms.bias_offsets, [&](float* x, int64_t offset, bool stored) {
-            *x += (stored ? convert<float>(__ldg(bias + offset)) : 0) * kLog2E;
-          });
-    };
-    const auto* halves = static_cast<const T*>(terms.bias.data);
-    if (terms.bias.dtype == DType::f32) {
-      add_singly(static_cast<const float*>(terms.bias.data));
-    } else if constexpr (kRows == PlanRows::keys) {
-      add_singly(halves);
-    } else {
-      pairs.template for_each_stored<2>(
-          scores, terms.bias_offsets, [&](float* x, int64_t offset, bool stored) {
-            const float2 pair = tile::unpack_pair<T>(
-                stored ? __ldg(reinterpret_cast<const uint32_t*>(halves + offset)) : 0);
-            x[0] += pair.x * kLog2E;
-            x[1] += pair.y * kLog2E;
-          });
-    }
   }
 };
 

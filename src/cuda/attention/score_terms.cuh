@@ -78,8 +78,7 @@ struct TermsView {
     if (const int64_t at = bias ? bias_offsets(head, query, key) : -1; at >= 0)
       score.value += bias.get<Scalar>(at);
     for (int n = 0; n < relation_count; ++n) {
-      if (const int64_t at = product_offset(n, head, query, key); at >= 0)
-        score.value += products[at];
+      if (const auto [at, valid] = related(n, head, query, key); valid) score.value += products[at];
     }
     if (slopes != nullptr) score.value -= slopes[head] * distance(query, key);
     return score;
@@ -89,16 +88,22 @@ struct TermsView {
     return abs(query + (keys - queries) - key);
   }
 
-  /// Of the n-th relation's product for a pair; -1 unless both ends are valid.
-  __device__ int64_t product_offset(int n, uint32_t head, int query, int key) const {
+  struct Related {
+    /// Among the products.
+    int64_t offset;
+    bool valid;
+  };
+  /// What the n-th relation picks for a pair.
+  __device__ Related related(int n, uint32_t head, int query, int key) const {
     const int64_t sequence = int64_t{head} * relation_count + n;
     const int64_t a = __ldg(query_coordinates + sequence * queries + query);
     const int64_t b = __ldg(key_coordinates + sequence * keys + key);
     const RelationRows& rows = relations[n];
     const auto difference = static_cast<int64_t>(static_cast<uint64_t>(a) - b);
     const int64_t start = (int64_t{head} * queries + query) * table_rows + rows.first - rows.lo;
-    const bool valid = a != RelationRows::kInvalid && b != RelationRows::kInvalid;
-    return valid ? start + min(max(difference, rows.lo), rows.hi) : -1;
+    const bool query_valid = a != RelationRows::kInvalid;
+    const bool key_valid = b != RelationRows::kInvalid;
+    return {start + min(max(difference, rows.lo), rows.hi), query_valid && key_valid};
   }
 
   /// The random words of the four weights that share (query, key)'s.
@@ -154,7 +159,7 @@ struct TermSums {
     if (const int64_t at = dbias ? dbias_offsets(head, query, key) : -1; at >= 0)
       atomicAdd(static_cast<Scalar*>(dbias.data) + at, ds);
     for (int n = 0; dproducts != nullptr && n < terms.relation_count; ++n) {
-      if (const int64_t at = terms.product_offset(n, head, query, key); at >= 0)
+      if (const auto [at, valid] = terms.related(n, head, query, key); valid)
         atomicAdd(dproducts + at, ds);
     }
     if (dslopes != nullptr)

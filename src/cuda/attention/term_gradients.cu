@@ -16,7 +16,7 @@ constexpr int kQueries = 64;
 constexpr int kThreads = kQueries / 16 * kWarpSize;
 constexpr int kResident = 4;
 template <int kSize>
-constexpr TileShape kShape{kQueries, kSize <= 128 ? 64 : 32};
+constexpr TileShape kShape{kQueries, kSize <= 128 ? 64 : 16};
 
 template <class T>
 struct Arguments {
@@ -34,21 +34,18 @@ template <class T, int kKeys>
 __device__ void add_to_bias(const TermSums<float>& sums,
                             const LanePairs<PlanRows::queries, kKeys>& pairs,
                             Accumulator<16, kKeys>& ds) {
-  if (sums.dbias.dtype != DType::f32) {
-    pairs.template for_each_stored<2>(
-        ds, sums.dbias_offsets, [&](float* x, int64_t offset, bool stored) {
-          if (stored)
-            *reinterpret_cast<uint32_t*>(static_cast<T*>(sums.dbias.data) + offset) =
-                pack_pair<T>(x[0], x[1]);
-        });
-    return;
-  }
-  pairs.template for_each_stored<1>(ds, sums.dbias_offsets,
-                                    [&](float* x, int64_t offset, bool stored) {
-                                      float* target = static_cast<float*>(sums.dbias.data) + offset;
-                                      if (stored && sums.dbias_is_shared) atomicAdd(target, *x);
-                                      if (stored && !sums.dbias_is_shared) *target = *x;
-                                    });
+  const BiasQuarters<kKeys> quarters(pairs, sums.dbias_offsets);
+  const auto assign = []<class Element>(Element* at, const Pack<Element, 8>& values) {
+    *reinterpret_cast<Pack<Element, 8>*>(at) = values;
+  };
+  if (sums.dbias.dtype != DType::f32)
+    return for_each_run(ds, quarters, static_cast<T*>(sums.dbias.data), assign);
+  for_each_run(
+      ds, quarters, static_cast<float*>(sums.dbias.data), [&](float* at, const Pack<float, 8>& x) {
+        if (!sums.dbias_is_shared) return assign(at, x);
+        for (int n = 0; n < 8; n += 4)
+          atomic_add(reinterpret_cast<float4*>(at + n), {x[n], x[n + 1], x[n + 2], x[n + 3]});
+      });
 }
 
 /// Far pairs all pick one row of the table, so a lane adds up each run of equal rows first.
@@ -61,15 +58,15 @@ __device__ void add_to_products(const Arguments<T>& args, int relation, uint32_t
     float sum = 0;
   } runs[2];
   const auto end = [&](const Run& run) {
-    if (run.offset >= 0 && run.sum != 0) atomicAdd(args.sums.dproducts + run.offset, run.sum);
+    if (run.sum != 0) atomicAdd(args.sums.dproducts + run.offset, run.sum);
   };
   pairs.for_each(ds, [&](float x, int r, int query, int key) {
-    const int64_t offset = args.rule.terms.product_offset(relation, head, query, key);
+    const auto [offset, valid] = args.rule.terms.related(relation, head, query, key);
     if (offset != runs[r].offset) {
       end(runs[r]);
       runs[r] = {offset, 0};
     }
-    runs[r].sum += x;
+    runs[r].sum += valid ? x : 0;
   });
   end(runs[0]);
   end(runs[1]);
@@ -82,9 +79,8 @@ __device__ void add_to_terms(const Arguments<T>& args, TilePlace place, Accumula
   const LanePairs<PlanRows::queries, kKeys> pairs(terms, place);
   if (args.sums.dbias) add_to_bias<T>(args.sums, pairs, ds);
   if (args.sums.dslopes != nullptr) {
-    pairs.for_each(ds, [&](float x, int r, int query, int key) {
-      dslopes[r] -= x * terms.distance(query, key);
-    });
+    pairs.for_each_distance(ds,
+                            [&](float x, int r, float distance) { dslopes[r] -= x * distance; });
   }
   if (args.sums.dproducts == nullptr) return;
   const int turns = args.lanes_take_turns ? 4 : 1;
@@ -106,6 +102,8 @@ __global__ void __launch_bounds__(kThreads)
   const QueryTile dout(shared_memory() + QueryTile::kBytes);
   const KeyTile k(shared_memory() + 2 * QueryTile::kBytes);
   const KeyTile v(shared_memory() + 2 * QueryTile::kBytes + KeyTile::kBytes);
+
+  BiasStage<kKeys> bias(v.corner(0, 0) + KeyTile::kBytes + warp_index() * BiasStage<kKeys>::kBytes);
 
   const Task task = args.schedule.task_from(first_head, blockIdx.x);
   if (task.tile_count == 0) return;
@@ -135,8 +133,8 @@ __global__ void __launch_bounds__(kThreads)
     __syncthreads();  // every warp is done with K and V
     if (step + 1 < task.tile_count) fetch(next);
 
-    const TilePlace place{task.head, query, tile.col * kKeys};
-    args.rule.template adjust<PlanRows::queries>(p, place);
+    const TilePlace place{task.head, query, tile.col * kKeys, next.col * kKeys};
+    args.rule.template adjust<PlanRows::queries>(p, place, bias);
     hide<kShape<kSize>>(p, args.schedule, tile, warp_row);
     args.rule.drop(ds, place, args.rule.kept_scale());
     ds.for_each([&](float& x, int r, int c) {
@@ -166,7 +164,8 @@ void add_term_gradients(const Context& context, const AttentionProblem& problem,
                             {context, problem},
                             {context, problem, gradients},
                             is_deterministic()};
-    constexpr size_t kBytes = 2 * (kQueries + kShape<kSize>.cols) * kSize * sizeof(T);
+    constexpr size_t kBytes = 2 * (kQueries + kShape<kSize>.cols) * kSize * sizeof(T) +
+                              kQueries / 16 * BiasStage<kShape<kSize>.cols>::kBytes;
     args.sums.in_ordered_parts(problem.all_heads(), [&](uint32_t first_head, int64_t heads) {
       launch(context, differentiate_terms<T, kSize>,
              {heads * args.schedule.rows_per_head(), kThreads, kBytes}, args, first_head);

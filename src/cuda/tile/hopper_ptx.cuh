@@ -80,9 +80,6 @@ __device__ inline void prefetch(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-/// Whether L2 should keep what is loaded, or make room with it first.
-enum class Reuse { likely, none };
-
 /// Starts copying the map's box at `at`. Zeros arrive for whatever lies outside the tensor.
 template <Reuse kReuse = Reuse::likely>
 __device__ void load_box(uint32_t target, const CUtensorMap& map, Coordinates at,

@@ -32,10 +32,28 @@ __device__ T& shared_at(uint32_t address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
+/// Whether L2 should keep what is loaded, or make room with it first.
+enum class Reuse { likely, none };
+
 /// Starts copying 16 bytes. Unless `valid`, zeros arrive and `source` is not read.
-__device__ inline void copy_async(uint32_t target, const void* source, bool valid) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
-               "r"(valid ? 16 : 0));
+template <Reuse kReuse = Reuse::likely>
+__device__ void copy_async(uint32_t target, const void* source, bool valid) {
+  if constexpr (kReuse == Reuse::likely) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+                 "r"(valid ? 16 : 0));
+  } else {
+    // The shuffle, for which the whole warp must be here, keeps the address out of uniform
+    // registers. With one of those and a policy, CUDA 13.0 encodes an illegal instruction.
+    target = __shfl_sync(~0U, target, lane_index());
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
+                 "l"(source), "r"(valid ? 16 : 0), "l"(policy));
+  }
+}
+
+__device__ inline void prefetch_to_l2(const void* source) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }
 
 /// Waits until the copies of all the block's threads have arrived. Also a block-wide barrier.
@@ -46,6 +64,12 @@ __device__ inline void await_copies() {
 
 /// Closes a group of this thread's copies. It may be empty.
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;"); }
+
+/// Waits for the closed groups of this warp's lanes.
+__device__ inline void await_warp_commits() {
+  asm volatile("cp.async.wait_group 0;" ::: "memory");
+  __syncwarp();
+}
 
 /// `await_copies`, for all except the last `kPending` groups.
 template <int kPending>

@@ -59,9 +59,9 @@ class SharedTile {
   }
 
   /// The block's threads start copying the top left of `source`. What lies outside it is zero.
-  template <int kThreads>
+  template <int kThreads, Reuse kReuse = Reuse::likely>
   __device__ void load_async(const GlobalMatrix<T>& source) const {
-    for_each_piece<kRows, kCols, kThreads>(threadIdx.x, 0, source, copy_async);
+    for_each_piece<kRows, kCols, kThreads>(threadIdx.x, 0, source, copy_async<kReuse>);
   }
 
   /// A warp writes its tile, from `first_row` down.
