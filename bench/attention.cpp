@@ -140,6 +140,16 @@ Workload other_shape(const std::string& workload, const Shape& shape,
           }};
 }
 
+Workload deterministic(const std::string& workload, const Shape& shape,
+                       const VisibilityFor& visibility) {
+  return {"deterministic/" + workload, [=](const std::string& name) {
+            set_deterministic(true);
+            const Times times = measure(name, shape, visibility);
+            set_deterministic(false);
+            return times.as_text(name);
+          }};
+}
+
 Workload densities(int size, const Shape& shape) {
   return {
       fmt::format("density/random-b{}", size), [=](const std::string& name) {
@@ -193,6 +203,10 @@ std::vector<Workload> attention_workloads() {
           other_shape("full-rows-b128", {1, 16, 16384, 128}, random_blocks(128, 10, 2)),
           other_shape("full-rows-b64", {1, 16, 16384, 128}, random_blocks(64, 10, 2)),
           other_shape("full-rows-b16", {1, 16, 8192, 64}, random_blocks(16, 10, 2)),
+          deterministic("causal-d128", {2, 16, 8192, 128}, causal),
+          deterministic("short-d64", {64, 6, 256, 64}, causal),
+          deterministic("window-d64", {2, 16, 16384, 64}, window(1024)),
+          deterministic("random-b16", {1, 16, 8192, 64}, random_blocks(16)),
           {"shapes/million-tokens", million_tokens}};
 }
 

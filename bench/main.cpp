@@ -12,8 +12,9 @@ int main(int argc, char** argv) try {
     throw std::runtime_error("the workloads need a GPU and a build with CUDA");
   const std::regex chosen(argc == 2 ? argv[1] : "");
   bool any = false;
-  for (const auto& family : {bench::attention_workloads(), bench::matmul_workloads(),
-                             bench::stream_workloads(), bench::train_workloads()}) {
+  for (const auto& family :
+       {bench::attention_workloads(), bench::option_workloads(), bench::matmul_workloads(),
+        bench::stream_workloads(), bench::train_workloads()}) {
     for (const auto& [name, run] : family) {
       if (!std::regex_search(name + "/ours", chosen)) continue;
       any = true;

@@ -3,6 +3,7 @@ executable(
   'attention.cpp',
   'main.cpp',
   'matmul.cpp',
+  'options.cpp',
   'stream.cpp',
   'support.cpp',
   'train.cpp',

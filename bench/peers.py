@@ -12,10 +12,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from peer_workloads import attention, products, streaming, training
+from peer_workloads import attention, options, products, streaming, training
 from peer_workloads.support import measure
 
-COMPILE_NOTHING = "cudnn|flash2|cublas|copy"
+COMPILE_NOTHING = "cudnn|flash2|sdpa|cublas|copy"
 
 
 def warm(names: list[str]) -> None:
@@ -36,7 +36,8 @@ def main() -> None:
     )
     parser.add_argument("regex", nargs="?", default="", help="the workload/peer pairs to time")
     arguments = parser.parse_args()
-    cases = attention.cases() | products.cases() | streaming.cases() | training.cases()
+    families = (attention, options, products, streaming, training)
+    cases = {name: case for family in families for name, case in family.cases().items()}
     chosen = [name for name in cases if re.search(arguments.regex, name)]
     if not chosen:
         parser.error("no workload matches")

@@ -14,6 +14,7 @@ struct Workload {
 
 std::vector<Workload> attention_workloads();
 std::vector<Workload> matmul_workloads();
+std::vector<Workload> option_workloads();
 std::vector<Workload> stream_workloads();
 std::vector<Workload> train_workloads();
 

@@ -31,6 +31,18 @@ DEVICE_TEST("attention gives zeros to queries that see nothing") {
   }
 }
 
+DEVICE_TEST("attention under a window of any width mixes exactly its keys") {
+  const Tensor at = Tensor::arange(100, device);
+  const Tensor distance = at.unsqueeze(1) - at;
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const Tensor identity = (distance == 0).to(dtype);
+    for (int width = 1; width <= 70; ++width) {
+      const Tensor weights = attention(identity, identity, identity, Pattern::window(100, width));
+      CHECK(same(weights > 0, (distance >= 0) & (distance < width)));
+    }
+  }
+}
+
 DEVICE_TEST("attention is stable for large scores") {
   const auto f = [](const Tensor& q, const Tensor& k, const Tensor& v) {
     const NoGrad no_grad;

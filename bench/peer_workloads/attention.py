@@ -49,6 +49,11 @@ def sdpa(w: Workload, backend: SDPBackend) -> Figures:
         return time_both(lambda: F.scaled_dot_product_attention(*qkv, is_causal=True), qkv)
 
 
+def small_flex_tiles(block: int) -> dict[str, int]:
+    tiles = {f"BLOCK_{tile}": block for tile in ("M", "N", "M1", "N1", "M2", "N2")}
+    return tiles | {"num_warps": block // 16, "num_stages": 3}
+
+
 def allow_small_flex_tiles(block: int) -> contextlib.AbstractContextManager[Any]:
     """Inductor drops backward configurations larger than the block before it reads the options."""
     from torch._inductor.choices import InductorChoices
@@ -72,8 +77,7 @@ def flex(w: Workload, mode: str | None = None) -> Figures:
             torch.zeros_like(count), torch.zeros_like(index), count, index, w.block
         )
         if w.block < 128:
-            options = {f"BLOCK_{tile}": w.block for tile in ("M", "N", "M1", "N1", "M2", "N2")}
-            options.update(num_warps=w.block // 16, num_stages=3)
+            options = small_flex_tiles(w.block)
     else:
         mask = create_block_mask(visible(w.pattern), None, None, w.length, w.length)
     compiled = torch.compile(flex_attention, dynamic=False, mode=mode)
@@ -103,15 +107,21 @@ def blksprs_pattern(w: Workload, block: int) -> tuple[Tensor, dict[str, Tensor]]
     }
 
 
-def blksprs(w: Workload) -> Figures:
-    ops, block = python_blksprs().ops, min(w.block, 64)
-    layout, masks = blksprs_pattern(w, block)
+def in_blocks(w: Workload, block: int) -> tuple[Tensor, list[Tensor]]:
+    """A full layout, and q, k and v on it."""
     full = torch.ones(
         w.batch * w.heads, w.length // block, w.size // block, device="cuda", dtype=torch.bool
     )
-    q, k, v = (
-        ops.to_sparse(x.detach().flatten(0, 1), full, block).requires_grad_() for x in inputs(w)
-    )
+    to_sparse = python_blksprs().ops.to_sparse
+    return full, [
+        to_sparse(x.detach().flatten(0, 1), full, block).requires_grad_() for x in inputs(w)
+    ]
+
+
+def blksprs(w: Workload) -> Figures:
+    ops, block = python_blksprs().ops, min(w.block, 64)
+    layout, masks = blksprs_pattern(w, block)
+    full, (q, k, v) = in_blocks(w, block)
     attend = functools.partial(
         ops.flash_attention, layout_cache={}, sparsity_layout_o=full, **masks
     )

@@ -127,7 +127,8 @@ void add_attention_rows(OpTable& table) {
       .on(heads({2}, 3, 0, 4, 4))
       .on(heads({0, 2}, 3, 4));
   OpCase& sizes = attention_row(table, "a causal pattern at each head size", causal);
-  for (const int size : {1, 31, 72, 136, 256}) sizes.on(heads({2}, size == 1 ? 20 : 150, size));
+  for (const int size : {1, 31, 72}) sizes.on(heads({2}, 20, size));
+  for (const int size : {31, 72, 136, 256}) sizes.on(heads({2}, 150, size));
   sizes.on(heads({2}, 90, 90, 16, 200)).on(heads({2}, 90, 90, 200, 16));
   add_pattern_rows(table);
   for (const auto& [name, scale] : {std::pair("given", 0.37), {"negative", -0.2}, {"zero", 0}}) {

@@ -62,12 +62,17 @@ class WarpVector {
   T parts_[kParts] = {};
 };
 
-template <class T>
+template <class T, bool kHasTerms>
 struct Arguments {
   AttentionInputs<T> in;
   TermsView<T> terms;
   MatrixStack<T> out;
   T* log_sum_exp;
+
+  __device__ auto score(T product, uint32_t head, int query, int key) const {
+    using Score = typename TermsView<T>::Score;
+    return kHasTerms ? terms.score(product, head, query, key) : Score{product * terms.scale};
+  }
 
   __device__ int64_t index(uint32_t head, int query) const {
     return int64_t{head} * in.q.rows() + query;
@@ -88,8 +93,8 @@ __device__ void for_each_visible(const Schedule& schedule, const Task& task, Vis
   }
 }
 
-template <class T>
-__global__ void attend(const __grid_constant__ Arguments<T> args,
+template <class T, bool kHasTerms>
+__global__ void attend(const __grid_constant__ Arguments<T, kHasTerms> args,
                        const __grid_constant__ Schedule schedule, uint32_t all_heads) {
   const Task task = schedule.task(blockIdx.x).part(blockIdx.y, gridDim.y);
   const int query = own_row(task);
@@ -101,7 +106,7 @@ __global__ void attend(const __grid_constant__ Arguments<T> args,
   T largest = -INFINITY;
   T total = 0;
   for_each_visible(schedule, task, [&](int key) {
-    const T score = args.terms.score(q.dot({k, key}), task.head, query, key).value;
+    const T score = args.score(q.dot({k, key}), task.head, query, key).value;
     if (score == -INFINITY) return;
     if (score > largest) {
       const T decay = ::exp(largest - score);
@@ -120,11 +125,11 @@ __global__ void attend(const __grid_constant__ Arguments<T> args,
 }
 
 /// One pair's p D, ds, and the gradient of its product.
-template <class T>
+template <class T, bool kHasTerms>
 struct PairGradient {
-  __device__ PairGradient(const Arguments<T>& args, uint32_t head, int query, int key, T q_dot_k,
-                          T dout_dot_v, T delta) {
-    const auto [score, cap_slope] = args.terms.score(q_dot_k, head, query, key);
+  __device__ PairGradient(const Arguments<T, kHasTerms>& args, uint32_t head, int query, int key,
+                          T q_dot_k, T dout_dot_v, T delta) {
+    const auto [score, cap_slope] = args.score(q_dot_k, head, query, key);
     const T p = score == -INFINITY ? 0 : ::exp(score - args.log_sum_exp[args.index(head, query)]);
     const T factor = args.terms.dropout_factor(head, query, key);
     weight = p * factor;
@@ -138,8 +143,8 @@ struct PairGradient {
 };
 
 /// Also writes δ, and adds to the terms' gradients.
-template <class T>
-__global__ void query_gradient(const __grid_constant__ Arguments<T> args,
+template <class T, bool kHasTerms>
+__global__ void query_gradient(const __grid_constant__ Arguments<T, kHasTerms> args,
                                const __grid_constant__ Schedule schedule, MatrixStack<T> douts,
                                const T* dlog_sum_exp, T* deltas, MatrixStack<T> dqs,
                                const __grid_constant__ TermSums<T> sums, uint32_t first_head) {
@@ -155,18 +160,17 @@ __global__ void query_gradient(const __grid_constant__ Arguments<T> args,
   WarpVector<T> dq;
   for_each_visible(schedule, task, [&](int key) {
     const WarpVector<T> k(keys, key);
-    const PairGradient<T> pair(args, task.head, query, key, q.dot(k), dout.dot({values, key}),
-                               delta);
+    const PairGradient<T, kHasTerms> pair(args, task.head, query, key, q.dot(k),
+                                          dout.dot({values, key}), delta);
     dq.add(pair.dproduct, k);
-    if (args.terms.any && tile::lane_index() == 0)
-      sums.add(args.terms, pair.ds, task.head, query, key);
+    if (kHasTerms && tile::lane_index() == 0) sums.add(args.terms, pair.ds, task.head, query, key);
   });
   dq.store(dqs[task.head], query);
   if (tile::lane_index() == 0) deltas[args.index(task.head, query)] = delta;
 }
 
-template <class T>
-__global__ void key_gradients(const __grid_constant__ Arguments<T> args,
+template <class T, bool kHasTerms>
+__global__ void key_gradients(const __grid_constant__ Arguments<T, kHasTerms> args,
                               const __grid_constant__ Schedule schedule, MatrixStack<T> douts,
                               const T* deltas, MatrixStack<T> dks, MatrixStack<T> dvs) {
   const Task task = schedule.task(blockIdx.x);
@@ -181,8 +185,8 @@ __global__ void key_gradients(const __grid_constant__ Arguments<T> args,
   for_each_visible(schedule, task, [&](int query) {
     const WarpVector<T> q(queries, query);
     const WarpVector<T> dout(incoming, query);
-    const PairGradient<T> pair(args, task.head, query, key, q.dot(k), dout.dot(v),
-                               deltas[args.index(task.head, query)]);
+    const PairGradient<T, kHasTerms> pair(args, task.head, query, key, q.dot(k), dout.dot(v),
+                                          deltas[args.index(task.head, query)]);
     dk.add(pair.dproduct, q);
     dv.add(pair.weight, dout);
   });
@@ -190,13 +194,21 @@ __global__ void key_gradients(const __grid_constant__ Arguments<T> args,
   dv.store(dvs[task.head], key);
 }
 
-template <class T>
-Arguments<T> arguments(const Context& context, const AttentionProblem& problem,
-                       const AttentionResults& results) {
+template <class T, bool kHasTerms>
+Arguments<T, kHasTerms> arguments(const Context& context, const AttentionProblem& problem,
+                                  const AttentionResults& results) {
   return {{context, problem},
           {context, problem},
           {context, results.out},
           context.use<T>(results.log_sum_exp)};
+}
+
+/// Calls `f.template operator()<T, kHasTerms>()`.
+template <class F>
+void with_instance(const AttentionProblem& problem, F f) {
+  with_float_type(problem.q.dtype(), [&]<class T>(T) {
+    problem.terms.any() ? f.template operator()<T, true>() : f.template operator()<T, false>();
+  });
 }
 
 }  // namespace
@@ -208,10 +220,10 @@ void forward(const Context& context, const AttentionProblem& problem,
   const int64_t splits =
       is_decoding(problem) ? split_count(problem, kShape, schedule.task_count(), resident) : 1;
   const AttentionResults parts = splits > 1 ? allocate_splits(context, results, splits) : results;
-  with_float_type(problem.q.dtype(), [&]<class T>(T) {
-    launch(context, attend<T>,
+  with_instance(problem, [&]<class T, bool kHasTerms>() {
+    launch(context, attend<T, kHasTerms>,
            {schedule.task_count(), kBlockThreads, 0, static_cast<unsigned>(splits)},
-           arguments<T>(context, problem, parts), schedule, problem.all_heads());
+           arguments<T, kHasTerms>(context, problem, parts), schedule, problem.all_heads());
   });
   if (splits > 1) merge_splits(context, parts, results);
 }
@@ -220,17 +232,17 @@ void backward(const Context& context, const AttentionProblem& problem,
               const AttentionResults& results, const AttentionResults& incoming,
               const AttentionGradients& gradients, const TermGradients& term_gradients) {
   const Tensor deltas = allocate_like(results.log_sum_exp);
-  with_float_type(deltas.dtype(), [&]<class T>(T) {
-    const Arguments<T> args = arguments<T>(context, problem, results);
+  with_instance(problem, [&]<class T, bool kHasTerms>() {
+    const Arguments<T, kHasTerms> args = arguments<T, kHasTerms>(context, problem, results);
     const Schedule by_queries(context, problem, PlanRows::queries, kShape, kResidentBlocks);
     const TermSums<T> sums(context, problem, term_gradients);
     sums.in_ordered_parts(problem.all_heads(), [&](uint32_t first_head, int64_t heads) {
-      launch(context, query_gradient<T>, {heads * by_queries.rows_per_head()}, args, by_queries,
-             {context, incoming.out}, context.use_if_defined<T>(incoming.log_sum_exp),
+      launch(context, query_gradient<T, kHasTerms>, {heads * by_queries.rows_per_head()}, args,
+             by_queries, {context, incoming.out}, context.use_if_defined<T>(incoming.log_sum_exp),
              context.use<T>(deltas), {context, gradients.dq}, sums, first_head);
     });
     const Schedule by_keys(context, problem, PlanRows::keys, kShape, kResidentBlocks);
-    launch(context, key_gradients<T>, {by_keys.task_count()}, args, by_keys,
+    launch(context, key_gradients<T, kHasTerms>, {by_keys.task_count()}, args, by_keys,
            {context, incoming.out}, context.use<T>(deltas), {context, gradients.dk},
            {context, gradients.dv});
   });

@@ -51,13 +51,13 @@ struct SharedMemory {
   Storage<Tile> k[C::kStages];
   Storage<Tile> v[C::kStages];
   Storage<SharedTile<typename C::T, 16, C::kSize>> out[C::kWarps];
-  uint4 bias[C::kWarps][C::Rule::kIsGeneral ? BiasStage<C::kSide>::kBytes / 16 : 1];
   Assignment tasks[C::kQueryStages];  // beside Q
   PlannedTile tiles[C::kStages];      // beside K
   int next_cols[C::kStages];
   Ring<C::kQueryStages> q_ring;
   Ring<C::kStages> k_ring;
   Ring<C::kStages> v_ring;
+  uint4 bias[C::kWarps][C::Rule::kIsGeneral ? BiasStage<C::kSide>::kBytes / 16 : 1];
 };
 
 template <class C>

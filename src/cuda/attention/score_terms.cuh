@@ -70,7 +70,6 @@ struct TermsView {
   };
   __device__ Score score(Scalar product, uint32_t head, int query, int key) const {
     Score score{product * scale};
-    if (!any) return score;
     if (cap > 0) {
       const Scalar capped = ::tanh(score.value / cap);
       score = {cap * capped, 1 - capped * capped};

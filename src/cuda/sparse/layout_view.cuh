@@ -74,7 +74,13 @@ struct LayoutView {
 
   /// Of an element among the values of a layout that is not transposed, or -1.
   __device__ int64_t offset_of(int64_t batch, int i, int j) const {
-    const int64_t entry = find(row(batch, i >> log_size), j >> log_size);
+    const Entries entries = row(batch, i >> log_size);
+    if (entries.begin == entries.end) return -1;
+    // In a band the columns have no gaps, which saves the search.
+    const int col = j >> log_size;
+    int64_t entry = entries.begin +
+                    min(max(col - block_cols[entries.begin], 0), entries.end - entries.begin - 1);
+    if (block_cols[entry] != col) entry = find(entries, col);
     const int within = (i & (size() - 1)) << log_size | (j & (size() - 1));
     return entry < 0 ? -1 : (entry << 2 * log_size) + within;
   }
