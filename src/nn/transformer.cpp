@@ -26,8 +26,7 @@ int64_t projected_width(int64_t width, int64_t heads, const MultiHeadAttentionOp
   return (heads + 2 * kv_heads) * (width / heads);
 }
 
-/// [batch..., length, heads + 2 kv heads, size] as q, k and v, each [batch..., heads, length,
-/// size].
+/// From [batch..., length, all heads, size] to q, k and v, each [batch..., heads, length, size].
 std::vector<Tensor> split_heads(const Tensor& all, int64_t heads) {
   const int64_t kv_heads = (all.size(-2) - heads) / 2;
   std::vector<Tensor> parts;

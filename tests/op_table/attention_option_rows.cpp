@@ -123,8 +123,7 @@ Tensor dense_scores(const Mix& mix, Args x) {
   return where(pattern_for(x).mask(), scores, -kInf);
 }
 
-/// The factors that plain attention draws for these scores: with equal weights and v = I, they are
-/// its result.
+/// What dropout draws for scores of this shape: attention's result for equal weights and v = I.
 Tensor dropout_factors(const Shape& scores, double probability) {
   const int64_t keys = scores[3];
   const Tensor identity =

@@ -2,6 +2,7 @@
 // pass's log-sum-exp, δ = rowsum(dO ∘ O) - dL and D the dropout factors, each tile computes
 //   Pᵀ = exp(scale K Qᵀ - L)       dSᵀ = Pᵀ ∘ ((V dOᵀ) ∘ Dᵀ - δ)
 //   dV += (P ∘ D)ᵀ dO              dK += scale dSᵀ Q              dQ += scale dS K
+// The options of score_rules.cuh add to the exponent, and a cap scales dS by its slope.
 //
 // Tiling: a block owns 16 to 128 keys of one head, and each warp 16 of those, whose dK and dV stay
 // in its registers. Q, dO, L and δ have two stages in shared memory. dSᵀ passes through shared

@@ -2,6 +2,7 @@
 //   S = Q Kᵀ,   m' = max(m, rowmax S),   P = exp(scale (S - m')),
 //   l = l exp(scale (m - m')) + rowsum P,   O = O exp(scale (m - m')) + P V,
 // and at the end O / l. m may lag a little behind the maximum. Scores never leave registers.
+// The options of score_rules.cuh come between the product and the softmax.
 //
 // Tiling: a block owns one row of the plan's tiles, so 16 to 128 queries of one head, and each warp
 // 16 or 32 of those. It visits only the listed tiles, and masks only the partial ones. K and V have

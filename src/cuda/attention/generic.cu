@@ -1,12 +1,10 @@
 // Attention in f32 and f64, one visible pair at a time. With s a pair's score, c the slope of its
-// cap, L the log-sum-exp of a query's scores, p = exp(s - L), D the dropout factor and δ = dO·O -
-// dL:
-//   O = sum of p D v, with an online softmax
+// cap, D its dropout factor, and L the log-sum-exp of a query's scores:
+//   p = exp(s - L)           O = sum of p D v, with an online softmax      δ = dO·O - dL
 //   ds = p (D dO·v - δ)      dq += scale c ds k      dk += scale c ds q      dv += p D dO
 //
 // Tiling: a warp takes one query, or one key for dk and dv, and its lanes hold every 32nd column.
-// It walks the set bits of its row in each of the plan's 8×64 tiles; in decoding, of a split of
-// them.
+// It walks the set bits of its row in the plan's 8×64 tiles: all, or in decoding one split.
 #include "core/types.hpp"
 #include "cuda/attention/arguments.cuh"
 #include "cuda/attention/key_splits.hpp"

@@ -42,8 +42,8 @@ class TaskSource {
     return {0, row, task.key_head, task.batch};
   }
 
-  /// One thread calls `begin(task)` for each of the block's tasks, and then `visit(task, tile, the
-  /// next tile's column)` for each of its tiles, or for a hidden one if it has none.
+  /// One thread calls `begin(task)` for each of the block's tasks, and then for each of its tiles,
+  /// or for a hidden one if it has none, `visit(task, tile, the next tile's column)`.
   template <class Begin, class Visit>
   __device__ void for_each(int tile_rows, Begin begin, Visit visit) const {
     const auto count = static_cast<uint32_t>(schedule.task_count());

@@ -43,8 +43,7 @@ struct TiledKernel {
 template <class Pass>
 using Kernels = std::vector<TiledKernel<Pass>>;
 
-// These add a family's kernels for the problem's type, head size and options,
-// from the largest tile down.
+// These add a family's kernels that can take the problem, from the largest tile down.
 
 /// On mma.sync, for sm_80 and later.
 namespace ampere {

@@ -5,8 +5,7 @@
 
 namespace blksprs::cuda {
 
-/// A block owns kRows rows of the plan, split evenly among its warps, and visits kCols columns at a
-/// time.
+/// A block's warps share kRows rows of the plan evenly, and visit kCols columns at a time.
 template <int kTileRows, int kTileCols, int kWarpCount, class ScoreRule = PlainRule>
 struct Tiling {
   using Rule = ScoreRule;
