@@ -1,4 +1,4 @@
-// blksprs-bench [REGEX]: times the matching workloads on the GPU, one line each.
+// blksprs-bench [REGEX]: times the matching workloads, one line each.
 #include <iostream>
 #include <regex>
 
@@ -8,23 +8,31 @@
 int main(int argc, char** argv) try {
   if (argc > 2 || (argc == 2 && argv[1][0] == '-'))
     throw std::runtime_error("usage: blksprs-bench [REGEX]");
-  if (!blksprs::cuda_available())
-    throw std::runtime_error("the workloads need a GPU and a build with CUDA");
   const std::regex chosen(argc == 2 ? argv[1] : "");
-  bool any = false;
+  int matches = 0;
+  int skipped = 0;
   for (const auto& family :
        {bench::attention_workloads(), bench::option_workloads(), bench::matmul_workloads(),
-        bench::stream_workloads(), bench::train_workloads()}) {
-    for (const auto& [name, run] : family) {
+        bench::stream_workloads(), bench::train_workloads(), bench::cpu_workloads()}) {
+    for (const auto& [name, run, needs] : family) {
       if (!std::regex_search(name + "/ours", chosen)) continue;
-      any = true;
+      ++matches;
+      if (needs == bench::Needs::gpu && !blksprs::cuda_available()) {
+        ++skipped;
+        continue;
+      }
       blksprs::manual_seed(1);
       blksprs::empty_cache();
       blksprs::reset_peak_memory();
       std::cout << run(name) << std::endl;
     }
   }
-  if (!any) throw std::runtime_error("no workload matches");
+  if (matches == 0) throw std::runtime_error("no workload matches");
+  if (skipped > 0) {
+    std::cerr << "blksprs-bench: skipped " << skipped << " of " << matches
+              << " workloads, which need a GPU and a build with CUDA\n";
+  }
+  return skipped == matches ? 1 : 0;
 } catch (const std::exception& error) {
   std::cerr << "blksprs-bench: " << error.what() << '\n';
   return 1;

@@ -1,6 +1,7 @@
 executable(
   'blksprs-bench',
   'attention.cpp',
+  'cpu.cpp',
   'main.cpp',
   'matmul.cpp',
   'options.cpp',

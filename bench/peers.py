@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times the peers of blksprs-bench's workloads, one JSON line each.
 
-Needs a GPU and PyTorch, and the Python library blksprs for its own rows.
+Needs PyTorch, a GPU for all but the cpu/ rows, and the Python library blksprs for its own.
 """
 
 import argparse
@@ -12,10 +12,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from peer_workloads import attention, options, products, streaming, training
+from peer_workloads import attention, cpu, options, products, streaming, training
 from peer_workloads.support import measure
 
-COMPILE_NOTHING = "cudnn|flash2|sdpa|cublas|copy"
+COMPILE_NOTHING = "^cpu/|cudnn|flash2|sdpa|cublas|copy"
 
 
 def warm(names: list[str]) -> None:
@@ -36,7 +36,7 @@ def main() -> None:
     )
     parser.add_argument("regex", nargs="?", default="", help="the workload/peer pairs to time")
     arguments = parser.parse_args()
-    families = (attention, options, products, streaming, training)
+    families = (attention, cpu, options, products, streaming, training)
     cases = {name: case for family in families for name, case in family.cases().items()}
     chosen = [name for name in cases if re.search(arguments.regex, name)]
     if not chosen:

@@ -12,10 +12,11 @@ using namespace blksprs;
 constexpr int64_t kVocabulary = 65;
 constexpr int kStepsInARow = 20;
 
-std::string time_training(const std::string& name, int64_t batch, int64_t context, int64_t window) {
-  const Device device = Device::cuda();
-  char_lm::Gpt model(kVocabulary, {6, 6, 384, context, window});
-  const Tensor tokens = (Tensor::rand({2, batch, context}) * kVocabulary).to(DType::i64);
+/// As blksprs-char-lm trains: under bf16 autocast on CUDA, and in f32 on the CPU.
+std::string time_training(const std::string& name, Device device, int64_t batch,
+                          const char_lm::GptShape& shape) {
+  char_lm::Gpt model(kVocabulary, shape);
+  const Tensor tokens = (Tensor::rand({2, batch, shape.context}) * kVocabulary).to(DType::i64);
   const auto loss_on = [&](const Tensor& ids) { return cross_entropy(model(ids[0]), ids[1]); };
 
   // The logits of a sequence's first tokens, against the CPU in f64.
@@ -24,8 +25,8 @@ std::string time_training(const std::string& name, int64_t batch, int64_t contex
   const Tensor expected = model(prefix).detach();
   model.to(DType::f32);
   model.to(device);
-  const Autocast precision(DType::bf16);
-  verify_close(name, model(prefix.to(device)), expected, 2e-2);
+  const Autocast precision(device.is_cuda() ? DType::bf16 : DType::f32);
+  verify_close(name, model(prefix.to(device)), expected, device.is_cuda() ? 2e-2 : 2e-5);
 
   const Tensor ids = tokens.to(device);
   const std::vector<Tensor> parameters = model.parameters();
@@ -47,12 +48,18 @@ std::string time_training(const std::string& name, int64_t batch, int64_t contex
                      time / kStepsInARow, memory_stats(device).peak_reserved >> 20);
 }
 
+Workload training(const std::string& title, Device device, int64_t batch,
+                  const char_lm::GptShape& shape) {
+  return {title, [=](const std::string& name) { return time_training(name, device, batch, shape); },
+          device.is_cuda() ? Needs::gpu : Needs::cpu};
+}
+
 }  // namespace
 
 std::vector<Workload> train_workloads() {
-  return {
-      {"train/short", [](const std::string& name) { return time_training(name, 64, 256, 0); }},
-      {"train/long", [](const std::string& name) { return time_training(name, 2, 8192, 512); }}};
+  return {training("train/short", Device::cuda(), 64, {6, 6, 384, 256}),
+          training("train/long", Device::cuda(), 2, {6, 6, 384, 8192, 512}),
+          training("cpu/train", Device::cpu(), 12, {})};
 }
 
 }  // namespace bench

@@ -6,13 +6,17 @@
 
 namespace bench {
 
+enum class Needs { gpu, cpu };
+
 struct Workload {
   std::string name;
   /// Measures, and returns the line to print.
   std::function<std::string(const std::string& name)> run;
+  Needs needs = Needs::gpu;
 };
 
 std::vector<Workload> attention_workloads();
+std::vector<Workload> cpu_workloads();
 std::vector<Workload> matmul_workloads();
 std::vector<Workload> option_workloads();
 std::vector<Workload> stream_workloads();
