@@ -16,11 +16,18 @@ json_headers = dependency('nlohmann_json', version: '>=3.9', include_type: 'syst
 cpu_arguments = [
   '-DEIGEN_DONT_PARALLELIZE', # the kernels share out the work themselves
   '-DEIGEN_FAST_MATH=0', # the fast forms of sqrt and tanh are too coarse for a reference
-  '-fno-trapping-math', # lets loops with comparisons vectorise; results are unchanged
+  # These let loops with comparisons and square roots vectorise; results are unchanged.
+  '-fno-trapping-math',
+  '-fno-math-errno',
 ]
 if get_option('native')
-  # GCC 12 warns about its own AVX-512 headers.
-  cpu_arguments += cpp.get_supported_arguments('-march=native', '-Wno-maybe-uninitialized', '-Wno-uninitialized')
+  cpu_arguments += cpp.get_supported_arguments(
+    '-march=native',
+    '-mtune=generic', # GCC 12's tuning for Zen costs Eigen's matrix product a fifth of its speed
+    # GCC 12 warns about its own AVX-512 headers.
+    '-Wno-maybe-uninitialized',
+    '-Wno-uninitialized',
+  )
 endif
 
 sources = files(

@@ -22,6 +22,7 @@ test_sources = files(
   'op_table/sparse_rows.cpp',
   'pattern_test.cpp',
   'random_patterns.cpp',
+  'shared_work_test.cpp',
   'sparse_test.cpp',
   'support.cpp',
   'tensor_test.cpp',

@@ -25,6 +25,11 @@ void set_generator_state(GeneratorState state);
 void set_deterministic(bool enabled);
 bool is_deterministic();
 
+/// How many threads share the work of a CPU op, up to 1,024. With 0, the default, it is what OpenMP
+/// would take: OMP_NUM_THREADS, or one for each core. The program's own OpenMP is left alone.
+void set_thread_count(int count);
+int thread_count();
+
 /// Lets f32 products on CUDA use TF32. Off by default.
 void set_tf32(bool enabled);
 bool tf32_enabled();

@@ -62,6 +62,12 @@ void for_each_row(const Tensor& x, Body body) {
   });
 }
 
+/// Eigen's own is either approximate or not vectorised.
+template <class T>
+auto square_root(const RowMap<T>& x) {
+  return x.unaryExpr([](T value) { return std::sqrt(value); });
+}
+
 /// x = exp(x). Eigen's exp stops at a subnormal number, which is slow and is not the 0 that a
 /// hidden score must give, so results below the normal range are set to 0.
 template <class T>
@@ -73,6 +79,16 @@ void exponentiate(RowMap<T> x) {
   for (T& value : std::span(x.data(), x.size())) value = value < smallest ? 0 : value;
 }
 
+/// Short runs are summed in T, which vectorises, and their sums in double.
+template <class T>
+T sum_of(const RowMap<T>& x) {
+  constexpr int64_t kRun = 256;
+  double total = 0;
+  for (int64_t first = 0; first < x.size(); first += kRun)
+    total += x.segment(first, std::min(kRun, x.size() - first)).sum();
+  return static_cast<T>(total);
+}
+
 /// x = softmax(x), and returns log(sum(exp(x))). A row of -∞ gives zeros and -∞.
 template <class T>
 T softmax_in_place(RowMap<T> x) {
@@ -80,7 +96,7 @@ T softmax_in_place(RowMap<T> x) {
   const T shift = largest == -kInfinity<T> ? 0 : largest;
   x -= shift;
   exponentiate(x);
-  const auto total = static_cast<T>(x.template cast<double>().sum());
+  const T total = sum_of(x);
   if (total != 0) x /= total;
   return shift + std::log(total);
 }

@@ -6,6 +6,7 @@
 //
 // Tiling: a strip of 64 queries at a time, against the keys that any of them sees, gathered into
 // one matrix. It asks the pattern itself for each query's keys, and backward computes P afresh.
+// Strips add to dK and dV in order, so that the number of threads changes no bit.
 #include "core/kernels/attention.hpp"
 
 #include "core/pattern_node.hpp"
@@ -117,10 +118,12 @@ class Strip {
   /// Sets the entries of the pairs that are not visible.
   void fill_hidden(Matrix<T>& matrix, T value) const {
     for (int64_t row = 0; row < matrix.rows(); ++row) {
-      const Intervals hidden = intersected(complemented(visible_[row], key_count()), keys_);
-      for_each_part(hidden, [&](int64_t column, Interval keys) {
-        matrix.row(row).segment(column, keys.end - keys.begin).fill(value);
+      int64_t next = 0;
+      for_each_part(visible_[row], [&](int64_t column, Interval keys) {
+        matrix.row(row).segment(next, column - next).fill(value);
+        next = column + keys.end - keys.begin;
       });
+      matrix.row(row).tail(matrix.cols() - next).fill(value);
     }
   }
 
@@ -201,6 +204,14 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
   return log_sum_exp.as(kTypeOf<T>);
 }
 
+/// What a strip adds to dK and dV, with a row for each of its keys.
+template <class T>
+struct KeyGradients {
+  Strip<T> strip;
+  Matrix<T> dk;
+  Matrix<T> dv;
+};
+
 template <class T>
 void backward_as(const AttentionProblem& problem, const AttentionResults& incoming,
                  const AttentionGradients& gradients, const TermGradients& term_gradients) {
@@ -217,8 +228,9 @@ void backward_as(const AttentionProblem& problem, const AttentionResults& incomi
   const int64_t length = problem.q.size(2);
   const auto cap = static_cast<T>(problem.terms.cap);
 
-  const auto add_strip = [&](int64_t head, int64_t first) {
-    const Strip<T> strip(problem, head, first);
+  // Also writes the gradients that belong to the strip's queries.
+  const auto differentiate = [&](int64_t head, int64_t first) {
+    Strip<T> strip(problem, head, first);
     const MatrixMap<T> queries = strip.queries_of(q[head]);
     const MatrixMap<T> douts = strip.queries_of(dout[head]);
     const Matrix<T> keys = strip.gather_keys(k[head / group]);
@@ -241,23 +253,41 @@ void backward_as(const AttentionProblem& problem, const AttentionResults& incomi
     ds *= static_cast<T>(problem.scale);
     if (problem.dropout.active()) p.array() *= factors.array();
     strip.queries_of(dq[head]).noalias() = ds * keys;
-    strip.add_to_keys(ds.transpose() * queries, dk[head / group]);
-    strip.add_to_keys(p.transpose() * douts, dv[head / group]);
+    return KeyGradients<T>{std::move(strip), ds.transpose() * queries, p.transpose() * douts};
   };
 
-  // Heads that add to the same gradient stay on one thread.
-  const bool shares_bias = term_gradients.dbias.defined() && problem.terms.bias_is_shared();
-  const int64_t together = shares_bias ? problem.all_heads() : group;
-  const int64_t cost = together * length * problem.k.size(2) * 8;
-  parallel_for(problem.all_heads() / together, cost, [&](int64_t begin, int64_t end) {
-    for (int64_t head = begin * together; head < end * together; ++head) {
-      if (head % group == 0) {
-        dk[head / group].setZero();
-        dv[head / group].setZero();
-      }
-      for (int64_t first = 0; first < length; first += kStripHeight) add_strip(head, first);
+  const int64_t strips = ceil_div(length, kStripHeight);
+  const int64_t strip_cost = std::min(length, kStripHeight) * problem.k.size(2) * 8;
+  const auto add_head = [&](int64_t head) {
+    if (head % group == 0) {
+      dk[head / group].setZero();
+      dv[head / group].setZero();
     }
-  });
+    const int64_t at_once = available_threads();
+    for (int64_t first = 0; first < strips; first += at_once) {
+      std::vector<std::optional<KeyGradients<T>>> found(std::min(at_once, strips - first));
+      parallel_for(std::ssize(found), strip_cost, [&](int64_t begin, int64_t end) {
+        for (int64_t n = begin; n < end; ++n)
+          found[n].emplace(differentiate(head, (first + n) * kStripHeight));
+      });
+      for (const auto& part : found) {
+        part->strip.add_to_keys(part->dk, dk[head / group]);
+        part->strip.add_to_keys(part->dv, dv[head / group]);
+      }
+    }
+  };
+
+  // Heads that add to the same gradient run one after the other. So do all heads where that leaves
+  // more to share, since the threads then take each head's strips.
+  const bool shares_bias = term_gradients.dbias.defined() && problem.terms.bias_is_shared();
+  const bool few_heads =
+      problem.all_heads() / group < std::min<int64_t>(available_threads(), strips);
+  const int64_t together = shares_bias || few_heads ? problem.all_heads() : group;
+  parallel_for(problem.all_heads() / together, together * strips * strip_cost,
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t head = begin * together; head < end * together; ++head)
+                   add_head(head);
+               });
   for (const Heads<T>* written : {&dq, &dk, &dv}) written->write_back();
   terms.write_back();
 }

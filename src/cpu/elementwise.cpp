@@ -36,9 +36,10 @@ Buffer<T> bell(const RowMap<T>& x) {
   return exp_of<T>(x.square() * T{-0.5});
 }
 
-/// Φ(x). In float it is formula 7.1.26 of Abramowitz and Stegun, within 1e-7, which vectorises.
+/// Φ(x), given x's bell. In float it is formula 7.1.26 of Abramowitz and Stegun, within 1e-7, which
+/// vectorises.
 template <class T>
-Buffer<T> normal_cdf(const RowMap<T>& x) {
+Buffer<T> normal_cdf(const RowMap<T>& x, const Buffer<T>& bell_of_x) {
   constexpr T kRootHalf = std::numbers::sqrt2_v<T> / 2;
   if constexpr (std::is_same_v<T, double>) {
     return x.unaryExpr([](double value) { return std::erfc(-value * kRootHalf) / 2; });
@@ -48,7 +49,7 @@ Buffer<T> normal_cdf(const RowMap<T>& x) {
         t *
         (0.254829592F +
          t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)))) *
-        bell(x) * 0.5F;
+        bell_of_x * 0.5F;
     for (Eigen::Index n = 0; n < x.size(); ++n) tail[n] = x[n] > 0 ? 1 - tail[n] : tail[n];
     return tail;
   }
@@ -74,21 +75,25 @@ void evaluate_float(ElementOp op, RowMap<T> y, const RowMap<T>& a, const RowMap<
     case pow: y = a.binaryExpr(b, [](T x, T p) { return std::pow(x, p); }); break;
     case exp: y = exp_of<T>(a); break;
     case log: y = a.unaryExpr([](T x) { return std::log(x); }); break;
-    case sqrt: y = a.sqrt(); break;
-    case rsqrt: y = a.sqrt().inverse(); break;
+    case sqrt: y = square_root(a); break;
+    case rsqrt: y = square_root(a).inverse(); break;
     case sin: y = a.sin(); break;
     case cos: y = a.cos(); break;
     case tanh: y = a.tanh(); break;
     case sigmoid: y = sigmoid_of<T>(a); break;
     case relu: y = (a < 0).select(T{0}, a); break;
-    case gelu: y = a * normal_cdf(a); break;
+    case gelu: y = a * normal_cdf(a, bell(a)); break;
     case gelu_tanh: y = a * gelu_gate(a); break;
     case silu: y = a * sigmoid_of<T>(a); break;
     case tanh_grad: y = b * (1 - a.square()); break;
     case sigmoid_grad: y = b * a * (1 - a); break;
     case relu_grad: y = (a <= 0).select(T{0}, b); break;
     case abs_grad: y = b * ((a > 0).template cast<T>() - (a < 0).template cast<T>()); break;
-    case gelu_grad: y = b * (normal_cdf(a) + a * bell(a) * kPeakDensity); break;
+    case gelu_grad: {
+      const Buffer<T> height = bell(a);
+      y = b * (normal_cdf(a, height) + a * height * kPeakDensity);
+      break;
+    }
     case gelu_tanh_grad: {
       const Buffer<T> s = gelu_gate(a);
       y = b * s * (1 + a * (1 - s) * kGeluSlope<T> * (1 + 3 * kGeluCubic<T> * a.square()));

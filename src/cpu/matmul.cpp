@@ -3,8 +3,6 @@
 // Tiling: one task for each batch entry and band of c along its longer side.
 #include "core/kernels/matmul.hpp"
 
-#include <omp.h>
-
 #include "cpu/arrays.hpp"
 #include "cpu/kernels.hpp"
 
@@ -40,7 +38,7 @@ Tensor multiply_as(const Tensor& left, const Tensor& right) {
   const int64_t cols = b.size(2);
   const int64_t longer = std::max(rows, cols);
   const int64_t band =
-      std::max(ceil_div(longer, ceil_div(omp_get_max_threads(), batch)), kNarrowestBand);
+      std::max(ceil_div(longer, ceil_div(available_threads(), batch)), kNarrowestBand);
   const int64_t bands = ceil_div(longer, band);
   const Tensor c = allocate({batch, rows, cols}, kTypeOf<T>, Device::cpu());
 

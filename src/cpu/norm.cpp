@@ -3,7 +3,7 @@
 //   dx = r (g - mean(g) - n mean(g n)), where g = dy w; RMS norm leaves out mean(g)
 //   dw = sum over rows of dy n
 //
-// Tiling: one row at a time.
+// Tiling: one row at a time. Each group of 64 rows has its own part of dw.
 #include "core/kernels/norm.hpp"
 
 #include "cpu/arrays.hpp"
@@ -36,6 +36,7 @@ NormResult forward_as(const NormProblem& problem) {
 template <class T>
 NormGradients backward_as(const Tensor& input, const Tensor& weights, bool centred,
                           const Tensor& saved, const Tensor& gradient) {
+  constexpr int64_t kGroup = 64;
   const Rows<T> x(input);
   const Rows<T> dy(gradient);
   const Rows<T> statistics(saved);
@@ -45,18 +46,22 @@ NormGradients backward_as(const Tensor& input, const Tensor& weights, bool centr
   };
 
   const Rows<T> dx(input.shape());
-  for_each_row(input, [&](int64_t row) {
-    RowMap<T> g = dx[row];
-    g = dy[row] * weight;
-    const T shift = centred ? g.mean() : 0;
-    const T slope = (g * normalized(row)).mean();
-    g = statistics[row][1] * (g - shift - normalized(row) * slope);
+  const int64_t rows = input.size(0);
+  Matrix<T> dweight_parts = Matrix<T>::Zero(ceil_div(rows, kGroup), input.size(1));
+  parallel_for(dweight_parts.rows(), kGroup * input.size(1), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin * kGroup; row < std::min(end * kGroup, rows); ++row) {
+      RowMap<T> g = dx[row];
+      g = dy[row] * weight;
+      const T shift = centred ? g.mean() : 0;
+      const T slope = (g * normalized(row)).mean();
+      g = statistics[row][1] * (g - shift - normalized(row) * slope);
+      dweight_parts.row(row / kGroup).array() += dy[row] * normalized(row);
+    }
   });
   if (!weights.defined()) return {dx.as(input.dtype()), {}};
 
   const Rows<T> dweight(weights.shape());
-  dweight[0].setZero();
-  for (int64_t row = 0; row < input.size(0); ++row) dweight[0] += dy[row] * normalized(row);
+  dweight[0] = dweight_parts.colwise().sum();
   return {dx.as(input.dtype()), dweight.as(kTypeOf<T>)};
 }
 

@@ -25,7 +25,7 @@ class Optimizers : public OptimizerKernels {
         m = T(step.beta1) * m + T(1 - step.beta1) * run(gradient);
         v = T(step.beta2) * v + T(1 - step.beta2) * run(gradient).square();
         p = T(step.decay) * p -
-            T(step.step_size) * m / (v.sqrt() / T(step.root_correction) + T(step.eps));
+            T(step.step_size) * m / (square_root(v) / T(step.root_correction) + T(step.eps));
       });
       if (parameter.dtype() != kTypeOf<T>) copy_into(parameter, weights);
     });

@@ -1,11 +1,39 @@
 #include "cpu/parallel.hpp"
 
+#include <omp.h>
+
 #include <algorithm>
+#include <atomic>
 #include <exception>
 
+#include "blksprs/runtime.hpp"
+#include "core/fail.hpp"
 #include "core/shapes.hpp"
 
+namespace blksprs {
+namespace {
+
+std::atomic<int> chosen_thread_count = 0;
+
+}  // namespace
+
+void set_thread_count(int count) {
+  constexpr int kMost = 1024;  // OpenMP ends the program if it cannot start a thread
+  if (count < 0 || count > kMost)
+    fail("set_thread_count", "expected 1 to {} threads, or 0, got {}", kMost, count);
+  chosen_thread_count = count;
+}
+
+int thread_count() {
+  const int chosen = chosen_thread_count;
+  return chosen > 0 ? chosen : omp_get_max_threads();
+}
+
+}  // namespace blksprs
+
 namespace blksprs::cpu {
+
+int available_threads() { return omp_in_parallel() != 0 ? 1 : thread_count(); }
 
 void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& body) {
   constexpr int64_t kPieceCost = 16384;  // a few microseconds, more than handing a piece out
@@ -15,7 +43,7 @@ void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t,
     return;
   }
   std::exception_ptr failure;
-#pragma omp parallel for schedule(guided)
+#pragma omp parallel for schedule(guided) num_threads(available_threads())
   for (int64_t begin = 0; begin < count; begin += piece) {
     try {
       body(begin, std::min(begin + piece, count));

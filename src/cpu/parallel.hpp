@@ -10,4 +10,7 @@ namespace blksprs::cpu {
 /// of threads. If `body` throws, one of its exceptions reaches the caller.
 void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& body);
 
+/// How many threads a `parallel_for` would get here: one, inside another that has several.
+int available_threads();
+
 }  // namespace blksprs::cpu

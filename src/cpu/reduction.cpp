@@ -1,6 +1,7 @@
 // y[o, i] = reduce over n of x[o, n, i]. Floats accumulate in double.
 //
-// Tiling: one task for each o, which folds the rows n into a running row.
+// Tiling: one task for each o and stretch of n, which folds its rows into a running row. The
+// stretches' rows are then folded in order. With i of 1, neighbouring n stand in for a row.
 #include "core/kernels/reduction.hpp"
 
 #include <numeric>
@@ -11,28 +12,65 @@
 namespace blksprs::cpu {
 namespace {
 
-/// `fold(total, value)` works on scalars; the first value starts as `fold(start, value)`.
-template <class T, class Total, class Fold>
-Tensor fold_rows(const Tensor& input, Total start, Fold fold) {
+/// Joins the `term` of each value onto `start`, in any order.
+template <class Total, class Join, class Term>
+struct Fold {
+  Fold(Total start, Join join, Term term) : start(start), join(join), term(term) {}
+
+  /// totals[i] is the fold of column i of a row-major matrix.
+  template <class T>
+  void of_columns(const T* values, int64_t rows, int64_t width, Total* totals) const {
+    std::fill_n(totals, width, start);
+    for (int64_t row = 0; row < rows; ++row, values += width) {
+      for (int64_t i = 0; i < width; ++i) totals[i] = add(totals[i], values[i]);
+    }
+  }
+
+  template <class T>
+  Total of_run(const T* values, int64_t count) const {
+    std::array<Total, 32> lanes;
+    const int64_t rows = count / std::ssize(lanes);
+    of_columns(values, rows, lanes.size(), lanes.data());
+    Total total = rows > 0 ? std::accumulate(lanes.begin(), lanes.end(), start, join) : start;
+    for (int64_t n = rows * std::ssize(lanes); n < count; ++n) total = add(total, values[n]);
+    return total;
+  }
+
+  Total add(Total total, Total value) const { return join(total, term(value)); }
+
+  Total start;
+  Join join;
+  Term term;
+};
+
+template <class T, class Total, class Join, class Term>
+Tensor fold_rows(const Tensor& input, const Fold<Total, Join, Term>& fold) {
   const int64_t extent = input.size(1);
   const int64_t inner = input.size(2);
+  const int64_t stretch = std::max<int64_t>(32768 / std::max<int64_t>(inner, 1), 256);
+  const int64_t stretches = std::max<int64_t>(ceil_div(extent, stretch), 1);
   const Rows<T> x(input);
-  const Rows<T> y(Shape{input.size(0), inner});
-  parallel_for(input.size(0), extent * inner, [&](int64_t begin, int64_t end) {
-    Row<Total> totals(inner);
-    for (int64_t outer = begin; outer < end; ++outer) {
-      const T* values = x[outer * extent].data();
+  Matrix<Total> totals(input.size(0) * stretches, inner);
+  parallel_for(totals.rows(), std::min(stretch, extent) * inner, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = task % stretches * stretch;
+      const int64_t rows = std::min(stretch, extent - first);
+      const T* values = x[task / stretches * extent + first].data();
       if (inner == 1) {
-        totals[0] = std::accumulate(values, values + extent, start, fold);
+        totals(task, 0) = fold.of_run(values, rows);
       } else {
-        totals.setConstant(start);
-        for (int64_t n = 0; n < extent; ++n, values += inner) {
-          for (int64_t i = 0; i < inner; ++i) totals[i] = fold(totals[i], values[i]);
-        }
+        fold.of_columns(values, rows, inner, totals.row(task).data());
       }
-      y[outer] = totals.template cast<T>();
     }
   });
+
+  const Rows<T> y(Shape{input.size(0), inner});
+  for (int64_t outer = 0; outer < input.size(0); ++outer) {
+    auto total = totals.row(outer * stretches);
+    for (int64_t n = 1; n < stretches; ++n)
+      total = total.binaryExpr(totals.row(outer * stretches + n), fold.join);
+    y[outer] = total.template cast<T>();
+  }
   return y.as(kTypeOf<T>);
 }
 
@@ -40,20 +78,17 @@ template <class T>
 Tensor reduce_as(ReduceOp op, const Tensor& x) {
   using Total = Sum<T>;
   using Limits = std::numeric_limits<T>;
+  const auto plus = [](Total a, Total b) { return a + b; };
+  const auto square = [](Total a) { return a * a; };
+  const auto larger = [](T a, T b) { return a >= b || std::isnan(a) ? a : b; };
+  const auto smaller = [](T a, T b) { return a <= b || std::isnan(a) ? a : b; };
+  constexpr T kLowest = Limits::has_infinity ? -kInfinity<T> : Limits::min();
+  constexpr T kHighest = Limits::has_infinity ? kInfinity<T> : Limits::max();
   switch (op) {
-    case ReduceOp::sum:
-      return fold_rows<T>(x, Total{0}, [](Total total, Total value) { return total + value; });
-    case ReduceOp::sum_of_squares:
-      return fold_rows<T>(x, Total{0},
-                          [](Total total, Total value) { return total + value * value; });
-    case ReduceOp::max:
-      return fold_rows<T>(
-          x, Limits::has_infinity ? -kInfinity<T> : Limits::min(),
-          [](T best, T value) { return best >= value || std::isnan(best) ? best : value; });
-    default:
-      return fold_rows<T>(
-          x, Limits::has_infinity ? kInfinity<T> : Limits::max(),
-          [](T best, T value) { return best <= value || std::isnan(best) ? best : value; });
+    case ReduceOp::sum: return fold_rows<T>(x, Fold(Total{0}, plus, std::identity()));
+    case ReduceOp::sum_of_squares: return fold_rows<T>(x, Fold(Total{0}, plus, square));
+    case ReduceOp::max: return fold_rows<T>(x, Fold(kLowest, larger, std::identity()));
+    default: return fold_rows<T>(x, Fold(kHighest, smaller, std::identity()));
   }
 }
 
