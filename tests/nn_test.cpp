@@ -110,6 +110,20 @@ DEVICE_TEST("clipping scales all gradients to a joint norm") {
   check_close(cat({a.grad().slice(0, 0, 1), b.grad().slice(0, 0, 1)}), values({0.5, 1}), 1e-6);
 }
 
+DEVICE_TEST("gradients accumulate over parts of a batch, in place") {
+  nn::Linear layer(6, 3);
+  layer.to(device);
+  const Tensor batch = Tensor::randn({12, 6}, device);
+  const auto loss = [&](const Tensor& x) { return mean(pow(layer(x), 2)); };
+  const void* memory = nullptr;
+  for (const Tensor& part : chunk(batch, 4)) {
+    (loss(part) / 4).backward();
+    if (memory == nullptr) memory = layer.weight.grad().data<void>();
+    CHECK(layer.weight.grad().data<void>() == memory);
+  }
+  check_close(layer.weight.grad(), gradients(loss(batch), {layer.weight})[0], 1e-5);
+}
+
 DEVICE_TEST("a SparseLinear learns a sparse matrix, under Autocast too") {
   const Layout layout = random_layout({40, 56}, 16, 0.6);
   const Tensor wanted = to_dense(BlksprsTensor::randn(layout, device));

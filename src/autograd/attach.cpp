@@ -6,6 +6,7 @@
 #include "core/access.hpp"
 #include "core/checks.hpp"
 #include "core/fail.hpp"
+#include "core/read_log.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace blksprs {
@@ -67,7 +68,9 @@ Result attach_one(const Result& result, const std::vector<Input>& inputs,
 }  // namespace
 
 uint64_t detail::version_of(const AnyTensor& tensor) {
-  return tensor.defined() ? impl_of(tensor.values()).storage->version.load() : 0;
+  if (!tensor.defined()) return 0;
+  ReadLog::note(tensor.values());
+  return impl_of(tensor.values()).storage->version;
 }
 
 void detail::check_version(const AnyTensor& tensor, uint64_t saved) {
@@ -75,6 +78,7 @@ void detail::check_version(const AnyTensor& tensor, uint64_t saved) {
     fail("backward", "a tensor of shape {} was changed in place after an op saved it",
          tensor.shape());
   }
+  if (tensor.defined()) OpScope::count(tensor.values());
 }
 
 std::vector<Tensor> attach_gradient(std::vector<Tensor> results, const std::vector<Tensor>& inputs,
@@ -84,9 +88,13 @@ std::vector<Tensor> attach_gradient(std::vector<Tensor> results, const std::vect
   if (!should_record(inputs)) return results;
 
   const auto node = std::make_shared<Node>();
+  node->made_by = OpScope::current().name.empty() ? OpCall{"other"} : OpScope::current();
   node->closure = std::move(closure);
   node->inputs.reserve(inputs.size());
-  for (const Tensor& input : inputs) node->inputs.push_back(edge_of(input));
+  for (const Tensor& input : inputs) {
+    ReadLog::note(input);
+    node->inputs.push_back(edge_of(input));
+  }
   for (const Tensor& result : results) {
     auto& impl = impl_of(result);
     if (is_floating(impl.dtype)) {

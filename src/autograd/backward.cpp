@@ -1,9 +1,10 @@
 // The backward pass. A node is always newer than those behind it, so visiting the newest pending
 // node first is a topological order that needs no walk beforehand.
+#include "autograd/backward.hpp"
+
 #include <algorithm>
 #include <map>
 
-#include "autograd/node.hpp"
 #include "core/backend.hpp"
 #include "core/checks.hpp"
 #include "core/copy.hpp"
@@ -19,6 +20,7 @@ void accumulate(Tensor& total, Tensor addend) {
     total = std::move(addend);
     return;
   }
+  const OpScope scope("accumulate", total, addend);
   const auto reusable = [](const Tensor& x) { return is_sole_owner(x) && x.is_contiguous(); };
   const Tensor sum = reusable(total) ? total : reusable(addend) ? addend : allocate_like(total);
   apply(ElementOp::add, sum.dtype(), sum, {total, addend});
@@ -30,9 +32,10 @@ class BackwardPass {
   /// Receives each finished gradient, before the node's closure does.
   using Observer = std::function<void(const Edge&, const Tensor&)>;
 
-  /// Sends `grad` back from `result`; an undefined one stands for 1.
+  /// Sends `grad` back from `result`; an undefined one stands for 1. The pass stops at nodes whose
+  /// order is below `oldest`.
   static void run(std::string_view op, const Tensor& result, const Tensor& grad,
-                  const Observer& observe) {
+                  const Observer& observe, int64_t oldest = 0) {
     check_defined(op, "the tensor", result);
     if (!result.requires_grad()) {
       fail(op, "the tensor is in no graph: no input required a gradient, or NoGrad was on");
@@ -49,7 +52,12 @@ class BackwardPass {
     pass.send(edge_of(result), grad.defined()
                                    ? grad.detach()
                                    : filled(result.shape(), 1, result.dtype(), result.device()));
-    while (!pass.pending_.empty()) pass.visit_newest(observe);
+    while (!pass.pending_.empty() && pass.pending_.rbegin()->first >= oldest)
+      pass.visit_newest(observe);
+    for (const auto& [order, beyond] : pass.pending_) {
+      for (int slot = 0; slot < std::ssize(beyond.grads); ++slot)
+        observe({beyond.node, slot}, beyond.grads[slot]);
+    }
   }
 
  private:
@@ -70,6 +78,8 @@ class BackwardPass {
 
   void visit_newest(const Observer& observe) {
     auto [node, grads] = std::move(pending_.extract(std::prev(pending_.end())).mapped());
+    const OpScope scope = OpScope::backward_of(node->made_by);
+    scope.read(grads);
     for (int index = 0; index < std::ssize(grads); ++index) {
       const Slot& slot = node->slots[index];
       Tensor& grad = grads[index];
@@ -133,6 +143,20 @@ void backward_into_leaves(const Tensor& result, const Tensor& grad) {
 
 }  // namespace
 
+std::vector<Tensor> gradients_at(const std::vector<Edge>& edges, int64_t oldest,
+                                 const Tensor& result, const Tensor& grad) {
+  std::multimap<std::pair<const Node*, int>, size_t> wanted;
+  for (size_t n = 0; n < edges.size(); ++n)
+    wanted.emplace(std::pair(edges[n].node.get(), edges[n].slot), n);
+  std::vector<Tensor> grads(edges.size());
+  const auto keep = [&](const Edge& edge, const Tensor& found) {
+    const auto [first, last] = wanted.equal_range({edge.node.get(), edge.slot});
+    std::for_each(first, last, [&](const auto& entry) { grads[entry.second] = found; });
+  };
+  BackwardPass::run("gradients", result, grad, keep, oldest);
+  return grads;
+}
+
 void Tensor::backward() const { backward_into_leaves(*this, {}); }
 
 void Tensor::backward(const Tensor& grad) const {
@@ -142,17 +166,12 @@ void Tensor::backward(const Tensor& grad) const {
 
 std::vector<Tensor> gradients(const Tensor& result, const std::vector<Tensor>& inputs,
                               const Tensor& grad) {
-  std::multimap<std::pair<const Node*, int>, size_t> wanted;
+  std::vector<Edge> edges;
   for (size_t n = 0; n < inputs.size(); ++n) {
     if (!inputs[n].requires_grad()) fail("gradients", "input {} requires no gradient", n);
-    const Edge edge = edge_of(inputs[n]);
-    wanted.emplace(std::pair(edge.node.get(), edge.slot), n);
+    edges.push_back(edge_of(inputs[n]));
   }
-  std::vector<Tensor> grads(inputs.size());
-  BackwardPass::run("gradients", result, grad, [&](const Edge& edge, const Tensor& found) {
-    const auto [first, last] = wanted.equal_range({edge.node.get(), edge.slot});
-    std::for_each(first, last, [&](const auto& entry) { grads[entry.second] = found; });
-  });
+  std::vector<Tensor> grads = gradients_at(edges, 0, result, grad);
   for (size_t n = 0; n < inputs.size(); ++n) {
     grads[n] = grads[n].defined() ? owned(std::move(grads[n])) : zeros_like(inputs[n]);
   }

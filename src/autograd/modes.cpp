@@ -1,4 +1,6 @@
 // The per-thread scope guards.
+#include "autograd/modes.hpp"
+
 #include <utility>
 
 #include "blksprs/autograd.hpp"
@@ -14,6 +16,8 @@ thread_local std::optional<DType> autocast_to;
 
 NoGrad::NoGrad() : previous_(std::exchange(recording, false)) {}
 NoGrad::~NoGrad() { recording = previous_; }
+WithGrad::WithGrad() : previous_(std::exchange(recording, true)) {}
+WithGrad::~WithGrad() { recording = previous_; }
 bool grad_enabled() { return recording; }
 
 Autocast::Autocast(std::optional<DType> dtype) : previous_(autocast_to) {

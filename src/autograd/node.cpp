@@ -42,6 +42,8 @@ Node::~Node() {
   remains_to_free = nullptr;
 }
 
+int64_t next_node_order() { return nodes_made + 1; }
+
 Edge edge_of(const Tensor& tensor) {
   if (!tensor.requires_grad()) return {};
   return {impl_of(tensor).node, impl_of(tensor).slot};

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "blksprs/autograd.hpp"
+#include "core/op_scope.hpp"
 
 namespace blksprs {
 
@@ -16,6 +17,8 @@ struct Node;
 struct Edge {
   std::shared_ptr<Node> node;
   int slot = 0;
+
+  bool operator==(const Edge&) const = default;
 };
 
 /// One result of a node.
@@ -41,12 +44,17 @@ struct Node {
 
   /// Larger than that of every node behind it.
   int64_t order;
+  /// Without a name, the ops that the closure calls are profiled each for itself.
+  OpCall made_by;
   std::vector<Slot> slots;
   std::vector<Edge> inputs;
   GradientClosure<std::vector<Tensor>, Tensor> closure;
   /// Backward frees a closure as it passes, unless it saves nothing and is marked so.
   bool reusable = false;
 };
+
+/// Nodes made from now on have this order or a larger one.
+int64_t next_node_order();
 
 Edge edge_of(const Tensor& tensor);
 /// For a tensor that requires a gradient.

@@ -2,6 +2,7 @@
 
 #include "core/backend.hpp"
 #include "core/kernels/sorting.hpp"
+#include "core/op_scope.hpp"
 #include "core/shapes.hpp"
 #include "core/types.hpp"
 
@@ -61,6 +62,7 @@ Tensor contiguous_as(const Tensor& x, DType dtype) {
 Tensor reshaped(const Tensor& x, const Shape& shape) {
   const auto strides = reshaped_strides(x.shape(), x.strides(), shape);
   if (strides) return strided_view(x, shape, *strides);
+  const OpScope scope("reshape", x);
   return strided_view(copy_of(x, x.dtype()), shape, contiguous_strides(shape));
 }
 

@@ -1,14 +1,23 @@
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include "blksprs/runtime.hpp"
 #include "core/philox.hpp"
+#include "core/random_tape.hpp"
 
 namespace blksprs {
 namespace {
 
 std::mutex generator_mutex;
 GeneratorState generator;
+thread_local RandomTape* innermost_tape = nullptr;
+
+RandomStream next_from(RandomTape* tape) {
+  if (tape != nullptr) return tape->next();
+  const std::lock_guard lock(generator_mutex);
+  return {generator.seed, generator.offset++};
+}
 
 }  // namespace
 
@@ -24,9 +33,17 @@ void set_generator_state(GeneratorState state) {
   generator = state;
 }
 
-RandomStream next_random_stream() {
-  const std::lock_guard lock(generator_mutex);
-  return {generator.seed, generator.offset++};
+RandomStream next_random_stream() { return next_from(innermost_tape); }
+
+RandomTape::RandomTape(Mode mode, std::vector<RandomStream>& streams)
+    : mode_(mode), streams_(streams), outer_(std::exchange(innermost_tape, this)) {}
+
+RandomTape::~RandomTape() { innermost_tape = outer_; }
+
+RandomStream RandomTape::next() {
+  if (mode_ == Mode::record) streams_.push_back(next_from(outer_));
+  const size_t index = taken_++;
+  return index < streams_.size() ? streams_[index] : RandomStream();  // `is_at_end` will tell
 }
 
 DropoutRule next_dropout_rule(double probability) {

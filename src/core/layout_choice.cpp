@@ -7,6 +7,7 @@
 #include "core/copy.hpp"
 #include "core/fail.hpp"
 #include "core/layout_impl.hpp"
+#include "core/op_scope.hpp"
 #include "core/philox.hpp"
 #include "core/shapes.hpp"
 #include "core/tile_plan.hpp"
@@ -27,6 +28,7 @@ Layout Layout::top_k(const Tensor& scores, int64_t k, int block_size) {
 
 Layout Layout::top_k(const Tensor& scores, int64_t k, int block_size, const Shape& shape) {
   constexpr auto kOp = "Layout::top_k";
+  const OpScope scope(kOp, scores);
   check_floating(kOp, "scores", scores);
   check_shape(kOp, "scores", scores, grid_shape(kOp, shape, block_size));
   const Device device = scores.device();

@@ -5,6 +5,7 @@
 #include "core/checks.hpp"
 #include "core/copy.hpp"
 #include "core/fail.hpp"
+#include "core/op_scope.hpp"
 #include "core/shapes.hpp"
 #include "core/tensor_impl.hpp"
 
@@ -31,8 +32,10 @@ Tensor tensor_over(std::shared_ptr<Storage> storage, const Shape& shape, const S
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   check_extents("Tensor", shape);
   const auto bytes = static_cast<size_t>(shape.numel()) * element_size(dtype);
-  return tensor_over(backend(device).runtime.allocate(device, bytes), shape,
-                     contiguous_strides(shape), dtype, device);
+  Tensor fresh = tensor_over(backend(device).runtime.allocate(device, bytes), shape,
+                             contiguous_strides(shape), dtype, device);
+  OpScope::count(fresh);
+  return fresh;
 }
 
 Tensor strided_view(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset) {

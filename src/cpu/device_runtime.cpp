@@ -40,6 +40,17 @@ class HostStorage : public Storage {
   size_t bytes_;
 };
 
+class WallClock : public Stopwatch {
+ public:
+  void stop() noexcept override { taken_ = Clock::now() - start_; }
+  double milliseconds() const override { return taken_.count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+  std::chrono::duration<double, std::milli> taken_{};
+};
+
 class HostRuntime : public DeviceRuntime {
   std::shared_ptr<Storage> allocate(Device, size_t bytes) const override {
     return std::make_shared<HostStorage>(bytes);
@@ -63,10 +74,14 @@ class HostRuntime : public DeviceRuntime {
   void empty_cache(Device) const override {}  // nothing is cached
 
   double time(Device, const std::function<void()>& call) const override {
-    using Clock = std::chrono::steady_clock;
-    const auto start = Clock::now();
+    WallClock clock;
     call();
-    return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+    clock.stop();
+    return clock.milliseconds();
+  }
+
+  std::unique_ptr<Stopwatch> start_stopwatch(Device, const std::string&) const override {
+    return std::make_unique<WallClock>();
   }
 };
 

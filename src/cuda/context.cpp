@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "core/backend.hpp"
 #include "core/fail.hpp"
 #include "core/settings.hpp"
 #include "core/tensor_impl.hpp"
@@ -56,7 +57,9 @@ cublasContext* Context::cublas() {
     check(cublasSetMathMode(created, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
           "cublasSetMathMode");
   }
-  workspace_ = allocate({kWorkspaceBytes}, DType::boolean);
+  // Past `allocate`, so that the Profiler does not count it as the op's bytes.
+  workspace_ = tensor_over(backend(device_).runtime.allocate(device_, kWorkspaceBytes),
+                           {kWorkspaceBytes}, {1}, DType::boolean, device_);
   check(cublasSetStream(handle.get(), stream_), "cublasSetStream");
   check(cublasSetWorkspace(handle.get(), use(workspace_), kWorkspaceBytes), "cublasSetWorkspace");
   return handle.get();

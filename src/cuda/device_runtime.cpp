@@ -8,6 +8,7 @@
 #include "cuda/event.hpp"
 #include "cuda/index_faults.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/stopwatch.hpp"
 #include "cuda/timer.hpp"
 
 namespace blksprs::cuda {
@@ -119,6 +120,11 @@ class CudaRuntime : public DeviceRuntime {
 
   double time(Device device, const std::function<void()>& call) const override {
     return device_time(Context(device), call);
+  }
+
+  std::unique_ptr<Stopwatch> start_stopwatch(Device device,
+                                             const std::string& label) const override {
+    return cuda::start_stopwatch(Context(device), label);
   }
 };
 

@@ -116,6 +116,7 @@ cuda_host_sources = files(
   'index_faults.cpp',
   'matmul.cpp',
   'sparse/half_products.cpp',
+  'stopwatch.cpp',
   'task_counter.cpp',
   'tensor_map.cpp',
   'tuning.cpp',

@@ -1,5 +1,6 @@
 #include "blksprs/nn/optimizers.hpp"
 
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -36,6 +37,13 @@ void Optimizer::add_parameters(const std::vector<Tensor>& parameters, double wei
   for (const Tensor& parameter : parameters) entries_.push_back({parameter, weight_decay});
 }
 
+std::vector<Tensor> Optimizer::parameters() const {
+  std::vector<Tensor> all;
+  all.reserve(entries_.size());
+  for (const Entry& entry : entries_) all.push_back(entry.parameter);
+  return all;
+}
+
 void Optimizer::set_learning_rate(double rate) {
   check_non_negative("Optimizer", "learning_rate", rate);
   learning_rate_ = rate;
@@ -46,6 +54,7 @@ void Optimizer::zero_grad() {
 }
 
 void Optimizer::step() {
+  const OpScope scope("Optimizer::step");
   const NoGrad no_grad;
   // Memory first, so that running out of it leaves no step half made.
   for (Entry& entry : entries_) {
@@ -60,6 +69,8 @@ void Optimizer::step() {
   for (Entry& entry : entries_) {
     if (!entry.parameter.grad().defined()) continue;
     ++entry.steps;
+    scope.read(std::array{entry.parameter, entry.parameter.grad()});
+    scope.read(entry.moments);
     update(entry, entry.parameter.grad());
     mark_changed(entry.parameter);
   }
@@ -103,6 +114,7 @@ void AdamW::update(Entry& entry, const Tensor& grad) {
 }
 
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
+  const OpScope scope("clip_grad_norm");
   if (std::isnan(max_norm) || max_norm < 0) {
     fail("clip_grad_norm", "expected max_norm of 0 or more, got {}", max_norm);
   }
@@ -114,6 +126,7 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
     check_defined("clip_grad_norm", "a parameter", parameter);
     if (!seen.add(parameter) || !parameter.grad().defined() || parameter.numel() == 0) continue;
     const Tensor grad = grads.emplace_back(parameter.grad());
+    scope.read(grad);
     check_device("clip_grad_norm", "every gradient", grad, grads[0].device());
     const auto& kernels = backend(grad.device()).reduction;
     squares.push_back(

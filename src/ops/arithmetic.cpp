@@ -23,6 +23,7 @@ Tensor compute(std::string_view name, ElementOp op, const Operand& a, const Oper
 Tensor unchanged(const Tensor& dy) { return dy; }
 
 Tensor extremum(std::string_view name, ElementOp op, const Operand& a, const Operand& b) {
+  const OpScope scope(name, a, b);
   const auto share_of = [op](const Operand& own, const Operand& other) {
     return
         [op, own = SavedOperand(true, own), other = SavedOperand(true, other)](const Tensor& dy) {
@@ -37,15 +38,18 @@ Tensor extremum(std::string_view name, ElementOp op, const Operand& a, const Ope
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) {
+  const OpScope scope("add", a, b);
   return attach_binary_gradient(compute("add", ElementOp::add, a, b), a, b, unchanged, unchanged);
 }
 
 Tensor operator-(const Operand& a, const Operand& b) {
+  const OpScope scope("subtract", a, b);
   return attach_binary_gradient(compute("subtract", ElementOp::sub, a, b), a, b, unchanged,
                                 [](const Tensor& dy) { return -dy; });
 }
 
 Tensor operator*(const Operand& a, const Operand& b) {
+  const OpScope scope("multiply", a, b);
   return attach_binary_gradient(
       compute("multiply", ElementOp::mul, a, b), a, b,
       [b = SavedOperand(requires_grad(a), b)](const Tensor& dy) { return dy * b.get(); },
@@ -53,6 +57,7 @@ Tensor operator*(const Operand& a, const Operand& b) {
 }
 
 Tensor operator/(const Operand& a, const Operand& b) {
+  const OpScope scope("divide", a, b);
   const Tensor y = compute("divide", ElementOp::div, a, b);
   const SavedOperand divisor(true, b);
   return attach_binary_gradient(
@@ -63,6 +68,7 @@ Tensor operator/(const Operand& a, const Operand& b) {
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
+  const OpScope scope("pow", base, exponent);
   const SavedOperand saved_base(true, base);
   const SavedOperand saved_exponent(true, exponent);
   const auto as_tensor = [](const Operand& x, const Tensor& dy) {
@@ -92,6 +98,7 @@ Tensor minimum(const Operand& a, const Operand& b) {
 }
 
 Tensor clamp(const Tensor& x, double low, double high) {
+  const OpScope scope("clamp", x);
   if (!std::islessequal(low, high)) fail("clamp", "expected low <= high, got {} and {}", low, high);
   Tensor y =
       compute("clamp", ElementOp::minimum, compute("clamp", ElementOp::maximum, x, low), high);

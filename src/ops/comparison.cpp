@@ -8,6 +8,7 @@ namespace blksprs {
 namespace {
 
 Tensor compare(std::string_view name, ElementOp op, const Operand& a, const Operand& b) {
+  const OpScope scope(name, a, b);
   DType dtype = common_type(name, a, b);
   const double number = a.is_number() ? a.number() : b.number();
   const bool is_whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
@@ -57,6 +58,7 @@ Tensor operator~(const Tensor& x) {
 }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  const OpScope scope("where", condition, a, b);
   check_dtype("where", "condition", condition, DType::boolean);
   const DType dtype = a.is_number() && b.is_number() ? DType::f32 : common_type("where", a, b);
   check_representable("where", a.is_number() ? a.number() : b.number(), dtype);
@@ -69,6 +71,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, double value) {
+  const OpScope scope("masked_fill", x, mask);
   check_defined("masked_fill", "x", x);
   check_dtype("masked_fill", "mask", mask, DType::boolean);
   return where(mask, value, x);

@@ -16,6 +16,7 @@ struct BorrowedStorage : Storage {
 
 Tensor random_tensor(std::string_view op, const Shape& shape, Options options,
                      Distribution distribution) {
+  const OpScope scope(op);
   if (!is_floating(options.dtype)) fail(op, "expected a floating type, got {}", options.dtype);
   Tensor result = Tensor::empty(shape, options);
   backend(options.device).random.fill(result, distribution, next_random_stream());
@@ -32,6 +33,7 @@ Tensor Tensor::zeros(const Shape& shape, Options options) { return full(shape, 0
 Tensor Tensor::ones(const Shape& shape, Options options) { return full(shape, 1, options); }
 
 Tensor Tensor::full(const Shape& shape, double value, Options options) {
+  const OpScope scope("Tensor::full");
   check_representable("Tensor::full", value, options.dtype);
   Tensor result = empty(shape, options);
   fill(result, value);
@@ -47,6 +49,7 @@ Tensor Tensor::rand(const Shape& shape, Options options) {
 }
 
 Tensor Tensor::arange(int64_t count, Options options) {
+  const OpScope scope("Tensor::arange");
   const Tensor host = allocate({count}, DType::i64, Device::cpu());
   std::iota(host.data<int64_t>(), host.data<int64_t>() + count, int64_t{0});
   return from_host(host.data<void>(), count, DType::i64, {count}, options);
@@ -55,6 +58,7 @@ Tensor Tensor::arange(int64_t count, Options options) {
 Tensor Tensor::from_host(const void* values, size_t count, DType dtype, const Shape& shape,
                          Options options) {
   constexpr auto kOp = "Tensor::from_vector";
+  const OpScope scope(kOp);
   check_extents(kOp, shape);
   if (static_cast<int64_t>(count) != shape.numel()) {
     fail(kOp, "expected {} values for shape {}, got {}", shape.numel(), shape, count);

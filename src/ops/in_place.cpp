@@ -17,6 +17,7 @@ Tensor readable_source(std::string_view op, const Tensor& target, const Tensor& 
 }
 
 Tensor& update(std::string_view name, ElementOp op, Tensor& target, const Operand& other) {
+  const OpScope scope(name, target, other);
   check_writable(name, target);
   const DType dtype = common_type(name, target, other);
   if (op == ElementOp::div || is_floating(dtype)) check_floating(name, "the target", target);
@@ -65,6 +66,7 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
 }
 
 Tensor& Tensor::copy_(const Tensor& source) & {
+  const OpScope scope("copy_", *this, source);
   check_writable("copy_", *this);
   copy_into(*this, readable_source("copy_", *this, source));
   mark_changed(*this);
@@ -72,6 +74,7 @@ Tensor& Tensor::copy_(const Tensor& source) & {
 }
 
 Tensor& Tensor::fill_(double value) & {
+  const OpScope scope("fill_", *this);
   check_writable("fill_", *this);
   check_representable("fill_", value, dtype());
   fill(*this, value);

@@ -38,6 +38,7 @@ Tensor select_along(const char* op, const Tensor& x, int axis, const Tensor& ind
 }  // namespace
 
 Tensor embedding(const Tensor& weight, const Tensor& ids) {
+  const OpScope scope("embedding", weight, ids);
   check_arguments("embedding", weight, ids);
   if (weight.dim() != 2) {
     fail("embedding", "expected weight [count, width], got {}", weight.shape());
@@ -46,12 +47,14 @@ Tensor embedding(const Tensor& weight, const Tensor& ids) {
 }
 
 Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
+  const OpScope scope("index_select", x, index);
   check_arguments("index_select", x, index);
   if (index.dim() > 1) fail("index_select", "expected a vector of indices, got {}", index.shape());
   return select_along("index_select", x, axis_of("index_select", dim, x.shape()), index.flatten());
 }
 
 Tensor gather(const Tensor& x, int dim, const Tensor& index) {
+  const OpScope scope("gather", x, index);
   check_arguments("gather", x, index);
   const int axis = axis_of("gather", dim, x.shape());
   Tensor source = x;
@@ -71,6 +74,7 @@ Tensor gather(const Tensor& x, int dim, const Tensor& index) {
 
 Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
   constexpr auto kOp = "index_add";
+  const OpScope scope(kOp, x, index, source);
   check_arguments(kOp, x, index);
   if (index.dim() > 1) fail(kOp, "expected a vector of indices, got {}", index.shape());
   if (x.dtype() == DType::boolean) fail(kOp, "expected a numeric tensor, got boolean");

@@ -29,6 +29,7 @@ std::vector<Tensor> cut(const Tensor& x, int axis, int64_t piece_extent) {
 }  // namespace
 
 Tensor cat(const std::vector<Tensor>& tensors, int dim) {
+  const OpScope scope("cat", tensors);
   if (tensors.empty()) fail("cat", "expected at least one tensor, got none");
   check_defined("cat", "the first tensor", tensors[0]);
   const int axis = axis_of("cat", dim, tensors[0].shape());
@@ -57,6 +58,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int dim) {
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, int dim) {
+  const OpScope scope("stack", tensors);
   if (tensors.empty()) fail("stack", "expected at least one tensor, got none");
   check_defined("stack", "the first tensor", tensors[0]);
   std::vector<Tensor> layers;

@@ -51,6 +51,7 @@ Tensor recorded_product(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
+  const OpScope scope("matmul", a, b);
   check_min_rank("matmul", "a", a, 1);
   check_min_rank("matmul", "b", b, 1);
   if (a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
@@ -61,6 +62,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const OpScope scope("linear", x, weight, bias);
   check_linear_arguments(x, weight, bias);
   const Tensor input = autocast_operand("linear", "x", x);
   const Tensor y =

@@ -9,6 +9,7 @@ namespace {
 
 Tensor normalize(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias,
                  double eps, bool centred) {
+  const OpScope scope(op, x, weight, bias);
   const DType dtype = norm_result_type(op, x, weight, bias, eps);
   const Shape width{x.size(-1)};
   if (x.numel() == 0) {

@@ -46,6 +46,7 @@ int64_t reduced_count(const Tensor& x, const Axes& axes) {
 }
 
 Tensor sum_over(const Tensor& x, const Axes& axes) {
+  const OpScope scope("sum", x);
   const Tensor total = reduce(ReduceOp::sum, x, axes.first, axes.last);
   return attach_gradient(reshaped(contiguous_as(total, sum_type(x)), axes.result), {x},
                          [kept = total.shape(), source = x.shape()](const Tensor& dy) {
@@ -54,6 +55,7 @@ Tensor sum_over(const Tensor& x, const Axes& axes) {
 }
 
 Tensor mean_over(const Tensor& x, const Axes& axes) {
+  const OpScope scope("mean", x);
   check_floating("mean", "x", x);
   // Dividing before rounding to x's type keeps an f16 mean finite when its sum is not.
   const int64_t count = reduced_count(x, axes);
@@ -74,6 +76,7 @@ Tensor extremes(std::string_view name, ReduceOp op, const Tensor& x, const Axes&
 Tensor reaches(const Tensor& x, const Tensor& extreme) { return (x == extreme) | isnan(x); }
 
 Tensor extreme_over(std::string_view name, ReduceOp op, const Tensor& x, const Axes& axes) {
+  const OpScope scope(name, x);
   const Tensor y = extremes(name, op, x, axes);
   return attach_gradient(
       reshaped(y, axes.result), {x}, [axes, x = Saved(x), y = Saved(y)](const Tensor& dy) {
@@ -84,6 +87,7 @@ Tensor extreme_over(std::string_view name, ReduceOp op, const Tensor& x, const A
 }
 
 Tensor first_extreme(std::string_view name, ReduceOp op, const Tensor& x, const Axes& axes) {
+  const OpScope scope(name, x);
   const int64_t extent = x.size(axes.first);
   Shape along(x.shape().size(), 1);
   along[axes.first] = extent;
@@ -129,6 +133,7 @@ Tensor sum_to_size(const Tensor& x, const Shape& shape) {
   if (!broadcasts_to(shape, x.shape())) {
     fail("sum_to_size", "expected a shape that broadcasts to {}, got {}", x.shape(), shape);
   }
+  const OpScope scope("sum_to_size", x);
   const Shape target = with_rank(shape, x.shape().size());
   Tensor total = x;
   for (int first = 0, last = 0; first < x.dim(); first = ++last) {

@@ -16,6 +16,7 @@ Tensor rotated(const Tensor& x, const Tensor& positions, const Rotation& rotatio
 }
 
 Tensor recorded_rotation(const Tensor& x, const Tensor& positions, const RotaryOptions& options) {
+  const OpScope scope(kOp, x, positions);
   check_floating(kOp, "x", x);
   const int64_t size = options.size.value_or(x.size(-1));
   if (size < 0 || size > x.size(-1) || size % 2 != 0)

@@ -10,6 +10,7 @@ namespace blksprs {
 namespace {
 
 Tensor normalize(std::string_view op, const Tensor& x, int dim, bool logarithm) {
+  const OpScope scope(op, x);
   check_floating(op, "x", x);
   if (axis_of(op, dim, x.shape()) != x.dim() - 1) {
     return normalize(op, x.transpose(dim, -1), -1, logarithm).transpose(dim, -1).contiguous();
@@ -47,6 +48,7 @@ Tensor log_softmax(const Tensor& x, int dim) { return normalize("log_softmax", x
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options) {
   constexpr auto kOp = "cross_entropy";
+  const OpScope scope(kOp, logits, targets);
   check_floating(kOp, "logits", logits);
   check_min_rank(kOp, "logits", logits, 1);
   check_positive(kOp, "the number of classes", logits.size(-1));

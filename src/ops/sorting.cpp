@@ -26,6 +26,7 @@ Tensor running_sums(const Tensor& x, int axis, bool from_end) {
 }  // namespace
 
 Tensor argsort(const Tensor& x, int dim, bool descending) {
+  const OpScope scope("argsort", x);
   check_defined("argsort", "x", x);
   return along(x, axis_of("argsort", dim, x.shape()), DType::i64,
                [=](const SortingKernels& kernels, const Tensor& rows) {
@@ -34,6 +35,7 @@ Tensor argsort(const Tensor& x, int dim, bool descending) {
 }
 
 TopK topk(const Tensor& x, int64_t k, int dim, bool largest) {
+  const OpScope scope("topk", x);
   check_defined("topk", "x", x);
   const int64_t extent = x.shape()[axis_of("topk", dim, x.shape())];
   if (k < 0 || k > extent) fail("topk", "expected k from 0 to {}, got {}", extent, k);
@@ -42,6 +44,7 @@ TopK topk(const Tensor& x, int64_t k, int dim, bool largest) {
 }
 
 Tensor cumsum(const Tensor& x, int dim) {
+  const OpScope scope("cumsum", x);
   check_defined("cumsum", "x", x);
   const int axis = axis_of("cumsum", dim, x.shape());
   return attach_gradient(running_sums(x, axis, false), {x}, [axis](const Tensor& dy) {
@@ -50,6 +53,7 @@ Tensor cumsum(const Tensor& x, int dim) {
 }
 
 Tensor bincount(const Tensor& x, int64_t min_length) {
+  const OpScope scope("bincount", x);
   check_integer("bincount", "x", x);
   if (x.dim() != 1 || min_length < 0) {
     fail("bincount", "expected a vector and a min_length of 0 or more, got {} and {}", x.shape(),

@@ -11,6 +11,7 @@
 #include "core/checks.hpp"
 #include "core/copy.hpp"
 #include "core/fail.hpp"
+#include "core/op_scope.hpp"
 #include "core/shapes.hpp"
 #include "core/types.hpp"
 

@@ -13,6 +13,7 @@ enum class From { input, result };
 template <class Gradient>
 Tensor function_of(std::string_view name, ElementOp op, const Tensor& x, From from,
                    Gradient gradient) {
+  const OpScope scope(name, x);
   check_defined(name, "x", x);
   if (op != ElementOp::abs) check_floating(name, "x", x);
   Tensor y = elementwise(name, op, x.dtype(), x.dtype(), {x});
@@ -32,6 +33,7 @@ auto fused(ElementOp op) {
 }  // namespace
 
 Tensor operator-(const Tensor& x) {
+  const OpScope scope("negate", x);
   check_defined("negate", "x", x);
   if (x.dtype() == DType::boolean) fail("negate", "expected a numeric tensor, got boolean; use ~");
   return attach_gradient(elementwise("negate", ElementOp::neg, x.dtype(), x.dtype(), {x}), {x},

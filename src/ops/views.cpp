@@ -8,25 +8,27 @@ namespace blksprs {
 namespace {
 
 /// The engine converts the gradient's type.
-Tensor passing_gradient(Tensor result, const Tensor& x) {
-  return attach_gradient(std::move(result), {x}, [](const Tensor& dy) { return Gradients{dy}; });
+Tensor recorded_copy(std::string_view op, const Tensor& x, DType dtype) {
+  const OpScope scope(op, x);
+  return attach_gradient(copy_of(x, dtype), {x}, [](const Tensor& dy) { return Gradients{dy}; });
 }
 
 }  // namespace
 
 Tensor Tensor::to(Device target) const {
   if (target == device()) return *this;
+  const OpScope scope("to(Device)", *this);
   return attach_gradient(copy_to(*this, target), {*this}, [source = device()](const Tensor& dy) {
     return Gradients{dy.to(source)};
   });
 }
 
 Tensor Tensor::to(DType target) const {
-  return target == dtype() ? *this : passing_gradient(copy_of(*this, target), *this);
+  return target == dtype() ? *this : recorded_copy("to(DType)", *this, target);
 }
 
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
-Tensor Tensor::clone() const { return passing_gradient(copy_of(*this, dtype()), *this); }
+Tensor Tensor::clone() const { return recorded_copy("clone", *this, dtype()); }
 
 Tensor Tensor::reshape(const Shape& wanted) const {
   return attach_gradient(

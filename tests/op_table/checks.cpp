@@ -158,14 +158,18 @@ void register_test(const OpCase& row, const char* kind, void (*check)(const OpCa
   }
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+std::vector<OpCase> all_rows() {
   OpTable table;
   for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_sparse_rows,
                               add_sparse_movement_rows, add_sparse_product_rows, add_attention_rows,
                               add_attention_option_rows}) {
     add_rows(table);
   }
-  for (const OpCase& row : table.rows) {
+  return table.rows;
+}
+
+[[maybe_unused]] const bool kRegistered = [] {
+  for (const OpCase& row : all_rows()) {
     register_test(row, "known values", check_known_values);
     if (row.differentiable) register_test(row, "gradcheck", check_gradient);
     register_test(row, "every type against the reference", check_types);
@@ -173,6 +177,17 @@ void register_test(const OpCase& row, const char* kind, void (*check)(const OpCa
   }
   return true;
 }();
+
+TEST_CASE("the profiler sees every op that is more than a view") {
+  for (const OpCase& row : all_rows()) {
+    INFO(row.name);
+    const Inputs inputs = placed(drawn(row.input_sets.at(0)), DType::f32, Device::cpu());
+    const size_t before = memory_stats(Device::cpu()).in_use;
+    const Profiler profiler(Device::cpu());
+    const AnyTensor result = row.f({inputs});
+    if (memory_stats(Device::cpu()).in_use > before) CHECK(!profiler.ops().empty());
+  }
+}
 
 }  // namespace
 }  // namespace blksprs::testing

@@ -16,6 +16,7 @@ class Optimizer {
 
   /// Adds parameters that have a weight decay of their own, such as none for biases and norms.
   void add_parameters(const std::vector<Tensor>& parameters, double weight_decay);
+  std::vector<Tensor> parameters() const;
   void step();
   void zero_grad();
   double learning_rate() const { return learning_rate_; }

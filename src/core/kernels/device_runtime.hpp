@@ -2,12 +2,23 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "blksprs/runtime.hpp"
 #include "blksprs/tensor.hpp"
 #include "core/storage.hpp"
 
 namespace blksprs {
+
+/// Times a stretch of a device's work.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+
+  virtual void stop() noexcept = 0;
+  /// Waits for that work.
+  virtual double milliseconds() const = 0;
+};
 
 /// A device's memory, transfers and clock.
 class DeviceRuntime {
@@ -32,6 +43,9 @@ class DeviceRuntime {
 
   /// One round of `benchmark`, in milliseconds.
   virtual double time(Device device, const std::function<void()>& call) const = 0;
+  /// Starts behind the work so far on this thread's stream. The label is for outside profilers.
+  virtual std::unique_ptr<Stopwatch> start_stopwatch(Device device,
+                                                     const std::string& label) const = 0;
 };
 
 }  // namespace blksprs

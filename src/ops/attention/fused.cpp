@@ -111,6 +111,7 @@ class Backward {
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Pattern& pattern,
                  const AttentionOptions& options) {
+  const OpScope scope("attention", q, k, v);
   const PreparedAttention prepared = prepare_attention("attention", q, k, v, pattern, options);
   const AttentionResults results = run_forward(prepared.problem);
   return attach_gradient(reshaped(results.out, result_shape(prepared.operands)),
@@ -121,6 +122,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Patter
 AttentionResults attention_with_log_sum_exp(const Tensor& q, const Tensor& k, const Tensor& v,
                                             const Pattern& pattern,
                                             const AttentionOptions& options) {
+  const OpScope scope("attention", q, k, v);
   const PreparedAttention prepared =
       prepare_attention("attention_with_log_sum_exp", q, k, v, pattern, options);
   const AttentionResults results = run_forward(prepared.problem);
@@ -137,6 +139,7 @@ AttentionResults attention_with_log_sum_exp(const Tensor& q, const Tensor& k, co
 void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
                     const Pattern& pattern, const AttentionOptions& options) {
   constexpr auto kOp = "attention_into";
+  const OpScope scope(kOp, out, q, k, v);
   check_writable(kOp, out);
   const auto [operands, problem] = prepare_attention(kOp, q, k, v, pattern, options);
   const Shape shape = result_shape(operands);

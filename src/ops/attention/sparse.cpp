@@ -26,6 +26,7 @@ Layout default_layout(const Pattern& pattern, const Shape& result, const Layout&
 BlksprsTensor attention(const BlksprsTensor& q, const BlksprsTensor& k, const BlksprsTensor& v,
                         const Pattern& pattern, const AttentionOptions& options,
                         const Layout& out) {
+  const OpScope scope(kOp, q, k, v);
   for (const auto& [name, x] : {std::pair("q", q), std::pair("k", k), std::pair("v", v)})
     check_defined(kOp, name, x);
   const Tensor result = attention(to_dense(q), to_dense(k), to_dense(v), pattern, options);

@@ -60,6 +60,7 @@ Tensor repeated_heads(const Tensor& k, const Shape& batch) {
 
 BlksprsTensor attention_weights(const Tensor& q, const Tensor& k, const Pattern& pattern,
                                 const AttentionOptions& options, int block_size) {
+  const OpScope scope(kOp, q, k);
   check_block_size(kOp, block_size);
   AttentionOptions kept = options;
   kept.dropout = 0;

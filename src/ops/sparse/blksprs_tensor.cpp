@@ -25,6 +25,7 @@ BlksprsTensor::BlksprsTensor(Layout layout, const Tensor& values)
   check_shape("BlksprsTensor", "values", values, values_shape(layout_));
   if (!impl_of(layout_).is_ragged()) return;
 
+  const OpScope scope("BlksprsTensor", values);
   values_ = attach_gradient(backend(values.device()).blocks.zero_padding(values, layout_), {values},
                             [](const Tensor& dy) { return Gradients{dy}; });
   if (!values_.requires_grad()) return;

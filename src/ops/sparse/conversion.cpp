@@ -26,6 +26,7 @@ void check_row_striped(std::string_view op, const Layout& layout) {
 }  // namespace
 
 BlksprsTensor spread(std::string_view op, const Tensor& dense, const Layout& layout) {
+  const OpScope scope("to_sparse", dense);
   const Shape& shape = layout.shape();
   if (!broadcasts_to(dense.shape(), shape)) {
     fail(op, "expected a tensor that broadcasts to {}, got {}", shape, dense.shape());
@@ -50,6 +51,7 @@ BlksprsTensor to_sparse(const Tensor& dense, const Layout& layout) {
 }
 
 Tensor to_dense(const BlksprsTensor& sparse, double fill) {
+  const OpScope scope("to_dense", sparse);
   check_defined("to_dense", "sparse", sparse);
   check_representable("to_dense", fill, sparse.dtype());
   const Tensor dense =

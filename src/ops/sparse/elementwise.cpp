@@ -28,6 +28,7 @@ Operand beside(std::string_view op, const BlksprsTensor& x, const Operand& other
 template <class Join, class Combine>
 BlksprsTensor on_joint_layout(std::string_view op, const BlksprsTensor& a, const BlksprsTensor& b,
                               Join join, Combine combine) {
+  const OpScope scope(op, a, b);
   check_defined(op, "the first operand", a);
   check_device(op, "the second operand", b, a.device());
   check_block_size(op, "the second operand", b, a.layout().block_size());
@@ -38,6 +39,7 @@ BlksprsTensor on_joint_layout(std::string_view op, const BlksprsTensor& a, const
 template <class Combine>
 BlksprsTensor outer(std::string_view op, const Tensor& per_row, const Tensor& per_col,
                     const Layout& layout, Combine combine) {
+  const OpScope scope(op, per_row, per_col);
   check_min_rank(op, "per_row", per_row, 1);
   check_min_rank(op, "per_col", per_col, 1);
   check_device(op, "per_col", per_col, per_row.device());

@@ -93,12 +93,14 @@ Layout target_for(std::string_view op, const BlksprsTensor& source, std::optiona
 }  // namespace
 
 BlksprsTensor gather(const BlksprsTensor& source, int dim, const BlksprsTensor& index) {
+  const OpScope scope("gather", source, index);
   check_defined("gather", "source", source);
   return gathered("gather", source, address_along("gather", index, dim, source.layout()));
 }
 
 BlksprsTensor gather_mdi(const BlksprsTensor& source, const BlksprsTensor& batch,
                          const BlksprsTensor& row, const BlksprsTensor& col) {
+  const OpScope scope("gather_mdi", source, batch, row, col);
   check_defined("gather_mdi", "source", source);
   return gathered("gather_mdi", source,
                   address_all("gather_mdi", batch, row, col, source.layout()));
@@ -107,6 +109,7 @@ BlksprsTensor gather_mdi(const BlksprsTensor& source, const BlksprsTensor& batch
 BlksprsTensor scatter_reduce(const BlksprsTensor& source, int dim, const BlksprsTensor& index,
                              const Layout& target) {
   constexpr auto kOp = "scatter_reduce";
+  const OpScope scope(kOp, source, index);
   return summed(kOp, source, address_along(kOp, index, dim, target_for(kOp, source, dim, target)));
 }
 
@@ -114,6 +117,7 @@ BlksprsTensor scatter_reduce_mdi(const BlksprsTensor& source, const BlksprsTenso
                                  const BlksprsTensor& row, const BlksprsTensor& col,
                                  const Layout& target) {
   constexpr auto kOp = "scatter_reduce_mdi";
+  const OpScope scope(kOp, source, batch, row, col);
   return summed(kOp, source,
                 address_all(kOp, batch, row, col, target_for(kOp, source, {}, target)));
 }
@@ -121,6 +125,7 @@ BlksprsTensor scatter_reduce_mdi(const BlksprsTensor& source, const BlksprsTenso
 BlksprsTensor scatter(const BlksprsTensor& source, int dim, const BlksprsTensor& index,
                       const Layout& target) {
   constexpr auto kOp = "scatter";
+  const OpScope scope(kOp, source, index);
   return assigned(kOp, source,
                   address_along(kOp, index, dim, target_for(kOp, source, dim, target)));
 }
@@ -129,6 +134,7 @@ BlksprsTensor scatter_mdi(const BlksprsTensor& source, const BlksprsTensor& batc
                           const BlksprsTensor& row, const BlksprsTensor& col,
                           const Layout& target) {
   constexpr auto kOp = "scatter_mdi";
+  const OpScope scope(kOp, source, batch, row, col);
   return assigned(kOp, source,
                   address_all(kOp, batch, row, col, target_for(kOp, source, {}, target)));
 }

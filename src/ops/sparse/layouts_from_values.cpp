@@ -39,6 +39,7 @@ Layout empty_layout(std::string_view op, const Shape& shape, const BlksprsTensor
 }  // namespace
 
 Layout Layout::nonzero(const Tensor& x, int block_size) {
+  const OpScope scope("Layout::nonzero", x);
   check_defined("Layout::nonzero", "x", x);
   const Shape grid = grid_shape("Layout::nonzero", x.shape(), block_size);
   const int64_t block_rows = grid[grid.size() - 2];
@@ -52,6 +53,7 @@ Layout Layout::nonzero(const Tensor& x, int block_size) {
 }
 
 Layout Layout::nonzero(const BlksprsTensor& x, int block_size) {
+  const OpScope scope("Layout::nonzero", x);
   check_defined("Layout::nonzero", "x", x);
   check_block_size("Layout::nonzero", block_size);
   const BlksprsTensor flags = adapt_layout(x.detach().to(DType::boolean), block_size);
@@ -64,12 +66,14 @@ Layout Layout::nonzero(const BlksprsTensor& x, int block_size) {
 
 Layout Layout::distribution(const BlksprsTensor& index, int dim, const Shape& target) {
   constexpr auto kOp = "Layout::distribution";
+  const OpScope scope(kOp, index);
   return named_blocks(kOp, address_along(kOp, index, dim, empty_layout(kOp, target, index)));
 }
 
 Layout Layout::distribution_mdi(const BlksprsTensor& batch, const BlksprsTensor& row,
                                 const BlksprsTensor& col, const Shape& target) {
   constexpr auto kOp = "Layout::distribution_mdi";
+  const OpScope scope(kOp, batch, row, col);
   return named_blocks(kOp, address_all(kOp, batch, row, col, empty_layout(kOp, target, batch)));
 }
 

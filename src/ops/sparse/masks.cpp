@@ -23,6 +23,7 @@ Pattern window_within(std::string_view op, const Tensor& lengths, int64_t width)
 
 BlksprsTensor hidden_mask(const Pattern& pattern, const Layout& layout, Device device) {
   constexpr auto kOp = "hidden_mask";
+  const OpScope scope(kOp);
   check_defined(kOp, "layout", layout);
   const BatchMap pattern_batch = check_pattern_fits(kOp, pattern, layout.shape());
   const TileShape shape{layout.block_size(), layout.block_size()};

@@ -94,6 +94,7 @@ class SavedFactor {
 /// Checks the operands and applies Autocast. `requested` is the result's layout, if it has one.
 AnyTensor recorded_product(std::string_view op, Matrices a, Matrices b,
                            const std::optional<Layout>& requested) {
+  const OpScope scope(op, a.stored.values(), b.stored.values());
   for (const auto& [name, x] :
        {std::pair("the left operand", &a), std::pair("the right operand", &b)}) {
     check_min_rank(op, name, x->stored, 2);
@@ -150,6 +151,7 @@ Tensor matmul(const BlksprsTensor& a, const Tensor& b) {
 Tensor matmul(const Tensor& a, const BlksprsTensor& b) { return dense_times("matmul", a, {b}); }
 
 BlksprsTensor linear(const BlksprsTensor& x, const Tensor& weight, const Tensor& bias) {
+  const OpScope scope("linear", x, weight, bias);
   check_linear_arguments(x, weight, bias);
   const Layout out = filled_rows(x.layout(), weight.size(0), bias.defined());
   BlksprsTensor y = recorded_product("linear", {x}, {weight, true}, out).sparse();
@@ -157,6 +159,7 @@ BlksprsTensor linear(const BlksprsTensor& x, const Tensor& weight, const Tensor&
 }
 
 Tensor linear(const Tensor& x, const BlksprsTensor& weight, const Tensor& bias) {
+  const OpScope scope("linear", x, weight, bias);
   check_linear_arguments(x, weight, bias);
   Tensor y = dense_times("linear", x, {weight, true});
   return bias.defined() ? y + operand_like("linear", "bias", bias, y) : y;

@@ -52,6 +52,7 @@ Shape with_batch_axis(std::string_view op, const BlksprsTensor& x) {
 
 BlksprsTensor tiled(const BlksprsTensor& x, const Shape& counts,
                     const std::optional<Layout>& target) {
+  const OpScope scope("repeat", x);
   check_defined("repeat", "x", x);
   if (counts.size() < x.shape().size()) {
     fail("repeat", "expected a count for each axis of {}, got {}", x.shape(), counts);
@@ -86,6 +87,7 @@ BlksprsTensor tiled(const BlksprsTensor& x, const Shape& counts,
 BlksprsTensor interleaved(const BlksprsTensor& x, int64_t count,
                           const std::optional<Layout>& target) {
   constexpr auto kOp = "repeat_interleave";
+  const OpScope scope(kOp, x);
   Shape shape = with_batch_axis(kOp, x);
   shape[shape.size() - 3] = times(kOp, shape[shape.size() - 3], count);
   const auto place = [&](const Rectangle& block, const Send& send) {
@@ -132,6 +134,7 @@ BlksprsTensor folded_to(const BlksprsTensor& x, const Shape& shape) {
 }
 
 BlksprsTensor transpose(const BlksprsTensor& x) {
+  const OpScope scope("transpose", x);
   check_defined("transpose", "x", x);
   const Tensor values = backend(x.device()).blocks.transpose(x.values(), x.layout());
   return attach_gradient(
@@ -148,12 +151,14 @@ Layout Layout::adaption(const Layout& layout, int block_size) {
 }
 
 BlksprsTensor adapt_layout(const BlksprsTensor& x, int block_size) {
+  const OpScope scope("adapt_layout", x);
   check_defined("adapt_layout", "x", x);
   if (block_size == x.layout().block_size()) return x;
   return rearranged(x, fold("adapt_layout", x.layout(), {x.shape(), block_size}));
 }
 
 BlksprsTensor adapt_layout(const BlksprsTensor& x, const Layout& target) {
+  const OpScope scope("adapt_layout", x);
   check_defined("adapt_layout", "x", x);
   check_defined("adapt_layout", "target", target);
   return onto("adapt_layout", x, expanded("adapt_layout", target, x.shape()));
@@ -174,6 +179,7 @@ BlksprsTensor repeat_interleave(const BlksprsTensor& x, int64_t count, const Lay
 }
 
 BlksprsTensor split(const BlksprsTensor& x, int64_t parts, int dim) {
+  const OpScope scope("split", x);
   Shape shape = with_batch_axis("split", x);
   const bool rows = names_rows("split", x, dim);
   int64_t& extent = shape[shape.size() - (rows ? 2 : 1)];
@@ -196,6 +202,7 @@ BlksprsTensor split(const BlksprsTensor& x, int64_t parts, int dim) {
 }
 
 BlksprsTensor merge(const BlksprsTensor& x, int64_t parts, int dim) {
+  const OpScope scope("merge", x);
   Shape shape = with_batch_axis("merge", x);
   const bool rows = names_rows("merge", x, dim);
   move_factor("merge", parts, shape[shape.size() - 3], shape[shape.size() - (rows ? 2 : 1)]);

@@ -30,6 +30,7 @@ const Tensor& checked_column(std::string_view op, const BlksprsTensor& x, const 
 }
 
 BlksprsTensor softmax_under(const BlksprsTensor& x, const Pattern& pattern) {
+  const OpScope scope("softmax", x);
   const Tensor y = backend(x.device()).sparse_rows.softmax(x.values(), x.layout(), pattern);
   return attach_gradient(sparse_over(x.layout(), y), {x}, [y = Saved(y)](const BlksprsTensor& dy) {
     const Tensor dx =
@@ -40,6 +41,7 @@ BlksprsTensor softmax_under(const BlksprsTensor& x, const Pattern& pattern) {
 
 BlksprsTensor normalize(std::string_view op, const BlksprsTensor& input, const Tensor& weight,
                         const Tensor& bias, double eps, bool centred) {
+  const OpScope scope(op, input, weight, bias);
   const DType dtype = norm_result_type(op, input, weight, bias, eps);
   BlksprsTensor x = input.to(compute_type(dtype));
   const int64_t width = x.size(-1);
@@ -62,6 +64,7 @@ BlksprsTensor normalize(std::string_view op, const BlksprsTensor& input, const T
 Tensor row_sums(const BlksprsTensor& x) { return reduce_rows(ReduceOp::sum, x); }
 
 Tensor row_wise_sum(const BlksprsTensor& x) {
+  const OpScope scope("row_wise_sum", x);
   check_floating("row_wise_sum", "x", x);
   return attach_gradient(row_sums(x).to(x.dtype()), {x}, [layout = x.layout()](const Tensor& dy) {
     return SparseGradients{spread("backward", dy, layout)};
@@ -69,6 +72,7 @@ Tensor row_wise_sum(const BlksprsTensor& x) {
 }
 
 Tensor row_wise_max(const BlksprsTensor& x) {
+  const OpScope scope("row_wise_max", x);
   check_floating("row_wise_max", "x", x);
   const Tensor y = reduce_rows(ReduceOp::max, x).to(x.dtype());
   return attach_gradient(y, {x}, [x = Saved(x), y = Saved(y)](const Tensor& dy) {

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "blksprs/device.hpp"
+
+namespace blksprs {
+
+namespace detail {
+class Profile;
+}
+
+/// The totals of one op. An op that is made of others counts as one.
+struct OpProfile {
+  /// Such as "linear" or "linear backward". The closures of users' ops and of plain views are
+  /// "other backward".
+  std::string name{};
+  int64_t calls = 0;
+  /// From its first work on the device to its last, with any wait for the host in between.
+  double device_ms = 0;
+  /// Until the calls returned.
+  double host_ms = 0;
+  /// Of its operands, and of the tensors that it made.
+  size_t bytes = 0;
+};
+
+/// Measures this thread's ops on `device`, for a scope. On CUDA each is also an NVTX range.
+class Profiler {
+ public:
+  explicit Profiler(Device device = Device::best());
+  /// Prints its table to `out` when the scope ends.
+  explicit Profiler(std::ostream& out, Device device = Device::best());
+  ~Profiler();
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+
+  /// The ops so far, the longest first. Waits for the GPU.
+  std::vector<OpProfile> ops() const;
+
+ private:
+  std::unique_ptr<detail::Profile> profile_;
+  std::ostream* out_ = nullptr;
+};
+
+/// Prints a table of the ops so far.
+std::ostream& operator<<(std::ostream& out, const Profiler& profiler);
+
+}  // namespace blksprs

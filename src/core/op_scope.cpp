@@ -1,0 +1,46 @@
+#include "core/op_scope.hpp"
+
+#include "core/profile.hpp"
+#include "core/read_log.hpp"
+
+namespace blksprs {
+namespace {
+
+thread_local OpCall outermost;
+thread_local uint64_t calls_made = 0;
+
+}  // namespace
+
+OpScope::OpScope(OpCall call, bool is_backward) {
+  if (call.name.empty() || !outermost.name.empty()) return;
+  if (call.id == 0) call.id = ++calls_made;
+  profile_ = detail::Profile::current();
+  if (profile_ != nullptr)
+    profile_->begin(std::string(call.name) + (is_backward ? " backward" : ""), call.id);
+  outermost = call;
+  is_outermost_ = true;
+}
+
+OpScope::~OpScope() {
+  if (profile_ != nullptr) profile_->end();
+  if (is_outermost_) outermost = {};
+}
+
+OpCall OpScope::current() { return outermost; }
+
+void OpScope::count(const Tensor& x) {
+  detail::Profile* profile = detail::Profile::current();
+  if (profile == nullptr || !x.defined()) return;
+  size_t bytes = element_size(x.dtype());
+  for (int axis = 0; axis < x.dim(); ++axis) {
+    if (x.strides()[axis] != 0 || x.shape()[axis] == 0) bytes *= x.shape()[axis];
+  }
+  profile->add_bytes(bytes);
+}
+
+void OpScope::read(const Tensor& x) const {
+  ReadLog::note(x);
+  if (profile_ != nullptr) count(x);
+}
+
+}  // namespace blksprs

@@ -1,0 +1,64 @@
+#include "core/profile.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace blksprs::detail {
+namespace {
+
+thread_local Profile* current_profile = nullptr;
+
+}  // namespace
+
+Profile::Profile(Device device)
+    : device_(device),
+      runtime_(backend(device).runtime),
+      outer_(std::exchange(current_profile, this)) {}
+
+Profile::~Profile() {
+  // One on the heap may end before a later one does.
+  Profile** link = &current_profile;
+  while (*link != nullptr && *link != this) link = &(*link)->outer_;
+  if (*link == this) *link = outer_;
+}
+
+Profile* Profile::current() { return current_profile; }
+
+void Profile::begin(const std::string& name, uint64_t id) {
+  constexpr size_t kMostUnread = 4096;  // more than CUDA queues, so that reading never waits
+  settle(kMostUnread);
+  OpProfile& op = ops_.try_emplace(name, OpProfile{name}).first->second;
+  if (last_call_ != Call(&op, id)) ++op.calls;
+  last_call_ = {&op, id};
+  unread_.push_back({&op, runtime_.start_stopwatch(device_, name)});
+  is_running_ = true;
+  began_ = std::chrono::steady_clock::now();
+}
+
+void Profile::end() noexcept {
+  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - began_;
+  unread_.back().op->host_ms += taken.count();
+  unread_.back().stopwatch->stop();
+  is_running_ = false;
+}
+
+void Profile::add_bytes(size_t bytes) {
+  if (is_running_) unread_.back().op->bytes += bytes;
+}
+
+void Profile::settle(size_t kept) {
+  for (; unread_.size() > kept; unread_.pop_front())
+    unread_.front().op->device_ms += unread_.front().stopwatch->milliseconds();
+}
+
+std::vector<OpProfile> Profile::ops() {
+  settle(is_running_ ? 1 : 0);
+  std::vector<OpProfile> all;
+  all.reserve(ops_.size());
+  for (const auto& [name, op] : ops_) all.push_back(op);
+  std::sort(all.begin(), all.end(),
+            [](const OpProfile& a, const OpProfile& b) { return a.device_ms > b.device_ms; });
+  return all;
+}
+
+}  // namespace blksprs::detail
