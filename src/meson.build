@@ -130,13 +130,15 @@ sources = files(
 
 subdir('cuda')
 
+# A small op is mostly calls between the library's own functions, which need not go through the PLT.
 libblksprs = library(
   'blksprs',
   sources,
   cuda_host_sources,
   objects: cuda_objects,
   include_directories: [public_includes, internal_includes],
-  cpp_args: cpu_arguments,
+  cpp_args: cpu_arguments + cpp.get_supported_arguments('-fno-semantic-interposition'),
+  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
   dependencies: [fmt_headers, eigen_headers, json_headers, dependency('openmp'), dependency('threads'), cuda_deps],
   link_language: 'cpp',
   version: meson.project_version(),
