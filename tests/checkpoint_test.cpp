@@ -18,6 +18,7 @@ Tensor joined(std::vector<Tensor> tensors) {
 
 DEVICE_TEST("checkpoints change no bit of a model's gradients, and hold less memory") {
   const Enabled deterministic(set_deterministic);
+  empty_cache(device);  // a larger block that another test left would count as held
   nn::TransformerBlock block(32, 2, {.dropout = 0.2});
   block.to(device);
   const Tensor input = Tensor::randn({2, 100, 32}, {.device = device, .requires_grad = true});
