@@ -21,8 +21,10 @@ AnyTensor checkpoint(std::function<AnyTensor()> compute);
 template <class F, class... Arguments>
 auto checkpoint(F f, Arguments... arguments) {
   using Result = std::decay_t<std::invoke_result_t<const F&, const Arguments&...>>;
-  return detail::held_as<Result>(detail::checkpoint(
-      [f = std::move(f), arguments...]() -> AnyTensor { return f(arguments...); }));
+  return detail::held_as<Result>(
+      detail::checkpoint([f = std::move(f), ... arguments = std::move(arguments)]() -> AnyTensor {
+        return f(arguments...);
+      }));
 }
 
 }  // namespace blksprs
