@@ -1,9 +1,8 @@
 #include "blksprs/profiler.hpp"
 
-#include <fmt/core.h>
-
 #include <ostream>
 
+#include "core/fail.hpp"
 #include "core/profile.hpp"
 
 namespace blksprs {
@@ -33,13 +32,13 @@ std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {
   rows.push_back(total);
 
   const auto ratio = [](double a, double b) { return b > 0 ? a / b : 0; };
-  out << fmt::format("{:<28}{:>8}{:>12}{:>7}{:>12}{:>12}{:>8}\n", "op", "calls", "device ms",
-                     "share", "host ms", "MB", "GB/s");
+  out << formatted("{:<28}{:>8}{:>12}{:>7}{:>12}{:>12}{:>8}\n", "op", "calls", "device ms", "share",
+                   "host ms", "MB", "GB/s");
   for (const OpProfile& op : rows) {
     const double megabytes = static_cast<double>(op.bytes) / 1e6;
-    out << fmt::format("{:<28}{:>8}{:>12.3f}{:>6.1f}%{:>12.3f}{:>12.1f}{:>8.0f}\n", op.name,
-                       op.calls, op.device_ms, 100 * ratio(op.device_ms, total.device_ms),
-                       op.host_ms, megabytes, ratio(megabytes, op.device_ms));
+    out << formatted("{:<28}{:>8}{:>12.3f}{:>6.1f}%{:>12.3f}{:>12.1f}{:>8.0f}\n", op.name, op.calls,
+                     op.device_ms, 100 * ratio(op.device_ms, total.device_ms), op.host_ms,
+                     megabytes, ratio(megabytes, op.device_ms));
   }
   return out;
 }
