@@ -3,7 +3,7 @@
 //   log softmax    y = x - m - log s        dx = dy - exp(y) sum(dy)
 //   cross-entropy  l = log s + m - x[t]     dx = dl (softmax(x) - onehot(t))
 //
-// Tiling: by rows (rows.cuh).
+// Tiling: by rows (rows.cuh). A thread sums in f64, since f32 drifts over a long row.
 #include "core/copy.hpp"
 #include "core/kernels/softmax.hpp"
 #include "cuda/index_faults.cuh"
@@ -32,11 +32,11 @@ __device__ Normalizer<T> normalizer_of(const RowShape& shape, const Floats& x) {
   });
   largest = reduce_row(largest, Larger());
   if (largest == -INFINITY) return {0, 1};
-  T total = 0;
+  double total = 0;
   shape.for_each_pack<kWidth>([&](int64_t at, int64_t) {
     for (const T value : x.load<T, kWidth>(at).values) total += ::exp(value - largest);
   });
-  return {largest, reduce_row(total, Plus())};
+  return {largest, reduce_row(static_cast<T>(total), Plus())};
 }
 
 template <class T, int kWidth>
@@ -55,18 +55,18 @@ __global__ void softmax_rows(RowShape shape, Floats x, bool logarithm, Floats y)
 template <class T, int kWidth>
 __global__ void softmax_gradient(RowShape shape, Floats y, Floats dy, bool logarithm, Floats dx) {
   if (shape.row() >= shape.rows) return;
-  T total = 0;
+  double total = 0;
   shape.for_each_pack<kWidth>([&](int64_t at, int64_t) {
     const auto result = y.load<T, kWidth>(at);
     const auto incoming = dy.load<T, kWidth>(at);
     for (int n = 0; n < kWidth; ++n) total += logarithm ? incoming[n] : incoming[n] * result[n];
   });
-  total = reduce_row(total, Plus());
+  const T sum = reduce_row(static_cast<T>(total), Plus());
   shape.for_each_pack<kWidth>([&](int64_t at, int64_t) {
     const auto result = y.load<T, kWidth>(at);
     auto pack = dy.load<T, kWidth>(at);
     for (int n = 0; n < kWidth; ++n) {
-      pack[n] = logarithm ? pack[n] - ::exp(result[n]) * total : result[n] * (pack[n] - total);
+      pack[n] = logarithm ? pack[n] - ::exp(result[n]) * sum : result[n] * (pack[n] - sum);
     }
     dx.store(at, pack);
   });
