@@ -12,7 +12,7 @@ using namespace blksprs;
 constexpr int64_t kVocabulary = 65;
 constexpr int kStepsInARow = 20;
 
-/// As blksprs-char-lm trains: under bf16 autocast on CUDA, and in f32 on the CPU.
+/// As blksprs-char-lm trains: captured and under bf16 autocast on CUDA, and in f32 on the CPU.
 std::string time_training(const std::string& name, Device device, int64_t batch,
                           const char_lm::GptShape& shape) {
   char_lm::Gpt model(kVocabulary, shape);
@@ -31,21 +31,29 @@ std::string time_training(const std::string& name, Device device, int64_t batch,
   const Tensor ids = tokens.to(device);
   const std::vector<Tensor> parameters = model.parameters();
   nn::AdamW optimizer(parameters);
-  const auto steps = [&] {
-    for (int step = 0; step < kStepsInARow; ++step) {
-      optimizer.zero_grad();
-      loss_on(ids).backward();
-      nn::clip_grad_norm(parameters, 1);
-      optimizer.step();
-    }
-    synchronize(device);
+  const auto step = [&](const std::vector<Tensor>& inputs) {
+    optimizer.zero_grad();
+    Tensor loss = loss_on(inputs[0]);
+    loss.backward();
+    nn::clip_grad_norm(parameters, 1);
+    optimizer.step();
+    return loss;
+  };
+  const auto milliseconds = [&](auto&& call) {
+    const auto steps = [&] {
+      for (int count = 0; count < kStepsInARow; ++count) call({ids});
+      synchronize(device);
+    };
+    // By the wall clock, so that the host's cost counts.
+    return benchmark(steps, {.device = Device::cpu(), .warm_up = 1, .rounds = 5}) / kStepsInARow;
   };
   empty_cache(device);
   reset_peak_memory(device);
-  // By the wall clock, so that the host's cost counts.
-  const double time = benchmark(steps, {.device = Device::cpu(), .warm_up = 1, .rounds = 5});
-  return fmt::format(R"({{"case": "{}/ours", "step_ms": {:.4f}, "peak_mib": {}}})", name,
-                     time / kStepsInARow, memory_stats(device).peak_reserved >> 20);
+  const double uncaptured = milliseconds(step);
+  const double time = device.is_cuda() ? milliseconds(CapturedStep(step, device)) : uncaptured;
+  return fmt::format(
+      R"({{"case": "{}/ours", "step_ms": {:.4f}, "uncaptured_ms": {:.4f}, "peak_mib": {}}})", name,
+      time, uncaptured, memory_stats(device).peak_reserved >> 20);
 }
 
 Workload training(const std::string& title, Device device, int64_t batch,

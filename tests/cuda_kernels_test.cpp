@@ -1,5 +1,6 @@
 // The tensor-core kernels on inputs that wrap their rings and queues, and the choice among them.
 #include "cuda_stream.hpp"
+#include "ops/fused.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
@@ -92,6 +93,39 @@ GPU_TEST("products take full rows and columns among nearly empty ones") {
     on_kernels(kProductKernels, [&] { check_ok(check_against_reference(f, a, b)); });
     check_ok(check_against_reference(g, a));
   }
+}
+
+GPU_TEST("a narrow layer's products take more rows than the GPU holds at once") {
+  const Options options{DType::f16, Device::cuda()};
+  for (const int64_t width : {200, 448}) {
+    const auto f = [](const Tensor& x, const Tensor& up, const Tensor& bias, const Tensor& down) {
+      return mlp(x, {up, bias}, {down});
+    };
+    check_ok(check_against_reference(
+        f, Tensor::randn({4100, width}, options), Tensor::randn({1800, width}, options) * 0.1,
+        Tensor::randn({1800}, options), Tensor::randn({width, 1800}, options) * 0.03));
+  }
+}
+
+GPU_TEST("GELU inside a product is right to f16's last bit, far into its tails") {
+  const Tensor h = cat({(Tensor::arange(1024) - 512) / 64, values({-6e4, -40, 40, 6e4}).to(DType::f32)})
+                       .reshape({-1, 1});
+  const Tensor first = Tensor::arange(8) == 0;
+  const auto outputs = [&](Options options) {
+    const auto placed = [&](const Tensor& x) { return x.to(options.device).to(options.dtype); };
+    const Tensor x = placed(h).set_requires_grad();
+    const Tensor y = mlp(x, {placed(first.unsqueeze(1))}, {placed(first.unsqueeze(0))});
+    return cat({y.detach(), gradients(sum(y), {x})[0]}).to(Device::cpu()).to(DType::f64);
+  };
+  const Tensor expected = outputs({DType::f64});
+  const Tensor error = abs(outputs({DType::f16, Device::cuda()}) - expected);
+  CHECK(max(error - abs(expected) * 0x1p-10).item<double>() < 5e-7);
+}
+
+GPU_TEST("a batch of products may be longer than a grid") {
+  const auto f = [](const Tensor& a, const Tensor& b) { return matmul(a, b); };
+  check_ok(check_against_reference(f, Tensor::randn({70'000, 2, 3}, Device::cuda()),
+                                   Tensor::randn({70'000, 3, 4}, Device::cuda())));
 }
 
 GPU_TEST("kernels on two streams do not take each other's rows") {

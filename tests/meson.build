@@ -2,6 +2,7 @@ test_sources = files(
   'attention_options_test.cpp',
   'attention_test.cpp',
   'autograd_test.cpp',
+  'captured_step_test.cpp',
   'check_test.cpp',
   'checkpoint_test.cpp',
   'conformance_test.cpp',
@@ -16,6 +17,7 @@ test_sources = files(
   'op_table/attention_rows.cpp',
   'op_table/checks.cpp',
   'op_table/elementwise_rows.cpp',
+  'op_table/fused_rows.cpp',
   'op_table/inputs.cpp',
   'op_table/layer_rows.cpp',
   'op_table/shape_rows.cpp',
@@ -32,7 +34,13 @@ test_sources = files(
 )
 tested_programs = []
 if have_cuda
-  test_sources += files('cuda_kernels_test.cpp', 'cuda_planner_test.cpp', 'cuda_runtime_test.cpp')
+  test_sources += files(
+    'cuda_block_pools_test.cpp',
+    'cuda_graph_test.cpp',
+    'cuda_kernels_test.cpp',
+    'cuda_planner_test.cpp',
+    'cuda_runtime_test.cpp',
+  )
 endif
 if get_option('examples')
   test_sources += files('char_lm_test.cpp', 'examples_test.cpp')

@@ -74,6 +74,51 @@ TEST_CASE("a transformer block computes its definition") {
   CHECK(!block.up.weight.grad().defined());
 }
 
+DEVICE_TEST("a transformer block's gradients are those of its parts, under Autocast") {
+  for (const auto& [dtype, tolerance] : {std::pair(DType::bf16, 2e-2), {DType::f16, 3e-3}}) {
+    for (const int64_t kv_heads : {4, 2}) {
+      nn::TransformerBlock block(128, 4, {.kv_heads = kv_heads});
+      const Pattern pattern = Pattern::causal(150);
+      const Tensor x = Tensor::randn({2, 150, 128});
+      const Tensor dy = Tensor::randn(x.shape());
+      const auto outputs = [&](Options options, const auto& f) {
+        block.to(options.device);
+        block.to(options.dtype);
+        std::vector<Tensor> leaves = block.parameters();
+        leaves.push_back(x.to(options.device).to(options.dtype).detach().set_requires_grad());
+        const Tensor y = f(leaves.back());
+        CHECK(y.dtype() == options.dtype);
+        std::vector<Tensor> all = gradients(y, leaves, dy.to(options.device));
+        all.push_back(y.detach());
+        return all;
+      };
+      const auto expected = outputs(Options{DType::f64}, [&](const Tensor& input) {
+        const Tensor y = input + block.attention(block.attention_norm(input), pattern);
+        return y + block.down(gelu(block.up(block.mlp_norm(y))));
+      });
+      const Autocast precision(dtype);
+      const auto got = outputs(Options{DType::f32, device}, [&](const Tensor& input) { return block(input, pattern); });
+      for (size_t n = 0; n < got.size(); ++n) {
+        const Tensor error = got[n].to(Device::cpu()) - expected[n];
+        CHECK(sqrt(sum(error * error) / sum(pow(expected[n], 2))).item<double>() < tolerance);
+      }
+    }
+  }
+}
+
+DEVICE_TEST("a projection's heads get their gradients without a copy") {
+  nn::MultiHeadAttention layer(64, 4, {.kv_heads = 2});
+  layer.to(device);
+  const Tensor loss = sum(layer(Tensor::randn({2, 40, 64}, device), Pattern::causal(40)));
+  const Profiler profiler(device);
+  loss.backward();
+  const std::vector<OpProfile> ops = profiler.ops();
+  const auto views = std::ranges::find(ops, "other backward", &OpProfile::name);
+  REQUIRE(views != ops.end());
+  // Each view's node reads its gradient: the result's two, the heads' two each, and the projection's.
+  CHECK(views->bytes == 4 * 2 * 40 * (2 * 64 + 3 * 128));
+}
+
 DEVICE_TEST("optimisers take the steps of their definitions") {
   for (const auto& [dtype, tolerance] :
        {std::pair(DType::f64, 1e-6), {DType::f32, 1e-6}, {DType::bf16, 1e-2}}) {
@@ -98,6 +143,23 @@ DEVICE_TEST("AdamW updates large and strided parameters alike") {
   check_close(stepped(start.to(device).clone()), expected, 1e-6);
   check_close(stepped(start.to(device).transpose(0, 1).contiguous().transpose(0, 1)), expected,
               1e-6);
+}
+
+DEVICE_TEST("one step clips and updates many parameters of mixed sizes and types") {
+  std::vector<Tensor> parameters;
+  std::vector<Tensor> starts;
+  double squares = 0;
+  for (int n = 0; n < 300; ++n) {
+    const Options options{n % 7 == 0 ? DType::f64 : DType::f32, device};
+    const int64_t count = n % 50 == 1 ? 4096 * 2 + n : n;
+    parameters.push_back(Tensor::randn({count + 1}, options).slice(0, n % 2, count + n % 2));
+    starts.push_back(parameters.back().to(DType::f64).clone());
+    parameters.back().set_requires_grad().backward(starts.back());
+    squares += sum(pow(starts.back(), 2)).item<double>();
+  }
+  CHECK(nn::clip_grad_norm(parameters, 2).item<double>() == doctest::Approx(std::sqrt(squares)));
+  nn::SGD(parameters, {.learning_rate = 10}).step();
+  check_close(cat(parameters), cat(starts) * (1 - 20 / std::sqrt(squares)), 1e-6);
 }
 
 DEVICE_TEST("clipping scales all gradients to a joint norm") {

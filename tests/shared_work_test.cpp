@@ -86,3 +86,8 @@ DEVICE_TEST("a softmax keeps its precision over a million scores") {
   CHECK(softmax(scores)[-1].item<double>() * (1e6 + std::exp(1)) ==
         doctest::Approx(1).epsilon(2e-6));
 }
+
+DEVICE_TEST("a norm keeps its precision over a row of four million") {
+  const Tensor x = cat({Tensor::full({1}, 9, device), Tensor::full({(1 << 22) - 1}, 0.1, device)});
+  check_ok(check_against_reference([](const Tensor& row) { return rms_norm(row); }, x));
+}

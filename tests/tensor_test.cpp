@@ -18,6 +18,13 @@ std::string printed(const T& value) {
 
 }  // namespace
 
+TEST_CASE("split_with_sizes takes only sizes that add up") {
+  const Tensor x = Tensor::zeros({2, 5});
+  CHECK_ERROR("add up to 5, got 4", split_with_sizes(x, {1, 3}, 1));
+  CHECK_ERROR("got 3 with 2 left", split_with_sizes(x, {3, 3}, 1));
+  CHECK_ERROR("got -1", split_with_sizes(x, {-1, 3}));
+}
+
 TEST_CASE("a shape takes any integers and converts to and from a vector") {
   const size_t rows = 3;
   Shape shape{rows, 4, int64_t{5}};

@@ -19,6 +19,8 @@ constexpr double kSampleTemperature = 0.8;
 constexpr int32_t kNoTarget = -100;
 
 using Ids = std::span<const int32_t>;
+/// The inputs and their targets.
+using Batch = std::vector<Tensor>;
 
 struct Settings {
   std::string data;
@@ -81,7 +83,8 @@ class Trainer {
         model_(vocabulary, settings.model),
         optimizer_(make_optimizer(model_)),
         schedule_{settings.learning_rate, settings.learning_rate / 10, 100, settings.steps},
-        random_(settings.seed) {
+        random_(settings.seed),
+        learn_([this](const Batch& batch) { return learn_from(batch); }, device_) {
     model_.to(device_);
   }
 
@@ -92,13 +95,8 @@ class Trainer {
     std::vector<size_t> starts(settings_.batch);
     for (size_t& start : starts) start = random_() % (text.size() - settings_.model.context);
     model_.train();
-    Tensor loss = loss_at(text, starts, Reduction::mean);
-    optimizer_.zero_grad();
-    loss.backward();
-    nn::clip_grad_norm(model_.parameters(), 1);
     optimizer_.set_learning_rate(schedule_(index));
-    optimizer_.step();
-    return loss;
+    return learn_(batch_at(text, starts));
   }
 
   /// The mean loss of every character but the first, with the text cut into contexts.
@@ -112,7 +110,7 @@ class Trainer {
            next += settings_.model.context) {
         starts.push_back(next);
       }
-      total += loss_at(text, starts, Reduction::sum);
+      total += loss_on(batch_at(text, starts), Reduction::sum);
     }
     return total.item<double>() / static_cast<double>(text.size() - 1);
   }
@@ -144,8 +142,8 @@ class Trainer {
     return Tensor::from_vector(ids, {rows, ids.size() / rows}, {DType::i32, device_});
   }
 
-  /// The loss on one context from each start. Positions past the text's end have no target.
-  Tensor loss_at(Ids text, const std::vector<size_t>& starts, Reduction reduction) const {
+  /// One context from each start. Positions past the text's end have no target.
+  Batch batch_at(Ids text, const std::vector<size_t>& starts) const {
     std::vector<int32_t> inputs;
     std::vector<int32_t> targets;
     for (const size_t start : starts) {
@@ -154,8 +152,21 @@ class Trainer {
         targets.push_back(at + 1 < text.size() ? text[at + 1] : kNoTarget);
       }
     }
-    return cross_entropy(model_(as_rows(inputs, starts.size())), as_rows(targets, starts.size()),
+    return {as_rows(inputs, starts.size()), as_rows(targets, starts.size())};
+  }
+
+  Tensor loss_on(const Batch& batch, Reduction reduction) const {
+    return cross_entropy(model_(batch[0]), batch[1],
                          {.ignore_index = kNoTarget, .reduction = reduction});
+  }
+
+  Tensor learn_from(const Batch& batch) {
+    optimizer_.zero_grad();
+    Tensor loss = loss_on(batch, Reduction::mean);
+    loss.backward();
+    nn::clip_grad_norm(model_.parameters(), 1);
+    optimizer_.step();
+    return loss;
   }
 
   Settings settings_;
@@ -164,6 +175,7 @@ class Trainer {
   nn::AdamW optimizer_;
   nn::CosineSchedule schedule_;
   std::mt19937_64 random_;
+  CapturedStep learn_;
 };
 
 void train(const Settings& settings) {

@@ -3,6 +3,7 @@
 #include "blksprs/arguments.hpp"
 #include "blksprs/autograd.hpp"
 #include "blksprs/blksprs_tensor.hpp"
+#include "blksprs/captured_step.hpp"
 #include "blksprs/check.hpp"
 #include "blksprs/checkpoint.hpp"
 #include "blksprs/device.hpp"

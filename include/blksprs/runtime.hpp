@@ -68,6 +68,10 @@ class StreamGuard {
   CUstream_st* previous_;
 };
 
+/// The `cudaStream_t` for a kernel of your own: the StreamGuard's, the one that a CapturedStep is
+/// capturing, or else null.
+CUstream_st* current_stream();
+
 /// Waits for this thread's stream on `device`, and throws if a kernel met a bad index.
 void synchronize(Device device = Device::best());
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "autograd/captured_gradients.hpp"
 #include "core/backend.hpp"
 #include "core/checks.hpp"
 #include "core/copy.hpp"
@@ -136,6 +137,7 @@ void backward_into_leaves(const Tensor& result, const Tensor& grad) {
     if (edge.node->slots[edge.slot].collects) arrived.emplace_back(edge, found);
   });
   for (auto& [edge, found] : arrived) {
+    CapturedGradients::note(edge.node, CapturedGradients::Use::add);
     Tensor& total = edge.node->slots[edge.slot].grad;
     accumulate(total, total.defined() ? std::move(found) : owned(std::move(found)));
   }

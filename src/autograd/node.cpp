@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "autograd/captured_gradients.hpp"
 #include "core/access.hpp"
 #include "core/checks.hpp"
 #include "core/fail.hpp"
@@ -84,10 +85,16 @@ Tensor& Tensor::set_requires_grad(bool wanted) & {
   return *this;
 }
 
-Tensor Tensor::grad() const { return impl_of(*this).node ? slot_of(*this).grad : Tensor(); }
+Tensor Tensor::grad() const {
+  if (!impl_of(*this).node) return {};
+  CapturedGradients::note(impl_->node, CapturedGradients::Use::read);
+  return slot_of(*this).grad;
+}
 
 void Tensor::zero_grad() {
-  if (impl_of(*this).node) slot_of(*this).grad = {};
+  if (!impl_of(*this).node) return;
+  CapturedGradients::note(impl_->node, CapturedGradients::Use::drop);
+  slot_of(*this).grad = {};
 }
 
 }  // namespace blksprs

@@ -5,6 +5,7 @@
 #include "blksprs/runtime.hpp"
 #include "core/philox.hpp"
 #include "core/random_tape.hpp"
+#include "core/recording.hpp"
 
 namespace blksprs {
 namespace {
@@ -13,10 +14,25 @@ std::mutex generator_mutex;
 GeneratorState generator;
 thread_local RandomTape* innermost_tape = nullptr;
 
+/// Returns the state from before.
+GeneratorState advance(uint64_t ops) {
+  const std::lock_guard lock(generator_mutex);
+  return {generator.seed, std::exchange(generator.offset, generator.offset + ops)};
+}
+
+RandomStream next_from(Recording& recording) {
+  if (recording.random_ops == 0) {
+    recording.generator =
+        varying<GeneratorState>(1, [&](size_t) { return advance(recording.random_ops); })[0];
+  }
+  return {.offset = recording.random_ops++, .replayed = recording.generator.replayed};
+}
+
 RandomStream next_from(RandomTape* tape) {
   if (tape != nullptr) return tape->next();
-  const std::lock_guard lock(generator_mutex);
-  return {generator.seed, generator.offset++};
+  if (Recording* recording = Recording::current()) return next_from(*recording);
+  const GeneratorState state = advance(1);
+  return {state.seed, state.offset};
 }
 
 }  // namespace
@@ -24,11 +40,12 @@ RandomStream next_from(RandomTape* tape) {
 void manual_seed(uint64_t seed) { set_generator_state({.seed = seed}); }
 
 GeneratorState generator_state() {
-  const std::lock_guard lock(generator_mutex);
-  return generator;
+  refuse_capture("generator_state", "replays would not read the generator");
+  return advance(0);
 }
 
 void set_generator_state(GeneratorState state) {
+  refuse_capture("set_generator_state", "replays would not set the generator");
   const std::lock_guard lock(generator_mutex);
   generator = state;
 }

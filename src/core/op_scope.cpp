@@ -2,6 +2,7 @@
 
 #include "core/profile.hpp"
 #include "core/read_log.hpp"
+#include "core/recording.hpp"
 
 namespace blksprs {
 namespace {
@@ -39,6 +40,8 @@ void OpScope::count(const Tensor& x) {
 }
 
 void OpScope::read(const Tensor& x) const {
+  if (x.defined() && x.device().is_cpu())
+    refuse_capture(outermost.name, "replays would not read a tensor on the CPU");
   ReadLog::note(x);
   if (profile_ != nullptr) count(x);
 }

@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdint>
 
+#include "blksprs/runtime.hpp"
+
 namespace blksprs {
 
 using RandomWords = std::array<uint32_t, 4>;
@@ -13,11 +15,15 @@ using RandomWords = std::array<uint32_t, 4>;
 struct RandomStream {
   uint64_t seed = 0;
   uint64_t offset = 0;
+  /// In a captured step, the seed is in device memory, and the offset counts from the one there.
+  const GeneratorState* replayed = nullptr;
 
   constexpr RandomWords operator()(uint64_t position) const {
-    RandomWords words{low(position), high(position), low(offset), high(offset)};
-    uint32_t key_low = low(seed);
-    uint32_t key_high = high(seed);
+    const GeneratorState origin = replayed != nullptr ? *replayed : GeneratorState{seed};
+    const uint64_t op = origin.offset + offset;
+    RandomWords words{low(position), high(position), low(op), high(op)};
+    uint32_t key_low = low(origin.seed);
+    uint32_t key_high = high(origin.seed);
     for (int round = 0; round < 10; ++round) {
       const uint64_t first = uint64_t{0xD2511F53} * words[0];
       const uint64_t second = uint64_t{0xCD9E8D57} * words[2];

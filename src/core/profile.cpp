@@ -32,12 +32,12 @@ void Profile::begin(const std::string& name, uint64_t id) {
   last_call_ = {&op, id};
   unread_.push_back({&op, runtime_.start_stopwatch(device_, name)});
   is_running_ = true;
-  began_ = std::chrono::steady_clock::now();
+  host_clock_ = {};
 }
 
 void Profile::end() noexcept {
-  const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - began_;
-  unread_.back().op->host_ms += taken.count();
+  host_clock_.stop();
+  unread_.back().op->host_ms += host_clock_.milliseconds();
   unread_.back().stopwatch->stop();
   is_running_ = false;
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <deque>
 #include <map>
 #include <string>
 
 #include "blksprs/profiler.hpp"
 #include "core/backend.hpp"
+#include "core/wall_clock.hpp"
 
 namespace blksprs {
 
@@ -45,7 +45,7 @@ class detail::Profile {
   std::deque<Stretch> unread_;
   bool is_running_ = false;
   Call last_call_{};
-  std::chrono::steady_clock::time_point began_;
+  WallClock host_clock_;
 };
 
 }  // namespace blksprs

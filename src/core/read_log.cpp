@@ -18,12 +18,17 @@ void Versions::add(const Tensor& x) {
 }
 
 void Versions::check() const {
+  for_each([](const std::shared_ptr<Storage>&, const Shape& shape, bool has_changed) {
+    if (has_changed)
+      fail("backward", "a tensor of shape {} was changed in place after a checkpoint used it", shape);
+  });
+}
+
+void Versions::for_each(
+    const std::function<void(const std::shared_ptr<Storage>&, const Shape&, bool)>& f) const {
   for (const auto& [memory, version] : versions_) {
-    const auto storage = memory.lock();
-    if (storage && storage->version != version.number) {
-      fail("backward", "a tensor of shape {} was changed in place after a checkpoint used it",
-           version.shape);
-    }
+    if (const auto storage = memory.lock())
+      f(storage, version.shape, storage->version != version.number);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -15,6 +16,9 @@ class Versions {
   void add(const Tensor& x);
   /// Throws if one that is still alive has been changed in place.
   void check() const;
+  /// Calls `f(memory, shape, has_changed)` for those that are still alive.
+  void for_each(
+      const std::function<void(const std::shared_ptr<Storage>&, const Shape&, bool)>& f) const;
 
  private:
   struct Version {

@@ -7,9 +7,6 @@
 
 namespace blksprs {
 
-/// This thread's stream; null is the default stream.
-CUstream_st* current_stream();
-
 /// False when BLKSPRS_PLAIN_MEMORY is set: caching and NaN-filling would blind a sanitizer.
 bool caching_enabled();
 bool nan_fill_enabled();

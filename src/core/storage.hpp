@@ -19,7 +19,9 @@ struct Storage {
   /// The caller's memory, from `from_blob`: never reused for another result.
   bool borrowed = false;
   bool writable = true;
-  /// The CUDA stream that allocated it, and whether any other has used it.
+  /// It was made by a capture that failed, so nothing has written it.
+  bool is_abandoned = false;
+  /// The CUDA stream or graph that allocated it, and whether any other stream has used it.
   uintptr_t home_stream = 0;
   std::atomic<bool> crossed_streams = false;
 };

@@ -59,6 +59,34 @@ Tensor transposed_view(const Tensor& x, int first, int second) {
   return strided_view(x, shape, strides);
 }
 
+std::vector<Tensor> split_view(const Tensor& x, int axis, const std::vector<int64_t>& extents) {
+  std::vector<Tensor> pieces;
+  int64_t begin = 0;
+  for (const int64_t extent : extents) {
+    pieces.push_back(slice_view(x, axis, begin, extent));
+    begin += extent;
+  }
+  return pieces;
+}
+
+Tensor joined_view(std::span<const Tensor> pieces, int axis) {
+  const auto& first = impl_of(pieces.front());
+  const int64_t pitch = first.strides[axis] * element_size(first.dtype);
+  Shape shape = first.shape;
+  int64_t extent = 0;
+  for (const Tensor& tensor : pieces) {
+    const auto& piece = impl_of(tensor);
+    shape[axis] = piece.shape[axis];
+    if (piece.storage != first.storage || piece.shape != shape || piece.strides != first.strides ||
+        piece.data != first.data + extent * pitch || tensor.numel() == 0) {
+      return {};
+    }
+    extent += piece.shape[axis];
+  }
+  shape[axis] = extent;
+  return strided_view(pieces.front(), shape, first.strides);
+}
+
 bool is_sole_owner(const Tensor& x) {
   const auto& impl = detail::Access::pointer(x);
   return impl.use_count() == 1 && impl->storage.use_count() == 1 && !impl->storage->borrowed;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "blksprs/tensor.hpp"
 #include "core/storage.hpp"
@@ -47,6 +48,10 @@ Tensor tensor_over(std::shared_ptr<Storage> storage, const Shape& shape, const S
 Tensor strided_view(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset = 0);
 Tensor slice_view(const Tensor& x, int axis, int64_t begin, int64_t count);
 Tensor transposed_view(const Tensor& x, int first, int second);
+/// Consecutive slices.
+std::vector<Tensor> split_view(const Tensor& x, int axis, const std::vector<int64_t>& extents);
+/// The view of which `pieces` are consecutive slices; undefined if there is none.
+Tensor joined_view(std::span<const Tensor> pieces, int axis);
 
 /// Whether nothing else can see x's memory, so that it may be overwritten or handed on.
 bool is_sole_owner(const Tensor& x);

@@ -80,8 +80,8 @@ void exponentiate(RowMap<T> x) {
 }
 
 /// Short runs are summed in T, which vectorises, and their sums in double.
-template <class T>
-T sum_of(const RowMap<T>& x) {
+template <class Expression, class T = typename Expression::Scalar>
+T sum_of(const Expression& x) {
   constexpr int64_t kRun = 256;
   double total = 0;
   for (int64_t first = 0; first < x.size(); first += kRun)

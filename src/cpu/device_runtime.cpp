@@ -1,11 +1,11 @@
 // Host memory comes straight from the system's allocator.
-#include <chrono>
 #include <cstring>
 #include <new>
 
 #include "core/fail.hpp"
 #include "core/settings.hpp"
 #include "core/tensor_impl.hpp"
+#include "core/wall_clock.hpp"
 #include "cpu/kernels.hpp"
 
 namespace blksprs::cpu {
@@ -40,17 +40,6 @@ class HostStorage : public Storage {
   size_t bytes_;
 };
 
-class WallClock : public Stopwatch {
- public:
-  void stop() noexcept override { taken_ = Clock::now() - start_; }
-  double milliseconds() const override { return taken_.count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-  std::chrono::duration<double, std::milli> taken_{};
-};
-
 class HostRuntime : public DeviceRuntime {
   std::shared_ptr<Storage> allocate(Device, size_t bytes) const override {
     return std::make_shared<HostStorage>(bytes);
@@ -69,6 +58,15 @@ class HostRuntime : public DeviceRuntime {
   std::function<void()> fence(Device) const override {
     return [] {};
   }
+
+  std::unique_ptr<DeviceGraph> capture(const Recording&,
+                                       const std::function<void()>&) const override {
+    fail("capture", "the CPU has no graphs");
+  }
+  std::shared_ptr<Storage> allocate_outside_graph(Device device, size_t bytes) const override {
+    return allocate(device, bytes);
+  }
+
   MemoryStats stats(Device) const override { return {bytes_in_use, bytes_in_use, peak_bytes}; }
   void reset_peak(Device) const override { peak_bytes = bytes_in_use.load(); }
   void empty_cache(Device) const override {}  // nothing is cached

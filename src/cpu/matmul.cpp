@@ -1,4 +1,4 @@
-// c[n] = a[n] b[n], by Eigen's matrix product, which reads transposed operands in place.
+// c[n] = a[n] b[n] + bias + addend, by Eigen's matrix product, which reads transposed operands in place.
 //
 // Tiling: one task for each batch entry and band of c along its longer side.
 #include "core/kernels/matmul.hpp"
@@ -29,7 +29,7 @@ void with_matrix(const Tensor& x, int64_t index, F f) {
 }
 
 template <class T>
-Tensor multiply_as(const Tensor& left, const Tensor& right) {
+Tensor multiply_as(const Tensor& left, const Tensor& right, const Epilogue& epilogue) {
   constexpr int64_t kNarrowestBand = 48;  // below this, packing the other operand dominates
   const Tensor a = readable<T>(left);
   const Tensor b = readable<T>(right);
@@ -58,12 +58,15 @@ Tensor multiply_as(const Tensor& left, const Tensor& right) {
   parallel_for(batch * bands, cost, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) compute_band(task);
   });
-  return contiguous_as(c, left.dtype());
+  for (const Tensor& term : {epilogue.bias, epilogue.addend}) {
+    if (term.defined()) apply(ElementOp::add, c.dtype(), c, {c, term});
+  }
+  return contiguous_as(c, epilogue.result_type.value_or(left.dtype()));
 }
 
 class Matmul : public MatmulKernels {
-  Tensor multiply(const Tensor& a, const Tensor& b) const override {
-    return with_float_type(a.dtype(), [&]<class T>(T) { return multiply_as<T>(a, b); });
+  Tensor multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue) const override {
+    return with_float_type(a.dtype(), [&]<class T>(T) { return multiply_as<T>(a, b, epilogue); });
   }
 };
 

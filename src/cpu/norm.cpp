@@ -17,30 +17,32 @@ Row<T> vector_or(const Tensor& vector, int64_t width, T absent) {
   return vector.defined() ? Row<T>(Rows<T>(vector)[0]) : Row<T>::Constant(width, absent);
 }
 
+auto mean_of(const auto& row) { return sum_of(row) / row.size(); }
+
 template <class T>
-NormResult forward_as(const NormProblem& problem) {
-  const Rows<T> x(problem.x);
+NormResult forward_as(const NormProblem& problem, const Tensor& sum) {
+  const Rows<T> x(sum);
   const Row<T> weight = vector_or<T>(problem.weight, problem.x.size(1), 1);
   const Row<T> bias = vector_or<T>(problem.bias, problem.x.size(1), 0);
   const Rows<T> y(problem.x.shape());
   const Rows<T> statistics(Shape{problem.x.size(0), 2});
   for_each_row(problem.x, [&](int64_t row) {
-    const T mean = problem.centred ? x[row].mean() : 0;
-    const T scale = 1 / std::sqrt((x[row] - mean).square().mean() + static_cast<T>(problem.eps));
+    const T mean = problem.centred ? mean_of(x[row]) : 0;
+    const T scale = 1 / std::sqrt(mean_of((x[row] - mean).square()) + static_cast<T>(problem.eps));
     y[row] = (x[row] - mean) * scale * weight + bias;
     statistics[row] << mean, scale;
   });
-  return {y.as(problem.result_type), statistics.as(kTypeOf<T>)};
+  return {sum, y.as(problem.result_type), sum, statistics.as(kTypeOf<T>)};
 }
 
 template <class T>
-NormGradients backward_as(const Tensor& input, const Tensor& weights, bool centred,
-                          const Tensor& saved, const Tensor& gradient) {
+NormGradients backward_as(const NormGradientProblem& problem) {
   constexpr int64_t kGroup = 64;
+  const Tensor& input = problem.kept;
   const Rows<T> x(input);
-  const Rows<T> dy(gradient);
-  const Rows<T> statistics(saved);
-  const Row<T> weight = vector_or<T>(weights, input.size(1), 1);
+  const Rows<T> dy(problem.dy);
+  const Rows<T> statistics(problem.statistics);
+  const Row<T> weight = vector_or<T>(problem.weight, input.size(1), 1);
   const auto normalized = [&](int64_t row) {
     return (x[row] - statistics[row][0]) * statistics[row][1];
   };
@@ -52,29 +54,31 @@ NormGradients backward_as(const Tensor& input, const Tensor& weights, bool centr
     for (int64_t row = begin * kGroup; row < std::min(end * kGroup, rows); ++row) {
       RowMap<T> g = dx[row];
       g = dy[row] * weight;
-      const T shift = centred ? g.mean() : 0;
-      const T slope = (g * normalized(row)).mean();
+      const T shift = problem.centred ? mean_of(g) : 0;
+      const T slope = mean_of(g * normalized(row));
       g = statistics[row][1] * (g - shift - normalized(row) * slope);
       dweight_parts.row(row / kGroup).array() += dy[row] * normalized(row);
     }
   });
-  if (!weights.defined()) return {dx.as(input.dtype()), {}};
+  if (!problem.weight.defined()) return {dx.as(input.dtype())};
 
-  const Rows<T> dweight(weights.shape());
+  const Rows<T> dweight(problem.weight.shape());
   dweight[0] = dweight_parts.colwise().sum();
-  return {dx.as(input.dtype()), dweight.as(kTypeOf<T>)};
+  return {.dx = dx.as(input.dtype()), .dweight = dweight.as(kTypeOf<T>)};
 }
 
 class Norms : public NormKernels {
   NormResult forward(const NormProblem& problem) const override {
-    return with_float_type(problem.result_type, [&]<class T>(T) { return forward_as<T>(problem); });
+    return with_float_type(problem.result_type, [&]<class T>(T) {
+      return forward_as<T>(problem, sum_of_terms(problem));
+    });
   }
 
-  NormGradients backward(const Tensor& x, const Tensor& weight, bool centred,
-                         const Tensor& statistics, const Tensor& dy) const override {
-    return with_float_type(statistics.dtype(), [&]<class T>(T) {
-      return backward_as<T>(x, weight, centred, statistics, dy);
-    });
+  NormGradients backward(const NormGradientProblem& problem) const override {
+    NormGradients gradients = with_float_type(
+        problem.statistics.dtype(), [&]<class T>(T) { return backward_as<T>(problem); });
+    add_dsum_and_dbias(problem, gradients);
+    return gradients;
   }
 };
 

@@ -12,10 +12,10 @@
 namespace blksprs::cpu {
 namespace {
 
-/// Joins the `term` of each value onto `start`, in any order.
-template <class Total, class Join, class Term>
+/// Joins each value onto `start`, in any order.
+template <class Total, class Join>
 struct Fold {
-  Fold(Total start, Join join, Term term) : start(start), join(join), term(term) {}
+  Fold(Total start, Join join) : start(start), join(join) {}
 
   /// totals[i] is the fold of column i of a row-major matrix.
   template <class T>
@@ -36,15 +36,14 @@ struct Fold {
     return total;
   }
 
-  Total add(Total total, Total value) const { return join(total, term(value)); }
+  Total add(Total total, Total value) const { return join(total, value); }
 
   Total start;
   Join join;
-  Term term;
 };
 
-template <class T, class Total, class Join, class Term>
-Tensor fold_rows(const Tensor& input, const Fold<Total, Join, Term>& fold) {
+template <class T, class Total, class Join>
+Tensor fold_rows(const Tensor& input, const Fold<Total, Join>& fold) {
   const int64_t extent = input.size(1);
   const int64_t inner = input.size(2);
   const int64_t stretch = std::max<int64_t>(32768 / std::max<int64_t>(inner, 1), 256);
@@ -79,16 +78,14 @@ Tensor reduce_as(ReduceOp op, const Tensor& x) {
   using Total = Sum<T>;
   using Limits = std::numeric_limits<T>;
   const auto plus = [](Total a, Total b) { return a + b; };
-  const auto square = [](Total a) { return a * a; };
   const auto larger = [](T a, T b) { return a >= b || std::isnan(a) ? a : b; };
   const auto smaller = [](T a, T b) { return a <= b || std::isnan(a) ? a : b; };
   constexpr T kLowest = Limits::has_infinity ? -kInfinity<T> : Limits::min();
   constexpr T kHighest = Limits::has_infinity ? kInfinity<T> : Limits::max();
   switch (op) {
-    case ReduceOp::sum: return fold_rows<T>(x, Fold(Total{0}, plus, std::identity()));
-    case ReduceOp::sum_of_squares: return fold_rows<T>(x, Fold(Total{0}, plus, square));
-    case ReduceOp::max: return fold_rows<T>(x, Fold(kLowest, larger, std::identity()));
-    default: return fold_rows<T>(x, Fold(kHighest, smaller, std::identity()));
+    case ReduceOp::sum: return fold_rows<T>(x, Fold(Total{0}, plus));
+    case ReduceOp::max: return fold_rows<T>(x, Fold(kLowest, larger));
+    default: return fold_rows<T>(x, Fold(kHighest, smaller));
   }
 }
 

@@ -1,12 +1,14 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "blksprs/runtime.hpp"
+#include "core/recording.hpp"
 #include "core/storage.hpp"
+#include "cuda/block_pools.hpp"
 #include "cuda/context.hpp"
 
 namespace blksprs::cuda {
@@ -16,29 +18,60 @@ namespace blksprs::cuda {
 /// A freed block goes to the pool of the stream that allocated it, where it can be reused at once:
 /// later work on that stream runs after whatever still reads it. A block that another stream has
 /// used waits in quarantine until the whole device has been synchronised.
+///
+/// A captured graph has a pool of its own, since each replay writes the blocks that it freed. It
+/// fills that pool from its stream's, so that capturing a step takes no more memory than running it.
 class Allocator {
  public:
+  /// A recording's pool, for as long as its graph lives.
+  class GraphPool {
+   public:
+    GraphPool(Allocator& owner, const Recording& recording);
+    ~GraphPool();
+    GraphPool(const GraphPool&) = delete;
+    GraphPool& operator=(const GraphPool&) = delete;
+
+   private:
+    Allocator& owner_;
+    uintptr_t pool_;
+    uintptr_t heir_;
+  };
+
+  /// Waiting for the device would break a capture, so for this scope no thread's allocation does.
+  class CaptureScope {
+   public:
+    explicit CaptureScope(Allocator& owner);
+    ~CaptureScope();
+    CaptureScope(const CaptureScope&) = delete;
+    CaptureScope& operator=(const CaptureScope&) = delete;
+
+   private:
+    Allocator& owner_;
+  };
+
   std::shared_ptr<Storage> allocate(const Context& context, size_t bytes);
+  /// From the stream's pool, even during a capture.
+  std::shared_ptr<Storage> allocate_outside_graph(const Context& context, size_t bytes);
   MemoryStats stats();
   void reset_peak();
   void empty_cache();
 
  private:
-  struct Allocation {
-    void* data;
-    size_t size;
-    uintptr_t stream;
-  };
+  using Block = BlockPools::Block;
   class DeviceStorage;
 
-  Allocation take(size_t bytes, uintptr_t stream);
-  void give_back(const Allocation& block, bool crossed_streams);
+  Block take(size_t bytes, uintptr_t pool, uintptr_t lender);
+  Block take_from_driver(size_t bytes, size_t size, uintptr_t pool);
+  void give_back(Block block, bool crossed_streams);
+  void quarantine(Block block);
   void end_quarantine();
-  void free_cached();
+  void release_free_segments();
 
   std::mutex mutex_;
-  std::multimap<std::pair<uintptr_t, size_t>, void*> pools_;  // by stream, then size
-  std::vector<Allocation> quarantine_;
+  BlockPools pools_;
+  std::set<uintptr_t> graph_pools_;
+  int captures_ = 0;
+  std::vector<Block> quarantine_;
   size_t quarantined_bytes_ = 0;
   MemoryStats stats_;
 };

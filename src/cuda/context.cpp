@@ -1,12 +1,8 @@
 #include "cuda/context.hpp"
 
-#include <memory>
-
-#include "core/backend.hpp"
+#include "core/copy.hpp"
 #include "core/fail.hpp"
-#include "core/settings.hpp"
-#include "core/tensor_impl.hpp"
-#include "cuda/cublas.hpp"
+#include "core/recording.hpp"
 
 namespace blksprs::cuda {
 
@@ -16,7 +12,9 @@ void check(cudaError_t status, const char* what) {
   fail(what, "CUDA error: {}", cudaGetErrorString(status));
 }
 
-Context::Context(Device device) : device_(device), stream_(current_stream()) {
+Context::Context(Device device) : device_(device), stream_(current_stream()), recording_(Recording::current()) {
+  if (recording_ != nullptr && (recording_->device != device || recording_->stream != stream_))
+    refuse_capture("work on another stream or GPU", "a step's graph holds one stream");
   check(cudaGetDevice(&previous_device_), "cudaGetDevice");
   if (previous_device_ != device.index()) check(cudaSetDevice(device.index()), "cudaSetDevice");
 }
@@ -27,6 +25,7 @@ Context::~Context() {
 
 uintptr_t Context::stream_key() const {
   thread_local const char this_thread = 0;
+  if (recording_ != nullptr) return recording_->home_stream;
   if (stream_ == cudaStreamPerThread) return reinterpret_cast<uintptr_t>(&this_thread);
   return stream_ == cudaStreamLegacy ? 0 : reinterpret_cast<uintptr_t>(stream_);
 }
@@ -43,26 +42,9 @@ int Context::attribute(cudaDeviceAttr which) const {
   return value;
 }
 
-cublasContext* Context::cublas() {
-  constexpr int64_t kWorkspaceBytes = 32 << 20;  // what cuBLAS recommends for Hopper
-  using Owner =
-      std::unique_ptr<cublasContext, decltype([](cublasHandle_t h) { cublasDestroy(h); })>;
-  thread_local std::map<int, Owner> handles;
-  Owner& handle = handles[device_.index()];
-  if (!handle) {
-    cublasHandle_t created = nullptr;
-    check(cublasCreate(&created), "cublasCreate");
-    handle.reset(created);
-    // Partial sums stay in f32.
-    check(cublasSetMathMode(created, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-          "cublasSetMathMode");
-  }
-  // Past `allocate`, so that the Profiler does not count it as the op's bytes.
-  workspace_ = tensor_over(backend(device_).runtime.allocate(device_, kWorkspaceBytes),
-                           {kWorkspaceBytes}, {1}, DType::boolean, device_);
-  check(cublasSetStream(handle.get(), stream_), "cublasSetStream");
-  check(cublasSetWorkspace(handle.get(), use(workspace_), kWorkspaceBytes), "cublasSetWorkspace");
-  return handle.get();
+void Context::synchronize(const char* op) const {
+  refuse_capture(op, "it waits for the GPU");
+  check(cudaStreamSynchronize(stream_), op);
 }
 
 Tensor Context::allocate(const Shape& shape, DType dtype) const {
@@ -75,9 +57,21 @@ Tensor Context::allocate_zeros(const Shape& shape, DType dtype) const {
   return zeros;
 }
 
+Tensor Context::upload_constant(const void* host, size_t bytes) const {
+  if (recording_ != nullptr) return recording_->constant(host, bytes);
+  return uploaded(host, {bytes}, DType::boolean, device_);
+}
+
 void* Context::use_memory(const Tensor& x) const {
   const auto& impl = impl_of(x);
-  if (impl.storage->home_stream != stream_key()) impl.storage->crossed_streams = true;
+  Storage& storage = *impl.storage;
+  if (storage.is_abandoned)
+    fail("Tensor", "this one of shape {} has no values: it comes from a failed capture", x.shape());
+  if (recording_ == nullptr) {
+    if (storage.home_stream != stream_key()) storage.crossed_streams = true;
+  } else if (storage.home_stream != recording_->pool) {
+    recording_->keep(impl.storage);
+  }
   return impl.data;
 }
 

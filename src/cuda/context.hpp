@@ -8,7 +8,9 @@
 
 #include "blksprs/tensor.hpp"
 
-struct cublasContext;
+namespace blksprs {
+class Recording;
+}
 
 namespace blksprs::cuda {
 
@@ -26,17 +28,22 @@ class Context {
 
   Device device() const { return device_; }
   cudaStream_t stream() const { return stream_; }
-  /// Equal for two contexts exactly when their work is ordered on one stream.
+  /// Equal for two contexts exactly when their work is ordered on one stream. A CapturedStep's
+  /// work counts as its caller's.
   uintptr_t stream_key() const;
-  /// Whether the stream is being recorded into a graph.
+  /// Whether the stream is being recorded into a graph, by a CapturedStep or by the caller.
   bool is_capturing() const;
+  /// Null unless a CapturedStep is capturing.
+  Recording* recording() const { return recording_; }
   int attribute(cudaDeviceAttr which) const;
+  /// Waits for the stream.
+  void synchronize(const char* op) const;
 
-  /// This thread's cuBLAS handle, set to the stream and to a workspace that the context holds.
-  cublasContext* cublas();
   /// Uninitialised memory on the stream.
   Tensor allocate(const Shape& shape, DType dtype) const;
   Tensor allocate_zeros(const Shape& shape, DType dtype) const;
+  /// Bytes that are the same in every step, so that a captured one can have them too.
+  Tensor upload_constant(const void* host, size_t bytes) const;
 
   /// x's address, for work on the stream. All kernels get their pointers here, so that the
   /// allocator knows which memory another stream may still be using.
@@ -56,7 +63,7 @@ class Context {
   Device device_;
   int previous_device_ = 0;
   cudaStream_t stream_;
-  Tensor workspace_;
+  Recording* recording_;
 };
 
 /// The one T of the context's device. It is never destroyed, because tensors in static storage may

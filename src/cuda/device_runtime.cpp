@@ -6,6 +6,7 @@
 #include "core/tensor_impl.hpp"
 #include "cuda/allocator.hpp"
 #include "cuda/event.hpp"
+#include "cuda/graph.hpp"
 #include "cuda/index_faults.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/stopwatch.hpp"
@@ -25,7 +26,7 @@ class Uploader {
     if (buffer != nullptr) {
       buffer->copied.record(context);
     } else {  // the caller's memory may be pinned, and then the copy has not even begun
-      check(cudaStreamSynchronize(context.stream()), "upload");
+      context.synchronize("upload");
     }
   }
 
@@ -69,11 +70,14 @@ class CudaRuntime : public DeviceRuntime {
   }
 
   void upload(const void* host, const Tensor& target) const override {
+    refuse_capture("an upload", "replays would not see new values; pass them as an input, and "
+                   "build layouts and patterns from host data before the step");
     const Context context(target.device());
     per_device<Uploader>(context).upload(context, context.use(target), host, bytes_of(target));
   }
 
   void download(const Tensor& source, void* host) const override {
+    refuse_capture("reading a tensor", "it waits for the GPU; return it from the step");
     const Context context(source.device());
     if (source.numel() > 0) {
       check(cudaMemcpyAsync(host, context.use(source), bytes_of(source), cudaMemcpyDeviceToHost,
@@ -85,7 +89,7 @@ class CudaRuntime : public DeviceRuntime {
 
   void synchronize(Device device) const override {
     const Context context(device);
-    check(cudaStreamSynchronize(context.stream()), "synchronize");
+    context.synchronize("synchronize");
     per_device<IndexFaults>(context).rethrow(context);
   }
 
@@ -105,6 +109,16 @@ class CudaRuntime : public DeviceRuntime {
     };
   }
 
+  std::unique_ptr<DeviceGraph> capture(const Recording& recording,
+                                       const std::function<void()>& enqueue) const override {
+    return capture_graph(recording, enqueue);
+  }
+
+  std::shared_ptr<Storage> allocate_outside_graph(Device device, size_t bytes) const override {
+    const Context context(device);
+    return per_device<Allocator>(context).allocate_outside_graph(context, bytes);
+  }
+
   MemoryStats stats(Device device) const override {
     return per_device<Allocator>(Context(device)).stats();
   }
@@ -119,6 +133,7 @@ class CudaRuntime : public DeviceRuntime {
   }
 
   double time(Device device, const std::function<void()>& call) const override {
+    refuse_capture("benchmark", "it waits for the GPU");
     return device_time(Context(device), call);
   }
 

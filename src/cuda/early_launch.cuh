@@ -19,20 +19,11 @@ __device__ inline void await_last_kernel() {
 #endif
 }
 
-/// As `launch`, without dynamic shared memory.
 template <class... Parameters>
-void launch_early(const Context& context, void (*kernel)(Parameters...), const Grid& grid,
+void launch_early(const Context& context, void (*kernel)(Parameters...), Grid grid,
                   std::type_identity_t<Parameters>... arguments) {
-  cudaFuncAttributes compiled;
-  check(cudaFuncGetAttributes(&compiled, kernel), "launch");
-  // Code for an older GPU would not wait.
-  if (compiled.ptxVersion < 90 || grid.blocks == 0 || grid.blocks > INT_MAX)
-    return launch(context, kernel, grid, arguments...);
-  cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      dim3(grid.blocks, grid.layers), grid.threads, 0, context.stream(), &early, 1};
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch");
+  grid.may_start_early = true;
+  launch(context, kernel, grid, arguments...);
 }
 
 }  // namespace blksprs::cuda

@@ -20,6 +20,8 @@ class Event {
     check(cudaStreamWaitEvent(context.stream(), event_), "Event");
   }
   bool has_passed() const { return cudaEventQuery(event_) == cudaSuccess; }
+  /// Waits for this event, for a destructor.
+  void await_quietly() const noexcept { cudaEventSynchronize(event_); }
   /// Waits for this event.
   double milliseconds_since(const Event& start) const {
     float milliseconds = 0;

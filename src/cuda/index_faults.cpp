@@ -7,6 +7,7 @@ namespace blksprs::cuda {
 FaultChannel IndexFaults::channel(const Context& context) {
   const std::lock_guard lock(mutex_);
   if (channel_.record == nullptr) {
+    context.synchronize("the first op with indices");  // a capture is refused before any change
     void* claimed = nullptr;
     void* record = nullptr;
     check(cudaMalloc(&claimed, sizeof(int)), "cudaMalloc");
@@ -29,7 +30,7 @@ void IndexFaults::rethrow(const Context& context) {
 void IndexFaults::reopen(const Context& context) const {
   channel_.record->op = nullptr;
   check(cudaMemsetAsync(channel_.claimed, 0, sizeof(int), context.stream()), "cudaMemsetAsync");
-  check(cudaStreamSynchronize(context.stream()), "cudaStreamSynchronize");
+  context.synchronize("synchronize");
 }
 
 }  // namespace blksprs::cuda

@@ -5,45 +5,24 @@
 #include <type_traits>
 
 #include "core/shapes.hpp"
-#include "cuda/context.hpp"
+#include "cuda/launch.hpp"
 
 namespace blksprs::cuda {
 
 constexpr int kWarpSize = 32;
 constexpr unsigned kAllLanes = 0xFFFFFFFF;
-/// The block size of the memory-bound kernels.
-constexpr int kBlockThreads = 256;
 
 /// On one of an H100's multiprocessors, which keeps 1 KiB of its 228 for each block.
 constexpr int blocks_that_fit(size_t shared_bytes) {
   return static_cast<int>(228 * 1024 / (shared_bytes + 1024));
 }
 
-struct Grid {
-  int64_t blocks;
-  dim3 threads = kBlockThreads;
-  size_t shared_bytes = 0;
-  /// The grid's y extent.
-  unsigned layers = 1;
-};
-
 /// Enqueues a kernel on the context's stream. An empty grid launches nothing.
 template <class... Parameters>
 void launch(const Context& context, void (*kernel)(Parameters...), const Grid& grid,
             std::type_identity_t<Parameters>... arguments) {
-  if (grid.blocks == 0) return;
-  if (grid.blocks > INT_MAX) {
-    throw Error("launch: the tensors need " + std::to_string(grid.blocks) + " blocks, too many");
-  }
-  if (grid.shared_bytes > 48 * 1024) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(grid.shared_bytes)),
-          "launch");
-  }
   void* pointers[] = {&arguments...};
-  check(cudaLaunchKernel(kernel, dim3(grid.blocks, grid.layers), grid.threads, pointers,
-                         grid.shared_bytes, context.stream()),
-        "launch");
+  enqueue(context, reinterpret_cast<const void*>(kernel), grid, pointers);
 }
 
 /// A grid with a thread for each of `count` items, which `item_index` numbers.

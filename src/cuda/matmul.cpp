@@ -1,81 +1,65 @@
-// c[n] = a[n] b[n], by cuBLAS. That library is column-major, so it is asked for cᵀ = bᵀ aᵀ.
-//
-// Tiling: cuBLAS chooses. Transposed and broadcast operands are read in place.
+// Picks the way to compute a dense product.
 #include "core/kernels/matmul.hpp"
 
 #include <climits>
-#include <optional>
 
 #include "core/copy.hpp"
-#include "core/types.hpp"
-#include "cuda/context.hpp"
-#include "cuda/cublas.hpp"
+#include "core/fail.hpp"
+#include "cuda/dense_products.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/tuning.hpp"
 
 namespace blksprs::cuda {
 namespace {
 
-/// A stack of matrices as cuBLAS reads their transposes.
-struct Matrices {
-  Tensor tensor;
-  cublasOperation_t operation;
-  int leading_dimension;
-};
+/// A grid's z extent, along which cuBLAS lays a batch.
+constexpr int64_t kMostMatrices = 65535;
 
-/// The distance between lines of `length` adjacent elements, if x is laid out so along `axis`.
-std::optional<int> line_stride(const Tensor& x, int axis) {
-  const int other = 3 - axis;
-  const int64_t length = x.size(axis);
-  const int64_t stride = x.size(other) == 1 ? length : x.strides()[other];
-  if ((length > 1 && x.strides()[axis] != 1) || stride < length || stride > INT_MAX) return {};
-  return static_cast<int>(stride);
-}
-
-Matrices matrices_of(const Tensor& x) {
-  if (const auto stride = line_stride(x, 2)) return {x, CUBLAS_OP_N, *stride};
-  if (const auto stride = line_stride(x, 1)) return {x, CUBLAS_OP_T, *stride};
-  return matrices_of(copy_of(x, x.dtype()));
-}
-
-cudaDataType_t data_type(DType dtype) {
-  if (dtype == DType::f64) return CUDA_R_64F;
-  if (dtype == DType::f32) return CUDA_R_32F;
-  return dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
-}
-
-cublasComputeType_t arithmetic_for(DType dtype) {
-  if (dtype == DType::f64) return CUBLAS_COMPUTE_64F;
-  return dtype == DType::f32 && tf32_enabled() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+void multiply_large(const Context& context, const Tensor& a, const Tensor& b,
+                    const Epilogue& epilogue, const Tensor& out) {
+  if (multiply_by_cublas(context, a, b, epilogue, out)) return;
+  if (!multiply_by_cublas(context, a, b, {}, out))
+    fail("matmul", "cuBLAS has no kernel for {} and {} in {}", a.shape(), b.shape(), a.dtype());
+  for (const Tensor& term : {epilogue.bias, epilogue.addend}) {
+    if (term.defined()) apply(ElementOp::add, out.dtype(), out, {out, term});
+  }
 }
 
 class Matmul : public MatmulKernels {
-  Tensor multiply(const Tensor& left, const Tensor& right) const override {
-    const auto extent = [](const Tensor& x, int axis) {
-      if (x.size(axis) > INT_MAX) fail("matmul", "expected extents below 2^31, got {}", x.shape());
-      return static_cast<int>(x.size(axis));
-    };
-    const int batch = extent(left, 0);
-    const int rows = extent(left, 1);
-    const int depth = extent(left, 2);
-    const int cols = extent(right, 2);
+  Tensor multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue) const override {
+    if (std::max({a.size(1), a.size(2), b.size(2)}) > INT_MAX)
+      fail("matmul", "expected extents below 2^31, got {} and {}", a.shape(), b.shape());
+    const Context context(a.device());
+    const int64_t batch = a.size(0);
+    Tensor out =
+        context.allocate({batch, a.size(1), b.size(2)}, epilogue.result_type.value_or(a.dtype()));
+    if (is_small_product(a, b)) {
+      multiply_small(context, a, b, epilogue, out);
+      return out;
+    }
+    for (int64_t first = 0; first < batch; first += kMostMatrices) {
+      const auto part = [&](const Tensor& x) {
+        return batch <= kMostMatrices ? x : slice_view(x, 0, first, std::min(kMostMatrices, batch - first));
+      };
+      multiply_large(context, part(a), part(b), epilogue, part(out));
+    }
+    return out;
+  }
 
-    Context context(left.device());
-    const Matrices a = matrices_of(left);
-    const Matrices b = matrices_of(right);
-    Tensor c = context.allocate({batch, rows, cols}, left.dtype());
-    const cudaDataType_t type = data_type(c.dtype());
-    const auto batch_stride = [&](const Tensor& x) { return batch == 1 ? 0 : x.strides()[0]; };
-    with_float_type(c.dtype(), [&]<class T>(T zero) {
-      const T one = 1;
-      check(cublasGemmStridedBatchedEx(
-                context.cublas(), b.operation, a.operation, cols, rows, depth, &one,
-                context.use(b.tensor), type, b.leading_dimension, batch_stride(b.tensor),
-                context.use(a.tensor), type, a.leading_dimension, batch_stride(a.tensor), &zero,
-                context.use(c), type, cols, batch_stride(c), batch, arithmetic_for(c.dtype()),
-                CUBLAS_GEMM_DEFAULT),
-            "matmul");
-    });
-    return c;
+  Activations gelu_of_product(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                              bool for_backward) const override {
+    const Context context(x.device());
+    if (uses_hopper(context) && hopper::can_fuse_gelu(x, weight.size(0)))
+      return hopper::gelu_of_product(context, x, weight, bias, for_backward);
+    return MatmulKernels::gelu_of_product(x, weight, bias, for_backward);
+  }
+
+  Tensor product_times_gelu_slope(const Tensor& dy, const Tensor& weight,
+                                  const Tensor& before) const override {
+    const Context context(dy.device());
+    if (uses_hopper(context) && hopper::can_fuse_gelu(dy, weight.size(1)))
+      return hopper::product_times_gelu_slope(context, dy, weight, before);
+    return MatmulKernels::product_times_gelu_slope(dy, weight, before);
   }
 };
 

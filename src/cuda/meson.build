@@ -9,7 +9,7 @@ if have_cuda
   endif
   # A static runtime and a shared cuBLAS let programs start on a machine without a driver.
   cuda_deps = [cpp.find_library('dl', required: false), cpp.find_library('rt', required: false)]
-  foreach name : ['cudart_static', 'cublas']
+  foreach name : ['cudart_static', 'cublasLt']
     cuda_deps += cpp.find_library(name, dirs: [toolkit / 'lib64', toolkit / 'lib'], required: get_option('cuda'))
     have_cuda = have_cuda and cuda_deps[-1].found()
   endforeach
@@ -58,11 +58,13 @@ portable_sources = files(
   'elementwise.cu',
   'indexing.cu',
   'norm.cu',
+  'norm_in_registers.cu',
   'optimizer.cu',
   'radix_sort.cu',
   'random.cu',
   'reduction.cu',
   'rotary.cu',
+  'small_product.cu',
   'softmax.cu',
   'sorting.cu',
   'sparse/blocks.cu',
@@ -81,6 +83,7 @@ hopper_sources = files(
   'attention/hopper_backward.cu',
   'attention/hopper_forward.cu',
   'attention/hopper_sweep.cu',
+  'hopper_gelu_product.cu',
   'sparse/hopper_matmul.cu',
 )
 
@@ -111,9 +114,13 @@ cuda_host_sources = files(
   'attention/attention.cpp',
   'attention/choice.cpp',
   'backend.cpp',
+  'block_pools.cpp',
   'context.cpp',
+  'cublas.cpp',
   'device_runtime.cpp',
+  'graph.cpp',
   'index_faults.cpp',
+  'launch.cpp',
   'matmul.cpp',
   'sparse/half_products.cpp',
   'stopwatch.cpp',

@@ -54,10 +54,8 @@ __global__ void reduce_chunks(ReduceOp op, Values x, T* y, Cut cut) {
     const int64_t end = min(first + cut.lanes * kValuesPerLane, extent);
     const int64_t base = output / inner / cut.chunks * extent * inner + output % inner;
 #pragma unroll 4
-    for (int64_t n = first + lane; n < end; n += cut.lanes) {
-      const T value = x.get<T>(base + n * inner);
-      total = combine(op, total, op == ReduceOp::sum_of_squares ? value * value : value);
-    }
+    for (int64_t n = first + lane; n < end; n += cut.lanes)
+      total = combine(op, total, x.get<T>(base + n * inner));
   }
 
   __shared__ T totals[kBlockThreads];
@@ -88,7 +86,7 @@ class Reductions : public ReductionKernels {
              context.use<T>(y), cut);
     });
     if (cut.chunks == 1) return reshaped(y, {shape.outer, shape.inner});
-    return reduce(op == ReduceOp::sum_of_squares ? ReduceOp::sum : op, y);
+    return reduce(op, y);
   }
 };
 

@@ -30,17 +30,21 @@ struct RowShape {
   int64_t width;
 };
 
-/// Combines a value from each thread of the row; all of them get the result.
+/// Combines a value from each thread of the row; all of them get the result. Where a row has
+/// several warps, all of the block's threads must call it.
 template <class T, class Combine>
 __device__ T reduce_row(T value, Combine combine) {
   value = reduce_lanes(value, combine);
   if (blockDim.x == kWarpSize) return value;
-  constexpr int kWarps = kBlockThreads / kWarpSize;
-  __shared__ T of_warp[kWarps];
+  __shared__ T of_warp[kWarpSize];
+  const int warps = blockDim.x / kWarpSize;
+  T* const of_row = of_warp + threadIdx.y * warps;
   __syncthreads();  // the previous call has been read
-  if (threadIdx.x % kWarpSize == 0) of_warp[threadIdx.x / kWarpSize] = value;
+  if (threadIdx.x % kWarpSize == 0) of_row[threadIdx.x / kWarpSize] = value;
   __syncthreads();
-  return reduce_lanes<kWarps>(of_warp[threadIdx.x % kWarps], combine);
+  value = of_row[0];
+  for (int warp = 1; warp < warps; ++warp) value = combine(value, of_row[warp]);
+  return value;
 }
 
 }  // namespace blksprs::cuda

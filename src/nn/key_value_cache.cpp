@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/recording.hpp"
 #include "ops/in_place.hpp"
 #include "ops/support.hpp"
 
@@ -54,6 +55,7 @@ KeyValueCache& KeyValueCache::operator=(KeyValueCache&& other) noexcept {
 }
 
 void KeyValueCache::append(const Tensor& k, const Tensor& v) {
+  refuse_capture(kOp, "its length changes with each step");
   for (const auto& [name, x] : {std::pair("k", k), std::pair("v", v)}) {
     check_min_rank(kOp, name, x, 2);
     check_floating(kOp, name, x);

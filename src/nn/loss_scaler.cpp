@@ -1,12 +1,11 @@
 #include "blksprs/nn/loss_scaler.hpp"
 
+#include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "blksprs/ops/arithmetic.hpp"
-#include "blksprs/ops/joining.hpp"
-#include "blksprs/ops/reduction.hpp"
-#include "core/kernels/reduction.hpp"
+#include "core/recording.hpp"
+#include "nn/gradients.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs::nn {
@@ -16,25 +15,12 @@ constexpr auto kOp = "LossScaler";
 /// Far beyond what f16 needs, and far within f32.
 constexpr double kLargestScale = 0x1p64;
 
-std::vector<Tensor> gradients_of(const Optimizer& optimizer) {
-  std::vector<Tensor> grads;
-  for (const Tensor& parameter : optimizer.parameters()) {
-    if (parameter.grad().defined() && parameter.numel() > 0) grads.push_back(parameter.grad());
-  }
-  return grads;
-}
+void refuse_captured_step() { refuse_capture(kOp, "the host decides its scale, step by step"); }
 
-/// A sum is finite only if all its terms are. Each device is read once.
-bool are_finite(const std::vector<Tensor>& grads) {
-  const OpScope scope(kOp, grads);
-  std::map<int, std::vector<Tensor>> sums;
-  for (const Tensor& grad : grads) {
-    const Device device = grad.device();
-    sums[device.is_cpu() ? -1 : device.index()].push_back(
-        backend(device).reduction.reduce(ReduceOp::sum, reshaped(grad, {1, grad.numel(), 1})));
-  }
-  return std::all_of(sums.begin(), sums.end(), [](const auto& of_device) {
-    return std::isfinite(sum(cat(of_device.second)).template item<double>());
+bool has_finite_gradients(const Optimizer& optimizer) {
+  return std::ranges::all_of(gradients_by_device(optimizer.parameters()), [](const auto& grads) {
+    const OpScope scope(kOp, grads);
+    return std::isfinite(sum_of_squares(grads).template item<double>());
   });
 }
 
@@ -48,27 +34,32 @@ LossScaler::LossScaler(const LossScalerOptions& options)
 }
 
 Tensor LossScaler::scaled(const Tensor& loss) const {
+  refuse_captured_step();
   check_floating(kOp, "loss", loss);
   if (is_unscaled_) fail(kOp, "expected step after unscale, got another loss to scale");
   return loss.to(compute_type(loss.dtype())) * scale_;
 }
 
 void LossScaler::unscale(const Optimizer& optimizer) {
+  refuse_captured_step();
   if (is_unscaled_) fail(kOp, "the gradients of this step are unscaled already");
-  std::vector<Tensor> grads = gradients_of(optimizer);
-  for (const Tensor& grad : grads) {
-    if (grad.dtype() == DType::f16)
+  const auto lists = gradients_by_device(optimizer.parameters());
+  for (const auto& grads : lists) {
+    if (std::ranges::count(grads, DType::f16, &Tensor::dtype) > 0)
       fail(kOp, "expected f32 parameters under Autocast, got f16, where gradients would vanish");
   }
-  const OpScope scope(kOp, grads);
-  for (Tensor& grad : grads) grad /= scale_;
+  for (const auto& grads : lists) {
+    const OpScope scope(kOp, grads);
+    scale_all(grads, filled({}, 1 / scale_, DType::f64, grads[0].device()));
+  }
   is_unscaled_ = true;
 }
 
 void LossScaler::step(Optimizer& optimizer) {
+  refuse_captured_step();
   if (!is_unscaled_) unscale(optimizer);
   is_unscaled_ = false;
-  if (!are_finite(gradients_of(optimizer))) {
+  if (!has_finite_gradients(optimizer)) {
     scale_ = std::max(scale_ / 2, 1.0);
     steps_at_scale_ = 0;
     ++skipped_steps_;

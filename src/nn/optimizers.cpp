@@ -2,30 +2,64 @@
 
 #include <array>
 #include <cmath>
+#include <deque>
+#include <map>
 #include <numbers>
 
 #include "autograd/node.hpp"
-#include "blksprs/ops/arithmetic.hpp"
-#include "blksprs/ops/joining.hpp"
-#include "blksprs/ops/reduction.hpp"
-#include "blksprs/ops/unary.hpp"
 #include "core/kernels/optimizer.hpp"
-#include "core/kernels/reduction.hpp"
+#include "core/recording.hpp"
 #include "nn/distinct.hpp"
 #include "ops/in_place.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs::nn {
 
-Optimizer::Optimizer(double learning_rate, int moment_count) : moment_count_(moment_count) {
+struct Optimizer::State {
+  /// Calls `run(kernels, updates)` for each device, with `rates_of` each entry and the learning rate.
+  template <class Run>
+  void update(const std::vector<Entry*>& due, std::function<Rates(const Entry&, double)> rates_of,
+              Run run) const {
+    const auto rates = varying<Rates>(
+        due.size(), [=, this](size_t n) { return rates_of(*due[n], learning_rate); });
+    std::map<int, std::vector<Update>> by_device;
+    std::vector<std::pair<Tensor, Tensor>> packed_copies;
+    for (size_t n = 0; n < due.size(); ++n) {
+      const Tensor& parameter = due[n]->parameter;
+      const Tensor packed = contiguous_of(parameter);
+      if (!parameter.is_contiguous()) packed_copies.emplace_back(parameter, packed);
+      const auto moment = [&](int which) {
+        return which < moment_count ? due[n]->moments[which] : Tensor();
+      };
+      by_device[parameter.device().index()].push_back(
+          {packed, contiguous_of(parameter.grad()), moment(0), moment(1), rates[n]});
+    }
+    for (const auto& [index, updates] : by_device)
+      run(backend(updates[0].parameter.device()).optimizer, updates);
+    for (const auto& [parameter, packed] : packed_copies) copy_into(parameter, packed);
+  }
+
+  int moment_count;
+  bool can_be_captured = false;
+  double learning_rate = 0;
+  std::deque<Entry> entries{};  // they stay where they are
+};
+
+Optimizer::Optimizer(double learning_rate, int moment_count)
+    : state_(std::make_shared<State>(State{moment_count})) {
   set_learning_rate(learning_rate);
+}
+
+Optimizer::State& Optimizer::state() const {
+  if (!state_) fail("Optimizer", "this optimiser has been moved from");
+  return *state_;
 }
 
 void Optimizer::add_parameters(const std::vector<Tensor>& parameters, double weight_decay) {
   check_non_negative("Optimizer", "weight_decay", weight_decay);
   const NoGrad no_grad;
   DistinctTensors seen;
-  for (const Entry& entry : entries_) seen.add(entry.parameter);
+  for (const Entry& entry : state().entries) seen.add(entry.parameter);
   for (size_t n = 0; n < parameters.size(); ++n) {
     check_floating("Optimizer", "every parameter", parameters[n]);
     check_writable("Optimizer", parameters[n]);
@@ -34,59 +68,89 @@ void Optimizer::add_parameters(const std::vector<Tensor>& parameters, double wei
     }
     if (!seen.add(parameters[n])) fail("Optimizer", "parameter {} was given twice", n);
   }
-  for (const Tensor& parameter : parameters) entries_.push_back({parameter, weight_decay});
+  for (const Tensor& parameter : parameters) state().entries.push_back({parameter, weight_decay});
 }
 
 std::vector<Tensor> Optimizer::parameters() const {
   std::vector<Tensor> all;
-  all.reserve(entries_.size());
-  for (const Entry& entry : entries_) all.push_back(entry.parameter);
+  all.reserve(state().entries.size());
+  for (const Entry& entry : state().entries) all.push_back(entry.parameter);
   return all;
 }
 
+double Optimizer::learning_rate() const { return state().learning_rate; }
+
 void Optimizer::set_learning_rate(double rate) {
   check_non_negative("Optimizer", "learning_rate", rate);
-  learning_rate_ = rate;
+  refuse_capture("set_learning_rate", "replays would keep this rate; set it before each call");
+  state().learning_rate = rate;
 }
 
 void Optimizer::zero_grad() {
-  for (Entry& entry : entries_) entry.parameter.zero_grad();
+  for (Entry& entry : state().entries) entry.parameter.zero_grad();
+}
+
+/// Makes their moments first, so that running out of memory leaves no step half made.
+std::vector<Optimizer::Entry*> Optimizer::entries_with_gradients() {
+  std::vector<Entry*> found;
+  for (Entry& entry : state().entries) {
+    if (!entry.parameter.grad().defined()) continue;
+    const Options options{compute_type(entry.parameter.dtype()), entry.parameter.device()};
+    entry.moments.resize(state().moment_count);
+    for (Tensor& moment : entry.moments) {  // they follow a parameter that its module has moved
+      if (moment.defined() && moment.dtype() == options.dtype && moment.device() == options.device)
+        continue;
+      refuse_capture("Optimizer::step", "a parameter is new since the step's first call");
+      moment = moment.defined() ? moment.to(options.device).to(options.dtype)
+                                : Tensor::zeros(entry.parameter.shape(), options);
+    }
+    found.push_back(&entry);
+  }
+  return found;
+}
+
+/// A replay would update the parameters that learned when it was captured, and no others.
+void Optimizer::watch_parameters() const {
+  const auto learning = [state = state_] {
+    std::vector<std::shared_ptr<Node>> leaves;
+    for (const Entry& entry : state->entries) leaves.push_back(edge_of(entry.parameter).node);
+    return leaves;
+  };
+  Recording::current()->require([learning, captured = learning()] {
+    if (learning() != captured)
+      fail("CapturedStep", "a parameter has been added, moved, frozen or thawed since the capture");
+  });
 }
 
 void Optimizer::step() {
   const OpScope scope("Optimizer::step");
   const NoGrad no_grad;
-  // Memory first, so that running out of it leaves no step half made.
-  for (Entry& entry : entries_) {
-    if (!entry.parameter.grad().defined()) continue;
-    const Options options{compute_type(entry.parameter.dtype()), entry.parameter.device()};
-    entry.moments.resize(moment_count_);
-    for (Tensor& moment : entry.moments) {  // they follow a parameter that its module has moved
-      moment = moment.defined() ? moment.to(options.device).to(options.dtype)
-                                : Tensor::zeros(entry.parameter.shape(), options);
-    }
+  if (!state().can_be_captured)
+    refuse_capture("Optimizer::step", "only SGD and AdamW follow the learning rate in a replay");
+  if (Recording::current() != nullptr) watch_parameters();
+  const std::vector<Entry*> due = entries_with_gradients();
+  for (const Entry* entry : due) {
+    scope.read(std::array{entry->parameter, entry->parameter.grad()});
+    scope.read(entry->moments);
   }
-  for (Entry& entry : entries_) {
-    if (!entry.parameter.grad().defined()) continue;
-    ++entry.steps;
-    scope.read(std::array{entry.parameter, entry.parameter.grad()});
-    scope.read(entry.moments);
-    update(entry, entry.parameter.grad());
-    mark_changed(entry.parameter);
-  }
+  in_each_step([due, keep_alive = state_] {
+    for (Entry* entry : due) ++entry->steps;
+  });
+  update(due);
+  for (const Entry* entry : due) mark_changed(entry->parameter);
 }
 
 SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options)
     : Optimizer(options.learning_rate, options.momentum > 0 ? 1 : 0), momentum_(options.momentum) {
   check_non_negative("SGD", "momentum", momentum_);
   add_parameters(parameters, options.weight_decay);
+  state().can_be_captured = true;
 }
 
-void SGD::update(Entry& entry, const Tensor& grad) {
-  Tensor direction = grad.to(compute_type(grad.dtype()));
-  if (entry.weight_decay > 0) direction = direction + entry.weight_decay * entry.parameter;
-  if (momentum_ > 0) direction = (entry.moments[0] *= momentum_) += direction;
-  entry.parameter -= learning_rate() * direction;
+void SGD::update(const std::vector<Entry*>& entries) {
+  state().update(
+      entries, [](const Entry& entry, double rate) { return Rates{rate, entry.weight_decay}; },
+      [&](const OptimizerKernels& kernels, const auto& all) { kernels.sgd(all, momentum_); });
 }
 
 AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options)
@@ -98,45 +162,20 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options)
   }
   check_non_negative("AdamW", "eps", options.eps);
   add_parameters(parameters, options.weight_decay);
+  state().can_be_captured = true;
 }
 
-void AdamW::update(Entry& entry, const Tensor& grad) {
-  const auto correction = [&](double beta) { return 1 - std::pow(beta, entry.steps); };
-  const AdamStep step{.beta1 = options_.beta1,
-                      .beta2 = options_.beta2,
-                      .eps = options_.eps,
-                      .decay = 1 - learning_rate() * entry.weight_decay,
-                      .step_size = learning_rate() / correction(options_.beta1),
-                      .root_correction = std::sqrt(correction(options_.beta2))};
-  const Tensor packed = contiguous_of(entry.parameter);
-  backend(grad.device()).optimizer.adamw(packed, grad, entry.moments[0], entry.moments[1], step);
-  if (!entry.parameter.is_contiguous()) copy_into(entry.parameter, packed);
-}
-
-Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
-  const OpScope scope("clip_grad_norm");
-  if (std::isnan(max_norm) || max_norm < 0) {
-    fail("clip_grad_norm", "expected max_norm of 0 or more, got {}", max_norm);
-  }
-  const NoGrad no_grad;
-  DistinctTensors seen;
-  std::vector<Tensor> grads;
-  std::vector<Tensor> squares;
-  for (const Tensor& parameter : parameters) {
-    check_defined("clip_grad_norm", "a parameter", parameter);
-    if (!seen.add(parameter) || !parameter.grad().defined() || parameter.numel() == 0) continue;
-    const Tensor grad = grads.emplace_back(parameter.grad());
-    scope.read(grad);
-    check_device("clip_grad_norm", "every gradient", grad, grads[0].device());
-    const auto& kernels = backend(grad.device()).reduction;
-    squares.push_back(
-        kernels.reduce(ReduceOp::sum_of_squares, reshaped(grad, {1, grad.numel(), 1})));
-  }
-  if (grads.empty()) return Tensor::zeros({});
-  Tensor norm = sqrt(sum(cat(squares)));
-  const Tensor factor = minimum(max_norm / (norm + 1e-6), 1);
-  for (Tensor& grad : grads) grad *= factor;
-  return norm;
+void AdamW::update(const std::vector<Entry*>& entries) {
+  const AdamConstants adam{options_.beta1, options_.beta2, options_.eps};
+  const auto rates_of = [adam](const Entry& entry, double rate) {
+    const auto correction = [&](double beta) { return 1 - std::pow(beta, entry.steps); };
+    return Rates{.step_size = rate / correction(adam.beta1),
+                 .decay = 1 - rate * entry.weight_decay,
+                 .root_correction = std::sqrt(correction(adam.beta2))};
+  };
+  state().update(entries, rates_of, [&](const OptimizerKernels& kernels, const auto& all) {
+    kernels.adamw(all, adam);
+  });
 }
 
 double CosineSchedule::operator()(int64_t step) const {

@@ -5,10 +5,10 @@
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/attention.hpp"
 #include "blksprs/ops/joining.hpp"
-#include "blksprs/ops/unary.hpp"
 #include "core/checks.hpp"
 #include "core/fail.hpp"
 #include "core/shapes.hpp"
+#include "ops/fused.hpp"
 
 namespace blksprs::nn {
 namespace {
@@ -29,20 +29,25 @@ int64_t projected_width(int64_t width, int64_t heads, const MultiHeadAttentionOp
 /// From [batch..., length, all heads, size] to q, k and v, each [batch..., heads, length, size].
 std::vector<Tensor> split_heads(const Tensor& all, int64_t heads) {
   const int64_t kv_heads = (all.size(-2) - heads) / 2;
-  std::vector<Tensor> parts;
-  if (kv_heads == heads) {
-    parts = chunk(all, 3, -2);
-  } else {
-    parts = chunk(all.slice(-2, heads, all.size(-2)), 2, -2);
-    parts.insert(parts.begin(), all.slice(-2, 0, heads));
-  }
+  std::vector<Tensor> parts = split_with_sizes(all, {heads, kv_heads, kv_heads}, -2);
   for (Tensor& part : parts) part = part.transpose(-3, -2);
   return parts;
 }
 
-Tensor with_mlp(const TransformerBlock& block, const Tensor& x, const Tensor& attended) {
-  const Tensor y = x + block.dropout(attended);
-  return y + block.dropout(block.down(gelu(block.up(block.mlp_norm(y)))));
+NormedSum add_and_norm(const Tensor& x, const Tensor& addend, const LayerNorm& norm) {
+  return blksprs::add_and_norm(x, addend, norm.weight, norm.bias, norm.eps());
+}
+
+/// `arguments` follow x into the block's attention.
+template <class... Arguments>
+Tensor transformed(const TransformerBlock& block, const Tensor& x, Arguments&... arguments) {
+  const auto [stream, normed] = add_and_norm(x, {}, block.attention_norm);
+  const Tensor attended = block.dropout(block.attention(normed, arguments...));
+  const auto [sum, input] = add_and_norm(stream, attended, block.mlp_norm);
+  const LinearWeights up{block.up.weight, block.up.bias};
+  const LinearWeights down{block.down.weight, block.down.bias};
+  if (block.dropout.is_active()) return sum + block.dropout(mlp(input, up, down));
+  return mlp(input, up, down, sum);
 }
 
 }  // namespace
@@ -103,12 +108,12 @@ TransformerBlock::TransformerBlock(int64_t width, int64_t heads,
       dropout(add_module("dropout", Dropout(options.dropout))) {}
 
 Tensor TransformerBlock::operator()(const Tensor& x, const Pattern& pattern) const {
-  return with_mlp(*this, x, attention(attention_norm(x), pattern));
+  return transformed(*this, x, pattern);
 }
 
 Tensor TransformerBlock::operator()(const Tensor& x, const Pattern& pattern,
                                     KeyValueCache& cache) const {
-  return with_mlp(*this, x, attention(attention_norm(x), pattern, cache));
+  return transformed(*this, x, pattern, cache);
 }
 
 }  // namespace blksprs::nn

@@ -1,7 +1,6 @@
 // Tensor's factories.
-#include <numeric>
-
 #include "core/kernels/random.hpp"
+#include "core/recording.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -18,6 +17,7 @@ Tensor random_tensor(std::string_view op, const Shape& shape, Options options,
                      Distribution distribution) {
   const OpScope scope(op);
   if (!is_floating(options.dtype)) fail(op, "expected a floating type, got {}", options.dtype);
+  if (options.device.is_cpu()) refuse_capture(op, "replays would not draw on the CPU");
   Tensor result = Tensor::empty(shape, options);
   backend(options.device).random.fill(result, distribution, next_random_stream());
   return result;
@@ -50,9 +50,9 @@ Tensor Tensor::rand(const Shape& shape, Options options) {
 
 Tensor Tensor::arange(int64_t count, Options options) {
   const OpScope scope("Tensor::arange");
-  const Tensor host = allocate({count}, DType::i64, Device::cpu());
-  std::iota(host.data<int64_t>(), host.data<int64_t>() + count, int64_t{0});
-  return from_host(host.data<void>(), count, DType::i64, {count}, options);
+  check_extents("Tensor::arange", {count});
+  return contiguous_as(counted(count, options.device), options.dtype)
+      .set_requires_grad(options.requires_grad);
 }
 
 Tensor Tensor::from_host(const void* values, size_t count, DType dtype, const Shape& shape,

@@ -5,25 +5,21 @@
 namespace blksprs {
 namespace {
 
-std::vector<Tensor> pieces_of(const Tensor& x, int axis, const std::vector<int64_t>& extents) {
-  std::vector<Tensor> pieces;
-  int64_t begin = 0;
-  for (const int64_t extent : extents) {
-    pieces.push_back(slice_view(x, axis, begin, extent));
-    begin += extent;
-  }
-  return pieces;
+/// One node for all pieces, so that backward writes each gradient once, or not at all if an op has
+/// left them side by side.
+std::vector<Tensor> cut(const Tensor& x, int axis, const std::vector<int64_t>& extents) {
+  return attach_gradient(split_view(x, axis, extents), {x}, [axis](const Gradients& dpieces) {
+    const Tensor whole = joined_view(dpieces, axis);
+    return Gradients{whole.defined() ? whole : cat(dpieces, axis)};
+  });
 }
 
-/// One node for all pieces, so that backward writes each gradient once.
-std::vector<Tensor> cut(const Tensor& x, int axis, int64_t piece_extent) {
+std::vector<Tensor> cut_evenly(const Tensor& x, int axis, int64_t piece_extent) {
   std::vector<int64_t> extents;
   for (int64_t left = x.size(axis); left > 0; left -= piece_extent) {
     extents.push_back(std::min(left, piece_extent));
   }
-  return attach_gradient(pieces_of(x, axis, extents), {x}, [axis](const Gradients& dpieces) {
-    return Gradients{cat(dpieces, axis)};
-  });
+  return cut(x, axis, extents);
 }
 
 }  // namespace
@@ -50,10 +46,10 @@ Tensor cat(const std::vector<Tensor>& tensors, int dim) {
   shape[axis] = total;
 
   Tensor joined = allocate(shape, dtype, tensors[0].device());
-  const std::vector<Tensor> places = pieces_of(joined, axis, extents);
+  const std::vector<Tensor> places = split_view(joined, axis, extents);
   for (size_t n = 0; n < tensors.size(); ++n) copy_into(places[n], tensors[n]);
   return attach_gradient(std::move(joined), tensors, [axis, extents](const Tensor& dy) {
-    return pieces_of(dy, axis, extents);
+    return split_view(dy, axis, extents);
   });
 }
 
@@ -74,13 +70,27 @@ std::vector<Tensor> chunk(const Tensor& x, int64_t count, int dim) {
   check_positive("chunk", "count", count);
   const int axis = axis_of("chunk", dim, x.shape());
   if (x.size(axis) == 0) return {static_cast<size_t>(count), x};
-  return cut(x, axis, (x.size(axis) - 1) / count + 1);
+  return cut_evenly(x, axis, (x.size(axis) - 1) / count + 1);
+}
+
+std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
+  constexpr auto kOp = "split_with_sizes";
+  check_defined(kOp, "x", x);
+  const int axis = axis_of(kOp, dim, x.shape());
+  int64_t left = x.size(axis);
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > left)
+      fail(kOp, "expected sizes that add up to {}, got {} with {} left", x.size(axis), size, left);
+    left -= size;
+  }
+  if (left > 0) fail(kOp, "expected sizes that add up to {}, got {}", x.size(axis), x.size(axis) - left);
+  return cut(x, axis, sizes);
 }
 
 std::vector<Tensor> unbind(const Tensor& x, int dim) {
   check_defined("unbind", "x", x);
   const int axis = axis_of("unbind", dim, x.shape());
-  std::vector<Tensor> pieces = cut(x, axis, 1);
+  std::vector<Tensor> pieces = cut_evenly(x, axis, 1);
   for (Tensor& piece : pieces) piece = piece.squeeze(axis);
   return pieces;
 }

@@ -1,6 +1,5 @@
 #include "blksprs/ops/matmul.hpp"
 
-#include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "core/kernels/matmul.hpp"
 #include "ops/support.hpp"
@@ -22,7 +21,7 @@ Tensor product(const Tensor& a, const Tensor& b) {
     return reshaped(strided_view(x, full, broadcast_strides(x.shape(), x.strides(), full)),
                     {batch.numel(), x.size(-2), x.size(-1)});
   };
-  return reshaped(backend(a.device()).matmul.multiply(stacked(a), stacked(b)), shape);
+  return reshaped(backend(a.device()).matmul.multiply(stacked(a), stacked(b), {}), shape);
 }
 
 /// aᵀ dy in b's shape. It is laid out as b is, so that a transposed weight's gradient needs no
@@ -59,15 +58,6 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   }
   const Tensor left = autocast_operand("matmul", "a", a);
   return recorded_product(left, operand_like("matmul", "b", b, left));
-}
-
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const OpScope scope("linear", x, weight, bias);
-  check_linear_arguments(x, weight, bias);
-  const Tensor input = autocast_operand("linear", "x", x);
-  const Tensor y =
-      recorded_product(input, operand_like("linear", "weight", weight, input).transpose(0, 1));
-  return bias.defined() ? y + operand_like("linear", "bias", bias, input) : y;
 }
 
 }  // namespace blksprs

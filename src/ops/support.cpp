@@ -28,9 +28,20 @@ Tensor elementwise(std::string_view name, ElementOp op, DType compute, DType res
   return out;
 }
 
-Tensor autocast_operand(std::string_view op, std::string_view name, const Tensor& x) {
+DType autocast_type(std::string_view op, std::string_view name, const Tensor& x) {
   check_floating(op, name, x);
-  return x.dtype() == DType::f64 ? x : x.to(autocast_dtype().value_or(x.dtype()));
+  return x.dtype() == DType::f64 ? x.dtype() : autocast_dtype().value_or(x.dtype());
+}
+
+Tensor autocast_operand(std::string_view op, std::string_view name, const Tensor& x) {
+  return x.to(autocast_type(op, name, x));
+}
+
+void check_operand(std::string_view op, std::string_view name, const Tensor& x, DType dtype,
+                   Device device) {
+  const bool fits = autocast_type(op, name, x) == dtype;
+  check_device(op, name, x, device);
+  if (!fits) check_dtype(op, name, x, dtype);
 }
 
 DType autocast_result(DType dtype) { return autocast_dtype() ? compute_type(dtype) : dtype; }
@@ -43,10 +54,8 @@ std::optional<std::pair<int64_t, int64_t>> integer_range(const Tensor& x) {
 
 Tensor operand_like(std::string_view op, std::string_view name, const Tensor& x,
                     const Tensor& first) {
-  Tensor cast = autocast_operand(op, name, x);
-  check_device(op, name, cast, first.device());
-  check_dtype(op, name, cast, first.dtype());
-  return cast;
+  check_operand(op, name, x, first.dtype(), first.device());
+  return x.to(first.dtype());
 }
 
 Tensor per_position(std::string_view op, std::string_view name, const Tensor& values,

@@ -32,6 +32,11 @@ DType common_type(std::string_view op, const Operand& a, const Operand& b);
 Tensor elementwise(std::string_view name, ElementOp op, DType compute, DType result,
                    std::initializer_list<Operand> inputs);
 
+/// The type in which a product takes a floating operand, as Autocast asks.
+DType autocast_type(std::string_view op, std::string_view name, const Tensor& x);
+/// Throws unless a product would take x in that type, on that device.
+void check_operand(std::string_view op, std::string_view name, const Tensor& x, DType dtype,
+                   Device device);
 /// A floating operand of a product, cast as Autocast asks.
 Tensor autocast_operand(std::string_view op, std::string_view name, const Tensor& x);
 /// The same, checked to be of the type and on the device of the `first` operand.

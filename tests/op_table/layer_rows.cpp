@@ -22,14 +22,18 @@ void add_product_rows(OpTable& table) {
   table.row("linear", [](Args x) { return linear(x[0], x[1], x[2]); })
       .gives({values({1, 0, -1}), a, values({10, 20})}, values({8, 18}))
       .on({normal({2, 2, 3}), normal({4, 3}), normal({4})})
-      .on({normal({3, 50, 64}), normal({65, 64}), normal({65})});
+      .on({normal({3, 50, 64}), normal({65, 64}), normal({65})})
+      .on({normal({700, 40}), normal({136, 40}), normal({136})})
+      .on({normal({40}), normal({1, 40}), normal({1})})
+      .on({normal({0, 3}), normal({4, 3}), normal({4})})
+      .on({normal({2, 0}), normal({4, 0}), normal({4})});
 }
 
 void add_norm_rows(OpTable& table) {
   const Tensor row = values({1, 2, 6});
   const auto on_widths = [](OpCase& op_case) {
     op_case.on({normal({2, 2, 5}), normal({5}), normal({5})});
-    for (const int width : {33, 384, 2500}) {
+    for (const int width : {33, 384, 1000, 2500, 8200}) {
       op_case.on({normal({37, width}, 2, 1), normal({width}), normal({width})});
     }
     op_case.on({normal({0, 4}), normal({4}), normal({4})});

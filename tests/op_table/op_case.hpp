@@ -93,6 +93,7 @@ class OpTable {
 void add_elementwise_rows(OpTable& table);
 void add_shape_rows(OpTable& table);
 void add_layer_rows(OpTable& table);
+void add_fused_rows(OpTable& table);
 void add_sparse_rows(OpTable& table);
 void add_sparse_movement_rows(OpTable& table);
 void add_sparse_product_rows(OpTable& table);

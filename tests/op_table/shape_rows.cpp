@@ -60,6 +60,13 @@ void add_movement_rows(OpTable& table) {
   moving(
       "chunk", [](Args x) { return chunk(x[0], 2, 1)[1]; }, values({3, 6}, {2, 1}));
   moving(
+      "split_with_sizes",
+      [](Args x) {
+        const auto parts = split_with_sizes(x[0], {1, 0, x[0].size(1) - 1}, 1);
+        return cat({parts[2], parts[0], cat(parts, 1)}, 1);
+      },
+      values({2, 3, 1, 1, 2, 3, 5, 6, 4, 4, 5, 6}, {2, 6}));
+  moving(
       "unbind",
       [](Args x) {
         const auto parts = unbind(x[0], -1);

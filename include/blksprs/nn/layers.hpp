@@ -56,6 +56,7 @@ class LayerNorm : public Module {
   explicit LayerNorm(int64_t width, const LayerNormOptions& options = {});
   Tensor operator()(const Tensor& x) const;
   BlksprsTensor operator()(const BlksprsTensor& x) const;
+  double eps() const { return eps_; }
 
   Tensor weight;  ///< [width]
   Tensor bias;    ///< [width], or undefined
@@ -70,6 +71,8 @@ class Dropout : public Module {
   explicit Dropout(double probability);
   Tensor operator()(const Tensor& x) const;
   BlksprsTensor operator()(const BlksprsTensor& x) const;
+  /// Whether a call would drop anything.
+  bool is_active() const { return is_training() && probability_ > 0; }
 
  private:
   double probability_;

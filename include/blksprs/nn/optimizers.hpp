@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "blksprs/tensor.hpp"
@@ -19,7 +20,8 @@ class Optimizer {
   std::vector<Tensor> parameters() const;
   void step();
   void zero_grad();
-  double learning_rate() const { return learning_rate_; }
+  double learning_rate() const;
+  /// Not inside a CapturedStep: each replay takes the rate that was set before it.
   void set_learning_rate(double rate);
 
  protected:
@@ -32,13 +34,21 @@ class Optimizer {
   };
 
   Optimizer(double learning_rate, int moment_count);
-  /// Runs under NoGrad.
-  virtual void update(Entry& entry, const Tensor& grad) = 0;
+  /// Gets the entries whose parameters have a gradient, under NoGrad. A CapturedStep refuses it,
+  /// since it would freeze the learning rate and the steps.
+  virtual void update(const std::vector<Entry*>& entries) = 0;
 
  private:
-  std::vector<Entry> entries_;
-  double learning_rate_ = 0;
-  int moment_count_;
+  friend class SGD;
+  friend class AdamW;
+  struct State;
+
+  State& state() const;
+  std::vector<Entry*> entries_with_gradients();
+  void watch_parameters() const;
+
+  /// A captured step shares it.
+  std::shared_ptr<State> state_;
 };
 
 struct SGDOptions {
@@ -53,7 +63,7 @@ class SGD : public Optimizer {
   explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {});
 
  private:
-  void update(Entry& entry, const Tensor& grad) override;
+  void update(const std::vector<Entry*>& entries) override;
   double momentum_;
 };
 
@@ -71,7 +81,7 @@ class AdamW : public Optimizer {
   explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {});
 
  private:
-  void update(Entry& entry, const Tensor& grad) override;
+  void update(const std::vector<Entry*>& entries) override;
   AdamWOptions options_;
 };
 

@@ -10,6 +10,8 @@
 
 namespace blksprs {
 
+class Recording;
+
 /// Times a stretch of a device's work.
 class Stopwatch {
  public:
@@ -18,6 +20,16 @@ class Stopwatch {
   virtual void stop() noexcept = 0;
   /// Waits for that work.
   virtual double milliseconds() const = 0;
+};
+
+/// Captured work. It owns the memory that was allocated for it, and waits for its last launch as it
+/// ends.
+class DeviceGraph {
+ public:
+  virtual ~DeviceGraph() = default;
+
+  /// On this thread's stream.
+  virtual void launch() = 0;
 };
 
 /// A device's memory, transfers and clock.
@@ -36,6 +48,12 @@ class DeviceRuntime {
   /// Marks the work so far on this thread's stream. Calling the result orders the caller's stream
   /// behind that work, and does not wait for it.
   virtual std::function<void()> fence(Device device) const = 0;
+
+  /// Captures the work of `enqueue` without running it. Not for the CPU.
+  virtual std::unique_ptr<DeviceGraph> capture(const Recording& recording,
+                                               const std::function<void()>& enqueue) const = 0;
+  /// During a capture: memory that is not the graph's.
+  virtual std::shared_ptr<Storage> allocate_outside_graph(Device device, size_t bytes) const = 0;
 
   virtual MemoryStats stats(Device device) const = 0;
   virtual void reset_peak(Device device) const = 0;

@@ -1,15 +1,47 @@
 #pragma once
 
+#include <optional>
+
 #include "blksprs/tensor.hpp"
 
 namespace blksprs {
 
+/// What happens to a product before it is rounded. Only a batch of 1 takes the two tensors.
+struct Epilogue {
+  /// The operands' type, or their compute type.
+  std::optional<DType> result_type{};
+  /// [n], of any floating type.
+  Tensor bias{};
+  /// [m, n], of the result's type.
+  Tensor addend{};
+};
+
+/// A hidden layer's values on either side of GELU.
+struct Activations {
+  Tensor before;
+  Tensor after;
+};
+
+/// Operands have one floating type. No extent is 0.
 class MatmulKernels {
  public:
   virtual ~MatmulKernels() = default;
 
-  /// a [batch, m, k] times b [batch, k, n], of one floating type. No extent is 0.
-  virtual Tensor multiply(const Tensor& a, const Tensor& b) const = 0;
+  /// a [batch, m, k] times b [batch, k, n].
+  virtual Tensor multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue) const = 0;
+
+  // Each of these is a product and an elementwise pass, unless a back end has one kernel for both.
+
+  /// x [m, k] times the transpose of weight [n, k], plus a bias that may be undefined, and the GELU
+  /// of that. `before` may be left undefined unless it is `for_backward`.
+  virtual Activations gelu_of_product(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                      bool for_backward) const;
+  /// dy [m, k] times weight [k, n], times GELU's slope at `before`.
+  virtual Tensor product_times_gelu_slope(const Tensor& dy, const Tensor& weight,
+                                          const Tensor& before) const;
+
+  /// `multiply` for two matrices.
+  Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Epilogue& epilogue = {}) const;
 };
 
 }  // namespace blksprs

@@ -5,7 +5,7 @@
 namespace blksprs {
 
 /// max and min propagate NaN.
-enum class ReduceOp { sum, sum_of_squares, max, min };
+enum class ReduceOp { sum, max, min };
 
 class ReductionKernels {
  public:

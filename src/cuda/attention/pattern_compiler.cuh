@@ -40,8 +40,7 @@ class PatternCompiler {
   /// Valid for as long as the compiler lives.
   PatternProgram compile() {
     const Steps steps = steps_of(root_, 0);
-    const Tensor table = uploaded(steps.data(), {steps.size(), sizeof(PatternStep)}, DType::boolean,
-                                  context_.device());
+    const Tensor table = context_.upload_constant(steps.data(), steps.size() * sizeof(PatternStep));
     return {held<PatternStep>(table), static_cast<int>(steps.size()), shape_, grid_};
   }
 

@@ -24,6 +24,17 @@ bool is_empty(const AttentionProblem& problem) {
   return problem.q.numel() == 0 || problem.k.numel() == 0;
 }
 
+/// Where q, k and v are the heads of one tensor, so are their gradients, which spares joining them.
+AttentionGradients room_for_gradients(const AttentionProblem& problem) {
+  const auto& [q, k, v] = std::tie(problem.q, problem.k, problem.v);
+  if (is_empty(problem)) return {zeros_like(q), zeros_like(k), zeros_like(v)};
+  const auto room = [](const Tensor& x) { return allocate_in_order_of(x, x.size(-1)); };
+  const Tensor all = joined_view(std::array{q, k, v}, 1);
+  if (!all.defined()) return {room(q), room(k), room(v)};
+  const std::vector<Tensor> parts = split_view(room(all), 1, {q.size(1), k.size(1), v.size(1)});
+  return {parts[0], parts[1], parts[2]};
+}
+
 Shape result_shape(const AttentionOperands& x) {
   return concatenated(leading(x.q.shape(), 1), {x.v.size(-1)});
 }
@@ -61,10 +72,7 @@ class Backward {
   /// `dlog_sum_exp` may be undefined.
   Gradients operator()(const Tensor& dout, const Tensor& dlog_sum_exp = {}) const {
     for (const Saved<Tensor>& saved : watched_) saved.get();
-    const auto room = [&](const Tensor& x) {
-      return is_empty(problem_) ? zeros_like(x) : allocate_in_order_of(x, x.size(-1));
-    };
-    const AttentionGradients heads{room(problem_.q), room(problem_.k), room(problem_.v)};
+    const AttentionGradients heads = room_for_gradients(problem_);
     const TermGradients terms = zeros_for_terms();
     if (!is_empty(problem_)) {
       const AttentionResults results{out_.get(), log_sum_exp_.get()};

@@ -1,0 +1,275 @@
+// A narrow layer's products with GELU on their way out, in f16 or bf16 with wgmma:
+//   forward   h = x Wᵀ + bias,  y = h Φ(h)
+//   backward  dh = (dy W) ∘ (Φ(h) + h φ(h))
+// cuBLASLt's epilogues have only the tanh form of GELU.
+//
+// Tiling: a block keeps W's whole depth for 128 columns of the result in shared memory, since L2
+// could not feed it both operands. Each warpgroup takes 64 rows at a time from a ring of its own, so
+// one multiplies while another works out GELU.
+#include "core/copy.hpp"
+#include "cuda/aligned_rows.hpp"
+#include "cuda/dense_products.hpp"
+#include "cuda/launch.cuh"
+#include "cuda/tensor_map.hpp"
+#include "cuda/tile/pipeline.cuh"
+#include "cuda/values.cuh"
+
+namespace blksprs::cuda::hopper {
+namespace {
+
+using namespace tile;
+
+constexpr int kCols = 128;
+constexpr int kStep = 64;
+constexpr int kMostDepth = 512;
+
+/// At a = |h|: the normal distribution's tail Φ(-a), to 1e-7 (Abramowitz and Stegun, 26.2.17).
+struct NormalTail {
+  __device__ explicit NormalTail(float h) : a(at_most(fabsf(h), 16)) {
+    const float t = __fdividef(1, 1 + 0.2316419F * a);
+    // In logarithms to base 2: exp(-a² / 2) / sqrt(2π).
+    density = fast_exp2(-0.72134752F * a * a - 1.32574806F);
+    over_density =
+        t * (0.31938153F + t * (-0.35656378F + t * (1.78147794F + t * (-1.82125598F + t * 1.33027443F))));
+  }
+
+  float a;
+  float density;
+  float over_density;
+};
+
+__device__ float gelu(float h) {
+  const NormalTail tail(h);
+  return fmaxf(h, 0) - tail.a * tail.density * tail.over_density;
+}
+
+__device__ float gelu_slope(float h) {
+  const NormalTail tail(h);
+  const float on_the_left = tail.density * (tail.over_density - tail.a);
+  return h < 0 ? on_the_left : 1 - on_the_left;
+}
+
+template <class Element, bool kIsBackward, int kGroupCount, int kStageCount, int kStepCount>
+struct Config : Team<kGroupCount> {
+  using T = Element;
+  static constexpr bool kBackward = kIsBackward;
+  static constexpr int kStages = kStageCount;
+  static constexpr int kMostSteps = kStepCount;
+  using WeightTile = SharedTile<T, kBackward ? kStep : kCols, kBackward ? kCols : kStep>;
+  using InputTile = SharedTile<T, kGroupRows, kStep>;
+  using WarpTile = SharedTile<T, 16, kCols>;
+};
+
+struct Arguments {
+  __device__ int first_col() const { return blockIdx.x * kCols; }
+
+  /// Calls `f(first row)` for each tile of one of the block's `kGroups` warpgroups.
+  template <int kGroups, class F>
+  __device__ void for_each_tile(int group, F f) const {
+    for (int n = group * gridDim.y + blockIdx.y; n < row_tiles; n += kGroups * gridDim.y)
+      f(n * kGroupRows);
+  }
+
+  CUtensorMap input;
+  CUtensorMap weight;
+  CUtensorMap before;
+  CUtensorMap out;
+  const float* bias;
+  bool writes_before;
+  int row_tiles;
+  int cols;
+  int steps;
+};
+
+template <class C>
+struct SharedMemory {
+  __device__ void initialise() {
+    for (auto& ring : rings) ring.initialise(4);
+    for (Barrier& barrier : weights_arrived) barrier.initialise(1);
+    for (Barrier& barrier : before_arrived) barrier.initialise(1);
+  }
+
+  Storage<typename C::WeightTile> weights[C::kMostSteps];
+  Storage<typename C::InputTile> inputs[C::kGroups][C::kStages];
+  Storage<typename C::WarpTile> staging[C::kWarps];
+  Ring<C::kStages> rings[C::kGroups];
+  Barrier weights_arrived[C::kMostSteps];
+  Barrier before_arrived[C::kWarps];
+};
+
+template <class C>
+__device__ void load_weights(const Arguments& args, SharedMemory<C>& shared) {
+  for (int step = 0; step < args.steps; ++step) {
+    const int depth = step * kStep;
+    shared.weights_arrived[step].arrive_and_expect(C::WeightTile::kBytes);
+    load_tile(shared.weights[step].tile(), args.weight,
+              C::kBackward ? Coordinates{args.first_col(), depth, 0}
+                           : Coordinates{depth, args.first_col(), 0},
+              shared.weights_arrived[step]);
+  }
+}
+
+template <class C>
+__device__ void load_inputs(const Arguments& args, SharedMemory<C>& shared, int group) {
+  uint32_t item = 0;
+  args.for_each_tile<C::kGroups>(group, [&](int row) {
+    for (int step = 0; step < args.steps; ++step, ++item) {
+      Barrier& arrival = shared.rings[group].acquire(item);
+      arrival.arrive_and_expect(C::InputTile::kBytes);
+      load_tile(shared.inputs[group][item % C::kStages].tile(), args.input, {step * kStep, row, 0},
+                arrival);
+    }
+  });
+}
+
+/// One warp, and its 16 rows of each tile.
+template <class C>
+class Consumer {
+ public:
+  __device__ Consumer(const Arguments& args, SharedMemory<C>& shared, int warp)
+      : args_(args), shared_(shared), warp_(warp) {}
+
+  __device__ void run() {
+    args_.for_each_tile<C::kGroups>(warp_ / 4, [&](int row) {
+      const Coordinates at{args_.first_col(), row + warp_ % 4 * 16, 0};
+      C::kBackward ? backward(at) : forward(at);
+    });
+    await_stores();
+  }
+
+ private:
+  using Sums = Accumulator<16, kCols>;
+
+  __device__ auto staging() const { return shared_.staging[warp_].tile(); }
+
+  template <bool kAdd>
+  __device__ void start_step(Sums& sums, int step) {
+    const auto input = shared_.inputs[warp_ / 4][item_ % C::kStages].tile();
+    const auto weight = shared_.weights[step].tile();
+    shared_.weights_arrived[step].await(0);
+    shared_.rings[warp_ / 4].await(item_++);
+    if constexpr (C::kBackward) {
+      start_adding<kStep, kAdd>(sums, input.view(), weight.transposed());
+    } else {
+      start_adding<kStep, kAdd>(sums, input.view(), weight.view());
+    }
+  }
+
+  __device__ Sums product() {
+    Sums sums(Unset{});
+    start_step<false>(sums, 0);
+    for (int step = 1; step < args_.steps; ++step) {
+      start_step<true>(sums, step);
+      await_products<1>();
+      shared_.rings[warp_ / 4].release(item_ - 2);
+    }
+    await_products(sums);
+    shared_.rings[warp_ / 4].release(item_ - 1);
+    return sums;
+  }
+
+  __device__ void forward(Coordinates at) {
+    Sums sums = product();
+    if (args_.bias != nullptr) {
+      sums.for_each([&](float& sum, int, int c) {
+        sum += __ldg(args_.bias + min(at.col + sums.first_col() + sums.col_step(c), args_.cols - 1));
+      });
+    }
+    if (args_.writes_before) write_rows(sums, staging(), args_.before, at);
+    sums.for_each([](float& sum, int, int) { sum = gelu(sum); });
+    pin(sums);  // GELU hides the wait for the staging tile
+    write_rows(sums, staging(), args_.out, at);
+  }
+
+  __device__ void backward(Coordinates at) {
+    Barrier& arrival = shared_.before_arrived[warp_];
+    await_stores();
+    if (is_elected_lane()) {
+      arrival.arrive_and_expect(C::WarpTile::kBytes);
+      load_tile<Reuse::none>(staging(), args_.before, at, arrival);
+    }
+    Sums sums = product();
+    arrival.await(tiles_done_++);
+    const RegisterTile<typename C::T, 16, kCols> before(staging().view());
+    sums.for_each([&](float& sum, int r, int c) {
+      const float2 pair = unpack_pair<typename C::T>(before.pair(r, c / 2));
+      sum *= gelu_slope(c % 2 == 0 ? pair.x : pair.y);
+    });
+    write_rows(sums, staging(), args_.out, at);
+  }
+
+  const Arguments& args_;
+  SharedMemory<C>& shared_;
+  int warp_;
+  uint32_t item_ = 0;
+  uint32_t tiles_done_ = 0;
+};
+
+template <class C>
+__global__ void __launch_bounds__(C::kThreads, C::kBlocks)
+    multiply_with_gelu(const __grid_constant__ Arguments args) {
+  C::template run<SharedMemory<C>>(
+      [&](auto& shared, int warp) {
+        if (!is_elected_lane()) return;
+        if (warp < C::kGroups) load_inputs(args, shared, warp);
+        if (warp == C::kGroups) load_weights(args, shared);
+      },
+      [&](auto& shared, int warp) { Consumer<C>(args, shared, warp).run(); });
+}
+
+/// `before` and the f32 `bias` may be undefined.
+template <class C>
+void run(const Context& context, const Tensor& input, const Tensor& weight, const Tensor& bias,
+         const Tensor& before, const Tensor& out) {
+  static_assert(blocks_that_fit(sizeof(SharedMemory<C>)) == 1);
+  const int64_t col_tiles = ceil_div(out.size(1), kCols);
+  const int64_t row_tiles = ceil_div(out.size(0), kGroupRows);
+  const int64_t blocks_per_col = std::clamp<int64_t>(
+      context.attribute(cudaDevAttrMultiProcessorCount) / col_tiles, 1, row_tiles);
+  launch(context, multiply_with_gelu<C>,
+         {col_tiles, C::kThreads, sizeof(SharedMemory<C>), static_cast<unsigned>(blocks_per_col)},
+         {tensor_map(context, input, {kGroupRows, kStep}),
+          tensor_map(context, weight, {C::kBackward ? kStep : kCols, 64}),
+          tensor_map(context, before.defined() ? before : out, {16, 64}),
+          tensor_map(context, out, {16, 64}), context.use_if_defined<float>(bias), before.defined(),
+          static_cast<int>(row_tiles), static_cast<int>(out.size(1)),
+          static_cast<int>(ceil_div(input.size(1), kStep))});
+}
+
+template <bool kBackward>
+void run_best(const Context& context, const Tensor& input, const Tensor& weight, const Tensor& bias,
+              const Tensor& before, const Tensor& out) {
+  with_half_type(out.dtype(), [&]<class T>(T) {
+    const int variant = getenv("GELU") ? atoi(getenv("GELU")) : 0;
+    auto chosen = run<Config<T, kBackward, 2, 4, kMostDepth / kStep>>;
+    if (variant == 1) chosen = run<Config<T, kBackward, 3, 3, 6>>;
+    if (variant == 2) chosen = run<Config<T, kBackward, 2, 6, 6>>;
+    chosen(context, readable(input), readable(weight), bias, before, out);
+  });
+}
+
+}  // namespace
+
+bool can_fuse_gelu(const Tensor& x, int64_t cols) {
+  if (getenv("NO_GELU")) return false;
+  return is_half(x.dtype()) && x.size(1) <= kMostDepth && cols % 8 == 0 &&
+         std::max(x.size(0), cols) <= INT_MAX - kCols;
+}
+
+Activations gelu_of_product(const Context& context, const Tensor& x, const Tensor& weight,
+                            const Tensor& bias, bool for_backward) {
+  const Tensor after = context.allocate({x.size(0), weight.size(0)}, x.dtype());
+  const Tensor before = for_backward ? allocate_like(after) : Tensor();
+  run_best<false>(context, x, weight, bias.defined() ? contiguous_as(bias, DType::f32) : bias,
+                  before, after);
+  return {before, after};
+}
+
+Tensor product_times_gelu_slope(const Context& context, const Tensor& dy, const Tensor& weight,
+                                const Tensor& before) {
+  Tensor out = allocate_like(before);
+  run_best<true>(context, dy, weight, {}, readable(before), out);
+  return out;
+}
+
+}  // namespace blksprs::cuda::hopper

@@ -1,0 +1,34 @@
+// What the two forms of the norms' kernels share. The maths is in norm.cu.
+#pragma once
+
+#include <optional>
+
+#include "core/kernels/norm.hpp"
+#include "cuda/values.cuh"
+
+namespace blksprs::cuda {
+
+/// Of one row.
+template <class T>
+struct NormStatistics {
+  static constexpr int kCount = 3;
+
+  /// From the kept values, which may be normalised already.
+  __device__ T normalize(T kept) const { return (kept - shift) * scale; }
+
+  T shift;
+  T scale;
+  T inverse_deviation;
+};
+
+template <class T, int kWidth>
+__device__ Pack<T, kWidth> load_or(const Floats& vector, int64_t col, T absent) {
+  return vector ? vector.load<T, kWidth>(col) : Pack<T, kWidth>::of(absent);
+}
+
+// One pass each, for contiguous tensors. They give nothing for a problem that they cannot take.
+std::optional<NormResult> norm_in_registers(const Context& context, const NormProblem& problem);
+std::optional<NormGradients> norm_in_registers(const Context& context,
+                                               const NormGradientProblem& problem);
+
+}  // namespace blksprs::cuda
