@@ -95,7 +95,7 @@ GPU_TEST("a replay reports a bad index at the next read") {
   const Tensor table = Tensor::ones({3, 2}, Device::cuda());
   CapturedStep step([&](const Inputs& ids) { return sum(embedding(table, ids[0])); });
   for (int call = 0; call < 3; ++call) CHECK(step({integers({0, 2})}).item<int>() == 4);
-  CHECK_ERROR("index 3", step({integers({0, 3})}).item<int>());
+  CHECK_ERROR("got 3 at position 1", step({integers({0, 3})}).item<int>());
 }
 
 GPU_TEST("replays never wait, on any stream, and take a caller's own work along") {
@@ -128,9 +128,8 @@ GPU_TEST("a graph reuses its first call's memory, keeps it to itself, and gives 
   empty_cache();
   const size_t before = memory_stats().reserved;
   {
-    CapturedStep step([](const Inputs&) {
-      return sum(Tensor::ones({1 << 25}, Device::cuda()) + 1);
-    });
+    CapturedStep step(
+        [](const Inputs&) { return sum(Tensor::ones({1 << 25}, Device::cuda()) + 1); });
     step();
     const size_t plain = memory_stats().reserved;
     step();

@@ -108,8 +108,9 @@ GPU_TEST("a narrow layer's products take more rows than the GPU holds at once") 
 }
 
 GPU_TEST("GELU inside a product is right to f16's last bit, far into its tails") {
-  const Tensor h = cat({(Tensor::arange(1024) - 512) / 64, values({-6e4, -40, 40, 6e4}).to(DType::f32)})
-                       .reshape({-1, 1});
+  const Tensor h =
+      cat({(Tensor::arange(1024) - 512) / 64, values({-6e4, -40, 40, 6e4}).to(DType::f32)})
+          .reshape({-1, 1});
   const Tensor first = Tensor::arange(8) == 0;
   const auto outputs = [&](Options options) {
     const auto placed = [&](const Tensor& x) { return x.to(options.device).to(options.dtype); };

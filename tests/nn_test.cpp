@@ -97,7 +97,8 @@ DEVICE_TEST("a transformer block's gradients are those of its parts, under Autoc
         return y + block.down(gelu(block.up(block.mlp_norm(y))));
       });
       const Autocast precision(dtype);
-      const auto got = outputs(Options{DType::f32, device}, [&](const Tensor& input) { return block(input, pattern); });
+      const auto got = outputs(Options{DType::f32, device},
+                               [&](const Tensor& input) { return block(input, pattern); });
       for (size_t n = 0; n < got.size(); ++n) {
         const Tensor error = got[n].to(Device::cpu()) - expected[n];
         CHECK(sqrt(sum(error * error) / sum(pow(expected[n], 2))).item<double>() < tolerance);
@@ -115,7 +116,8 @@ DEVICE_TEST("a projection's heads get their gradients without a copy") {
   const std::vector<OpProfile> ops = profiler.ops();
   const auto views = std::ranges::find(ops, "other backward", &OpProfile::name);
   REQUIRE(views != ops.end());
-  // Each view's node reads its gradient: the result's two, the heads' two each, and the projection's.
+  // Each view's node reads its gradient: the result's two, the heads' two each, and the
+  // projection's.
   CHECK(views->bytes == 4 * 2 * 40 * (2 * 64 + 3 * 128));
 }
 

@@ -42,7 +42,8 @@ class Autocast {
 std::optional<DType> autocast_dtype();
 
 namespace detail {
-uint64_t version_of(const AnyTensor& tensor);
+uint64_t version_of(const Tensor& tensor);
+inline uint64_t version_of(const BlksprsTensor& tensor) { return version_of(tensor.values()); }
 void check_version(const AnyTensor& tensor, uint64_t saved);
 }  // namespace detail
 

@@ -26,6 +26,26 @@ Tensor fresh_handle(Tensor result) {
   return fresh ? std::move(result) : result.detach();
 }
 
+void record(std::span<const Tensor> results, const std::vector<Tensor>& inputs, Closure closure) {
+  const auto node = std::make_shared<Node>();
+  const OpCall call = OpScope::current();
+  node->made_by = call.name.empty() ? OpCall{"other"} : call;
+  node->closure = std::move(closure);
+  node->inputs.reserve(inputs.size());
+  for (const Tensor& input : inputs) {
+    ReadLog::note(input);
+    node->inputs.push_back(edge_of(input));
+  }
+  for (const Tensor& result : results) {
+    auto& impl = impl_of(result);
+    if (is_floating(impl.dtype)) {
+      impl.node = node;
+      impl.slot = static_cast<int>(node->slots.size());
+    }
+    node->slots.push_back({impl.shape, impl.dtype, impl.device});
+  }
+}
+
 /// The layout of each tensor; undefined for a dense one.
 std::vector<Layout> layouts_of(const std::vector<AnyTensor>& tensors) {
   std::vector<Layout> layouts;
@@ -67,14 +87,14 @@ Result attach_one(const Result& result, const std::vector<Input>& inputs,
 
 }  // namespace
 
-uint64_t detail::version_of(const AnyTensor& tensor) {
+uint64_t detail::version_of(const Tensor& tensor) {
   if (!tensor.defined()) return 0;
-  ReadLog::note(tensor.values());
-  return impl_of(tensor.values()).storage->version;
+  ReadLog::note(tensor);
+  return impl_of(tensor).storage->version;
 }
 
 void detail::check_version(const AnyTensor& tensor, uint64_t saved) {
-  if (version_of(tensor) != saved) {
+  if (version_of(tensor.values()) != saved) {
     fail("backward", "a tensor of shape {} was changed in place after an op saved it",
          tensor.shape());
   }
@@ -85,38 +105,16 @@ std::vector<Tensor> attach_gradient(std::vector<Tensor> results, const std::vect
                                     GradientClosure<std::vector<Tensor>, Tensor> closure) {
   if (!closure) fail_undefined(kOp, "closure");
   for (Tensor& result : results) result = fresh_handle(std::move(result));
-  if (!should_record(inputs)) return results;
-
-  const auto node = std::make_shared<Node>();
-  node->made_by = OpScope::current().name.empty() ? OpCall{"other"} : OpScope::current();
-  node->closure = std::move(closure);
-  node->inputs.reserve(inputs.size());
-  for (const Tensor& input : inputs) {
-    ReadLog::note(input);
-    node->inputs.push_back(edge_of(input));
-  }
-  for (const Tensor& result : results) {
-    auto& impl = impl_of(result);
-    if (is_floating(impl.dtype)) {
-      impl.node = node;
-      impl.slot = static_cast<int>(node->slots.size());
-    }
-    node->slots.push_back({impl.shape, impl.dtype, impl.device});
-  }
+  if (should_record(inputs)) record(results, inputs, std::move(closure));
   return results;
 }
 
 Tensor attach_gradient(Tensor result, const std::vector<Tensor>& inputs,
                        GradientClosure<Tensor, Tensor> closure) {
   if (!closure) fail_undefined(kOp, "closure");
-  if (!should_record(inputs)) return fresh_handle(std::move(result));
-  std::vector<Tensor> results;
-  results.push_back(std::move(result));
-  results = attach_gradient(std::move(results), inputs,
-                            [closure = std::move(closure)](const std::vector<Tensor>& grads) {
-                              return closure(grads[0]);
-                            });
-  return std::move(results[0]);
+  result = fresh_handle(std::move(result));
+  if (should_record(inputs)) record({&result, 1}, inputs, std::move(closure));
+  return result;
 }
 
 std::vector<AnyTensor> attach_gradient(const std::vector<AnyTensor>& results,

@@ -107,13 +107,14 @@ class BackwardPass {
   }
 
   static std::vector<Tensor> call_closure(Node& node, std::vector<Tensor>&& incoming) {
-    if (!node.closure) {
+    if (std::holds_alternative<std::monostate>(node.closure)) {
       fail("backward", "this graph was freed by an earlier backward pass; run the forward again");
     }
     // Both end with this call, which frees what was saved and lets the gradients be reused.
     const std::vector<Tensor> grads = std::move(incoming);
-    const auto closure = node.reusable ? node.closure : std::exchange(node.closure, nullptr);
-    std::vector<Tensor> found = closure(grads);
+    const Closure closure = node.reusable ? node.closure : std::exchange(node.closure, {});
+    std::vector<Tensor> found =
+        closure.index() == 1 ? get<1>(closure)(grads[0]) : get<2>(closure)(grads);
     if (found.size() != node.inputs.size()) {
       fail("backward", "expected a closure to return {} gradients, one for each input, got {}",
            node.inputs.size(), found.size());

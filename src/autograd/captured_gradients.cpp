@@ -23,9 +23,10 @@ void stand_in(Recording& recording, const std::shared_ptr<Node>& leaf) {
 void require_same_presence(Recording& recording, const std::shared_ptr<Node>& leaf) {
   recording.require([leaf, had_one = only_slot(leaf).grad.defined()] {
     if (only_slot(leaf).grad.defined() == had_one) return;
-    fail("CapturedStep", "the step reads the gradient of a tensor of shape {}, which had {} when it "
-         "was captured and has {} now", only_slot(leaf).shape, had_one ? "one" : "none",
-         had_one ? "none" : "one");
+    fail("CapturedStep",
+         "the step reads the gradient of a tensor of shape {}, which had {} when it "
+         "was captured and has {} now",
+         only_slot(leaf).shape, had_one ? "one" : "none", had_one ? "none" : "one");
   });
 }
 

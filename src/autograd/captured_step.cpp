@@ -73,8 +73,10 @@ class Replay {
     if (is_written) recording_.before_each_replay([&memory = *storage] { ++memory.version; });
     recording_.require([shape, memory = std::weak_ptr(storage)] {
       if (memory.use_count() > 1) return;
-      fail(kOp, "a tensor of shape {} that the step uses has been replaced, which a replay cannot "
-           "see; pass it as an input, or change it in place", shape);
+      fail(kOp,
+           "a tensor of shape {} that the step uses has been replaced, which a replay cannot "
+           "see; pass it as an input, or change it in place",
+           shape);
     });
   }
 

@@ -84,7 +84,7 @@ AnyTensor detail::checkpoint(std::function<AnyTensor()> compute) {
   const auto node = std::make_shared<Node>();
   node->inputs = again->boundary;
   node->slots.push_back({result.shape(), result.dtype(), result.device()});
-  node->closure = [again](const std::vector<Tensor>& grads) { return again->backward(grads[0]); };
+  node->closure = [again](const Tensor& grad) { return again->backward(grad); };
   impl_of(result).node = node;
   return same_kind(first, result);
 }

@@ -17,7 +17,7 @@ std::atomic<int64_t> nodes_made = 0;
 /// What keeps other nodes alive: a closure can, by capturing a tensor that is not Saved.
 struct Remains {
   std::vector<Edge> inputs;
-  GradientClosure<std::vector<Tensor>, Tensor> closure;
+  Closure closure;
 };
 
 /// The work list of the outermost ~Node on this thread.
@@ -46,8 +46,8 @@ Node::~Node() {
 int64_t next_node_order() { return nodes_made + 1; }
 
 Edge edge_of(const Tensor& tensor) {
-  if (!tensor.requires_grad()) return {};
-  return {impl_of(tensor).node, impl_of(tensor).slot};
+  const auto& impl = detail::Access::pointer(tensor);
+  return impl && impl->node ? Edge{impl->node, impl->slot} : Edge();
 }
 
 Slot& slot_of(const Tensor& tensor) { return impl_of(tensor).node->slots[impl_of(tensor).slot]; }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <variant>
 #include <vector>
 
 #include "blksprs/autograd.hpp"
@@ -34,6 +35,10 @@ struct Slot {
   Tensor grad{};
 };
 
+/// For one result or for several; or none, once backward has freed it.
+using Closure = std::variant<std::monostate, GradientClosure<Tensor, Tensor>,
+                             GradientClosure<std::vector<Tensor>, Tensor>>;
+
 /// A recorded op, or a leaf, which has no inputs.
 struct Node {
   Node();
@@ -48,7 +53,7 @@ struct Node {
   OpCall made_by;
   std::vector<Slot> slots;
   std::vector<Edge> inputs;
-  GradientClosure<std::vector<Tensor>, Tensor> closure;
+  Closure closure;
   /// Backward frees a closure as it passes, unless it saves nothing and is marked so.
   bool reusable = false;
 };

@@ -9,6 +9,18 @@ namespace blksprs {
 
 using detail::fail_undefined;
 
+// Every op calls these, so they spare a dense tensor its conversion to an AnyTensor.
+inline void check_floating(std::string_view op, std::string_view name, const Tensor& x) {
+  if (!x.defined() || !is_floating(x.dtype())) check_floating(op, name, AnyTensor(x));
+}
+inline void check_device(std::string_view op, std::string_view name, const Tensor& x,
+                         Device device) {
+  if (!x.defined() || x.device() != device) check_device(op, name, AnyTensor(x), device);
+}
+inline void check_min_rank(std::string_view op, std::string_view name, const Tensor& x, int rank) {
+  if (!x.defined() || x.dim() < rank) check_min_rank(op, name, AnyTensor(x), rank);
+}
+
 /// No extent is negative, and sizes in bytes cannot overflow.
 void check_extents(std::string_view op, const Shape& shape);
 

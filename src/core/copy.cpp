@@ -60,6 +60,7 @@ Tensor contiguous_as(const Tensor& x, DType dtype) {
 }
 
 Tensor reshaped(const Tensor& x, const Shape& shape) {
+  if (x.is_contiguous()) return strided_view(x, shape, contiguous_strides(shape));
   const auto strides = reshaped_strides(x.shape(), x.strides(), shape);
   if (strides) return strided_view(x, shape, *strides);
   const OpScope scope("reshape", x);

@@ -40,7 +40,7 @@ void OpScope::count(const Tensor& x) {
 }
 
 void OpScope::read(const Tensor& x) const {
-  if (x.defined() && x.device().is_cpu())
+  if (Recording::current() != nullptr && x.defined() && x.device().is_cpu())
     refuse_capture(outermost.name, "replays would not read a tensor on the CPU");
   ReadLog::note(x);
   if (profile_ != nullptr) count(x);

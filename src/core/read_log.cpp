@@ -20,7 +20,8 @@ void Versions::add(const Tensor& x) {
 void Versions::check() const {
   for_each([](const std::shared_ptr<Storage>&, const Shape& shape, bool has_changed) {
     if (has_changed)
-      fail("backward", "a tensor of shape {} was changed in place after a checkpoint used it", shape);
+      fail("backward", "a tensor of shape {} was changed in place after a checkpoint used it",
+           shape);
   });
 }
 

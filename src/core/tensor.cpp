@@ -10,6 +10,13 @@
 #include "core/tensor_impl.hpp"
 
 namespace blksprs {
+namespace {
+
+Tensor wrapped(detail::TensorImpl&& impl) {
+  return detail::Access::wrap<Tensor>(std::make_shared<detail::TensorImpl>(std::move(impl)));
+}
+
+}  // namespace
 
 detail::TensorImpl& impl_of(const Tensor& tensor) {
   const auto& pointer = detail::Access::pointer(tensor);
@@ -19,14 +26,8 @@ detail::TensorImpl& impl_of(const Tensor& tensor) {
 
 Tensor tensor_over(std::shared_ptr<Storage> storage, const Shape& shape, const Shape& strides,
                    DType dtype, Device device) {
-  auto impl = std::make_shared<detail::TensorImpl>();
-  impl->data = storage->data;
-  impl->storage = std::move(storage);
-  impl->shape = shape;
-  impl->strides = strides;
-  impl->dtype = dtype;
-  impl->device = device;
-  return detail::Access::wrap<Tensor>(std::move(impl));
+  std::byte* const data = storage->data;
+  return wrapped({std::move(storage), data, shape, strides, dtype, device, {}});
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
@@ -40,9 +41,8 @@ Tensor allocate(const Shape& shape, DType dtype, Device device) {
 
 Tensor strided_view(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset) {
   const auto& base = impl_of(x);
-  Tensor view = tensor_over(base.storage, shape, strides, base.dtype, base.device);
-  impl_of(view).data = base.data + (shape.numel() == 0 ? 0 : offset * element_size(base.dtype));
-  return view;
+  const int64_t bytes = offset == 0 || shape.numel() == 0 ? 0 : offset * element_size(base.dtype);
+  return wrapped({base.storage, base.data + bytes, shape, strides, base.dtype, base.device, {}});
 }
 
 Tensor slice_view(const Tensor& x, int axis, int64_t begin, int64_t count) {

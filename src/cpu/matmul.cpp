@@ -1,4 +1,5 @@
-// c[n] = a[n] b[n] + bias + addend, by Eigen's matrix product, which reads transposed operands in place.
+// c[n] = a[n] b[n] + bias + addend, by Eigen's matrix product, which reads transposed operands in
+// place.
 //
 // Tiling: one task for each batch entry and band of c along its longer side.
 #include "core/kernels/matmul.hpp"
@@ -9,12 +10,15 @@
 namespace blksprs::cpu {
 namespace {
 
-/// x as type T, with adjacent columns or adjacent rows.
+/// x as a stack of type T, with adjacent columns or adjacent rows.
 template <class T>
 Tensor readable(const Tensor& x) {
-  const bool has_unit_stride = x.strides()[1] == 1 || x.strides()[2] == 1;
-  const bool is_broadcast = x.strides()[1] == 0 || x.strides()[2] == 0;
-  return x.dtype() == kTypeOf<T> && has_unit_stride && !is_broadcast ? x : copy_of(x, kTypeOf<T>);
+  const int64_t row_stride = x.strides()[x.dim() - 2];
+  const int64_t col_stride = x.strides().back();
+  if (x.dtype() != kTypeOf<T> || (row_stride != 1 && col_stride != 1) || row_stride == 0 ||
+      col_stride == 0)
+    return readable<T>(copy_of(x, kTypeOf<T>));
+  return x.dim() == 3 ? x : strided_view(x, with_rank(x.shape(), 3), with_rank(x.strides(), 3));
 }
 
 /// Calls `f` with matrix `index` of a readable x.
@@ -40,7 +44,7 @@ Tensor multiply_as(const Tensor& left, const Tensor& right, const Epilogue& epil
   const int64_t band =
       std::max(ceil_div(longer, ceil_div(available_threads(), batch)), kNarrowestBand);
   const int64_t bands = ceil_div(longer, band);
-  const Tensor c = allocate({batch, rows, cols}, kTypeOf<T>, Device::cpu());
+  const Tensor c = allocate(product_shape(left, right), kTypeOf<T>, Device::cpu());
 
   const auto compute_band = [&](int64_t task) {
     const int64_t index = task / bands;

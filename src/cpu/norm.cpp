@@ -75,8 +75,8 @@ class Norms : public NormKernels {
   }
 
   NormGradients backward(const NormGradientProblem& problem) const override {
-    NormGradients gradients = with_float_type(
-        problem.statistics.dtype(), [&]<class T>(T) { return backward_as<T>(problem); });
+    NormGradients gradients = with_float_type(problem.statistics.dtype(),
+                                              [&]<class T>(T) { return backward_as<T>(problem); });
     add_dsum_and_dbias(problem, gradients);
     return gradients;
   }

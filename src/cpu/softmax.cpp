@@ -47,9 +47,9 @@ class Softmax : public SoftmaxKernels {
         if (logarithm) {
           dx[row] = y[row];
           exponentiate(dx[row]);
-          dx[row] = dy[row] - dx[row] * dy[row].sum();
+          dx[row] = dy[row] - dx[row] * sum_of(dy[row]);
         } else {
-          dx[row] = y[row] * (dy[row] - (dy[row] * y[row]).sum());
+          dx[row] = y[row] * (dy[row] - sum_of(dy[row] * y[row]));
         }
       });
       return dx.as(result.dtype());

@@ -128,7 +128,7 @@ class SparseRows : public SparseRowKernels {
       for_each_stored_row(layout, [&](const StoredRow& row) {
         const Row<T> y = row.read(results);
         const Row<T> dy = row.read(incoming);
-        row.write<T>(y * (dy - (dy * y).sum()), dx);
+        row.write<T>(y * (dy - sum_of(dy * y)), dx);
       });
       return dx.as(result.dtype());
     });

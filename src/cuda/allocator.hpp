@@ -20,7 +20,8 @@ namespace blksprs::cuda {
 /// used waits in quarantine until the whole device has been synchronised.
 ///
 /// A captured graph has a pool of its own, since each replay writes the blocks that it freed. It
-/// fills that pool from its stream's, so that capturing a step takes no more memory than running it.
+/// fills that pool from its stream's, so that capturing a step takes no more memory than running
+/// it.
 class Allocator {
  public:
   /// A recording's pool, for as long as its graph lives.

@@ -23,11 +23,12 @@ size_t BlockPools::segment_size_for(size_t size) {
   return size <= kSharedSegment / 2 ? kSharedSegment : round_up(static_cast<int64_t>(size), kPage);
 }
 
-std::set<BlockPools::Key>::iterator BlockPools::best_fit(size_t size, uintptr_t pool) {
-  const size_t most = size <= kSmall ? std::min(size + size / 4, kSmall)
-                                     : std::max(size + size / 4, kLargestCut);
+BlockPools::FreeList::iterator BlockPools::best_fit(size_t size, uintptr_t pool) {
+  const size_t most =
+      size <= kSmall ? std::min(size + size / 4, kSmall) : std::max(size + size / 4, kLargestCut);
   const auto found = free_.lower_bound({pool, size, nullptr});
-  const bool fits = found != free_.end() && get<0>(*found) == pool && get<1>(*found) <= most;
+  const bool fits =
+      found != free_.end() && get<0>(found->first) == pool && get<1>(found->first) <= most;
   return fits ? found : free_.end();
 }
 
@@ -35,12 +36,12 @@ std::optional<BlockPools::Block> BlockPools::take(size_t size, uintptr_t pool, u
   auto found = best_fit(size, pool);
   if (lender != pool) {
     const auto lent = best_fit(size, lender);
-    if (found == free_.end() || (lent != free_.end() && get<1>(*lent) < get<1>(*found)))
+    if (found == free_.end() || (lent != free_.end() && get<1>(lent->first) < get<1>(found->first)))
       found = lent;
   }
   if (found == free_.end()) return std::nullopt;
-  const auto entry = records_.find(get<2>(*found));
-  free_.erase(found);
+  const auto entry = found->second;
+  spare_node_ = free_.extract(found);
   entry->second.pool = pool;
   entry->second.is_free = false;
   return trimmed(entry, size);
@@ -67,6 +68,7 @@ bool BlockPools::ends_segment(Records::iterator entry) {
 
 void BlockPools::give_back(Block block) {
   auto entry = block.entry_;
+  if (block.size() <= kSmall) return list_as_free(entry);
   const auto can_join = [pool = block.pool()](Records::iterator other) {
     return other->second.is_free && other->second.pool == pool;
   };
@@ -82,8 +84,18 @@ void BlockPools::give_back(Block block) {
     free_.erase(key_of(--entry));
     absorb_next();
   }
+  list_as_free(entry);
+}
+
+void BlockPools::list_as_free(Records::iterator entry) {
   entry->second.is_free = true;
-  free_.insert(key_of(entry));
+  if (spare_node_.empty()) {
+    free_.emplace(key_of(entry), entry);
+    return;
+  }
+  spare_node_.key() = key_of(entry);
+  spare_node_.mapped() = entry;
+  free_.insert(std::move(spare_node_));
 }
 
 void BlockPools::dissolve(uintptr_t pool, uintptr_t heir,
@@ -102,7 +114,8 @@ void BlockPools::release_segments(const std::function<bool(uintptr_t)>& may_leav
   for (auto next = records_.begin(); next != records_.end();) {
     const auto entry = next++;
     const auto [data, record] = *entry;
-    if (!record.is_free || !record.starts_segment || !ends_segment(entry) || !may_leave(record.pool))
+    if (!record.is_free || !record.starts_segment || !ends_segment(entry) ||
+        !may_leave(record.pool))
       continue;
     free_.erase(key_of(entry));
     records_.erase(entry);

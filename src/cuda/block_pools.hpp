@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <tuple>
 
 namespace blksprs::cuda {
@@ -46,22 +45,27 @@ class BlockPools {
 
   /// Moves every block of a pool to `heir`. The free ones count as taken, and go to `receive`.
   void dissolve(uintptr_t pool, uintptr_t heir, const std::function<void(Block)>& receive);
-  /// Forgets each segment that is all free in a pool that it `may_leave`, and calls `release` on it.
+  /// Forgets each segment that is all free in a pool that it `may_leave`, and calls `release` on
+  /// it.
   void release_segments(const std::function<bool(uintptr_t pool)>& may_leave,
                         const std::function<void(std::byte*, size_t)>& release);
 
  private:
   using Key = std::tuple<uintptr_t, size_t, std::byte*>;  // pool, size, address
+  using FreeList = std::map<Key, Records::iterator>;
 
   static Key key_of(Records::iterator entry) {
     return {entry->second.pool, entry->second.size, entry->first};
   }
-  std::set<Key>::iterator best_fit(size_t size, uintptr_t pool);
+  void list_as_free(Records::iterator entry);
+  FreeList::iterator best_fit(size_t size, uintptr_t pool);
   Block trimmed(Records::iterator entry, size_t size);
   bool ends_segment(Records::iterator entry);
 
   Records records_;
-  std::set<Key> free_;
+  FreeList free_;
+  /// Saves most pairs of `take` and `give_back` a call to malloc.
+  FreeList::node_type spare_node_;
 };
 
 }  // namespace blksprs::cuda

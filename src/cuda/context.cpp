@@ -12,7 +12,8 @@ void check(cudaError_t status, const char* what) {
   fail(what, "CUDA error: {}", cudaGetErrorString(status));
 }
 
-Context::Context(Device device) : device_(device), stream_(current_stream()), recording_(Recording::current()) {
+Context::Context(Device device)
+    : device_(device), stream_(current_stream()), recording_(Recording::current()) {
   if (recording_ != nullptr && (recording_->device != device || recording_->stream != stream_))
     refuse_capture("work on another stream or GPU", "a step's graph holds one stream");
   check(cudaGetDevice(&previous_device_), "cudaGetDevice");

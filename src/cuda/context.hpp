@@ -72,8 +72,13 @@ template <class T>
 T& per_device(const Context& context) {
   static std::mutex mutex;
   static auto* const instances = new std::map<int, T>;
-  const std::lock_guard lock(mutex);
-  return (*instances)[context.device().index()];
+  thread_local std::pair<int, T*> last{-1, nullptr};
+  const int index = context.device().index();
+  if (last.first != index) {
+    const std::lock_guard lock(mutex);
+    last = {index, &(*instances)[index]};
+  }
+  return *last.second;
 }
 
 }  // namespace blksprs::cuda

@@ -5,17 +5,13 @@
 // place.
 #include <cublasLt.h>
 
-#include <array>
 #include <climits>
-#include <memory>
 #include <optional>
 
 #include "core/copy.hpp"
 #include "core/fail.hpp"
 #include "core/types.hpp"
 #include "cuda/dense_products.hpp"
-#include "cuda/owned.hpp"
-#include "cuda/tuning.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -25,17 +21,11 @@ void check(cublasStatus_t status) {
     fail("matmul", "cuBLAS error: {}", cublasLtGetStatusString(status));
 }
 
-/// This thread's, for the context's device.
-cublasLtHandle_t handle_for(const Context& context) {
-  thread_local std::map<int, Owned<cublasLtHandle_t, cublasLtDestroy>> handles;
-  auto& handle = handles[context.device().index()];
-  if (!handle) {
-    cublasLtHandle_t created = nullptr;
-    check(cublasLtCreate(&created));
-    handle.reset(created);
-  }
-  return handle.get();
-}
+/// Threads share it. It is never destroyed: that waits for the device, which would break a capture.
+struct Handle {
+  Handle() { check(cublasLtCreate(&value)); }
+  cublasLtHandle_t value = nullptr;
+};
 
 cudaDataType_t data_type(DType dtype) {
   if (dtype == DType::f64) return CUDA_R_64F;
@@ -63,22 +53,31 @@ struct Lines {
   uint32_t alignment;
 };
 
-std::optional<Lines> lines_along(const Tensor& x, int axis) {
-  const int64_t length = x.size(axis);
-  const int64_t count = x.size(3 - axis);
-  const int64_t stride = count == 1 ? length : x.strides()[3 - axis];
-  if ((length > 1 && x.strides()[axis] != 1) || stride < length || stride > INT_MAX) return {};
-  const int64_t batch_stride = x.size(0) == 1 ? 0 : x.strides()[0];
-  const uintptr_t starts = reinterpret_cast<uintptr_t>(x.data<void>()) | 256 |
-                           batch_stride * element_size(x.dtype());
-  return Lines{x.dtype(), axis == 1, length, count, stride, batch_stride,
+int batch_of(const Tensor& x) { return x.dim() == 2 ? 1 : static_cast<int>(x.size(0)); }
+
+std::optional<Lines> lines_of(const Tensor& x, bool is_transposed) {
+  const int along = x.dim() - (is_transposed ? 2 : 1);
+  const int across = x.dim() - (is_transposed ? 1 : 2);
+  const int64_t length = x.size(along);
+  const int64_t count = x.size(across);
+  const int64_t stride = count == 1 ? length : x.strides()[across];
+  if ((length > 1 && x.strides()[along] != 1) || stride < length || stride > INT_MAX) return {};
+  const int64_t batch_stride = batch_of(x) == 1 ? 0 : x.strides()[0];
+  const uintptr_t starts =
+      reinterpret_cast<uintptr_t>(x.data<void>()) | 256 | batch_stride * element_size(x.dtype());
+  return Lines{x.dtype(),
+               is_transposed,
+               length,
+               count,
+               stride,
+               batch_stride,
                1U << std::countr_zero(starts)};
 }
 
 /// x, or a copy if cuBLAS could not read that.
 std::pair<Tensor, Lines> in_lines(const Tensor& x) {
-  for (const int axis : {2, 1}) {
-    if (const auto lines = lines_along(x, axis)) return {x, *lines};
+  for (const bool is_transposed : {false, true}) {
+    if (const auto lines = lines_of(x, is_transposed)) return {x, *lines};
   }
   return in_lines(copy_of(x, x.dtype()));
 }
@@ -103,7 +102,7 @@ struct Kind {
   bool has_bias;
 };
 
-/// cuBLAS's description of a kind of call, and its kernels for it, from the most promising.
+/// cuBLAS's description of a kind of call, and its kernel for it.
 class Plan {
  public:
   Plan(const Context& context, const Kind& kind)
@@ -114,23 +113,23 @@ class Plan {
     set(CUBLASLT_MATMUL_DESC_TRANSA, kind.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, kind.a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (kind.has_bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    find_kernels(context, kind);
+    find_kernel(context, kind);
   }
 
-  int kernel_count() const { return kernel_count_; }
+  bool has_kernel() const { return kernels_found_ > 0; }
 
   /// The tensors lie as the kind says. The last two may be undefined.
-  void run(const Context& context, int kernel, const Tensor& a, const Tensor& b, const Tensor& out,
+  void run(const Context& context, const Tensor& a, const Tensor& b, const Tensor& out,
            const Tensor& bias, const Tensor& addend) {
-    const size_t bytes = kernels_[kernel].workspaceSize;
+    const size_t bytes = kernel_.workspaceSize;
     const Tensor workspace = bytes > 0 ? context.allocate({bytes}, DType::boolean) : Tensor();
     if (bias.defined()) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, context.use(bias));
     with_float_type(a.dtype(), [&]<class T>(T) {
       const T alpha = 1;
       const T beta = addend.defined() ? 1 : 0;
-      check(cublasLtMatmul(handle_for(context), &call_, &alpha, context.use(b), &b_, context.use(a),
-                           &a_, &beta, context.use(addend.defined() ? addend : out), &c_,
-                           context.use(out), &c_, &kernels_[kernel].algo,
+      check(cublasLtMatmul(per_device<Handle>(context).value, &call_, &alpha, context.use(b), &b_,
+                           context.use(a), &a_, &beta, context.use(addend.defined() ? addend : out),
+                           &c_, context.use(out), &c_, &kernel_.algo,
                            context.use_if_defined<void>(workspace), bytes, context.stream()));
     });
   }
@@ -153,22 +152,22 @@ class Plan {
     return layout;
   }
 
-  void find_kernels(const Context& context, const Kind& kind) {
+  void find_kernel(const Context& context, const Kind& kind) {
     cublasLtMatmulPreferenceOpaque_t wishes;
     check(cublasLtMatmulPreferenceInit(&wishes));
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       check(cublasLtMatmulPreferenceSetAttribute(&wishes, attribute, &value, sizeof(value)));
     };
     wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{32} << 20);  // as NVIDIA advises
-    if (is_half(kind.c.dtype))  // partial sums stay in f32
+    if (is_half(kind.c.dtype))                                           // partial sums stay in f32
       wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, kind.b.alignment);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, kind.a.alignment);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, kind.c.alignment);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, kind.c.alignment);
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle_for(context), &call_, &b_, &a_, &c_, &c_, &wishes, static_cast<int>(kernels_.size()),
-        kernels_.data(), &kernel_count_);
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(per_device<Handle>(context).value, &call_, &b_, &a_, &c_,
+                                       &c_, &wishes, 1, &kernel_, &kernels_found_);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
   }
 
@@ -176,8 +175,8 @@ class Plan {
   cublasLtMatrixLayoutOpaque_t a_;
   cublasLtMatrixLayoutOpaque_t b_;
   cublasLtMatrixLayoutOpaque_t c_;
-  std::array<cublasLtMatmulHeuristicResult_t, 8> kernels_{};
-  int kernel_count_ = 0;
+  cublasLtMatmulHeuristicResult_t kernel_{};
+  int kernels_found_ = 0;
 };
 
 Plan& plan_for(const Context& context, const Kind& kind) {
@@ -195,17 +194,11 @@ bool multiply_by_cublas(const Context& context, const Tensor& left, const Tensor
   const auto b = in_lines(right);
   const Tensor bias = aligned_as(epilogue.bias, out.dtype());
   const Tensor addend = aligned_as(epilogue.addend, out.dtype());
-  Plan& plan = plan_for(context, {context.device().index(), static_cast<int>(out.size(0)), a.second,
-                                  b.second, in_lines(out).second, arithmetic_for(left.dtype()),
-                                  bias.defined()});
-  if (plan.kernel_count() == 0) return false;
-  const double estimate = 2.0 * out.numel() * left.size(2) / 2e8;
-  std::vector<Contender> contenders;
-  for (int n = 0; n < plan.kernel_count(); ++n)
-    contenders.push_back({estimate, [&, n] { plan.run(context, n, a.first, b.first, out, bias, addend); }});
-  if (getenv("TUNE_LT")) run_fastest(context, {.kind = {77, out.size(1), out.size(2), left.size(2), a.second.is_transposed, b.second.is_transposed, addend.defined(), (int)out.dtype()}, .extents = {}}, contenders);
-  else contenders[0].run();
-  return true;
+  Plan& plan =
+      plan_for(context, {context.device().index(), batch_of(out), a.second, b.second,
+                         in_lines(out).second, arithmetic_for(left.dtype()), bias.defined()});
+  if (plan.has_kernel()) plan.run(context, a.first, b.first, out, bias, addend);
+  return plan.has_kernel();
 }
 
 }  // namespace blksprs::cuda

@@ -11,7 +11,7 @@ bool multiply_by_cublas(const Context& context, const Tensor& a, const Tensor& b
                         const Epilogue& epilogue, const Tensor& out);
 
 /// Whether the product is over before cuBLAS would have chosen a kernel for it.
-bool is_small_product(const Tensor& a, const Tensor& b);
+bool is_small_product(const Tensor& a, const Tensor& out);
 void multiply_small(const Context& context, const Tensor& a, const Tensor& b,
                     const Epilogue& epilogue, const Tensor& out);
 

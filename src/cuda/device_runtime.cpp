@@ -70,7 +70,8 @@ class CudaRuntime : public DeviceRuntime {
   }
 
   void upload(const void* host, const Tensor& target) const override {
-    refuse_capture("an upload", "replays would not see new values; pass them as an input, and "
+    refuse_capture("an upload",
+                   "replays would not see new values; pass them as an input, and "
                    "build layouts and patterns from host data before the step");
     const Context context(target.device());
     per_device<Uploader>(context).upload(context, context.use(target), host, bytes_of(target));

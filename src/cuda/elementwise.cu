@@ -4,8 +4,8 @@
 // operand is contiguous or broadcast along that axis and aligned; otherwise one element. The op is
 // a run-time switch, the same for all threads, which hides behind the memory traffic.
 #include "core/kernels/elementwise.hpp"
+#include "cuda/early_launch.cuh"
 #include "cuda/kernels.hpp"
-#include "cuda/launch.cuh"
 #include "cuda/values.cuh"
 
 namespace blksprs::cuda {
@@ -105,6 +105,7 @@ __device__ void with_function(ElementOp op, Map map) {
 template <class T, int kWidth>
 __global__ void __launch_bounds__(kBlockThreads)
     map_elements(const __grid_constant__ Call<T> call) {
+  await_last_kernel();
   const int64_t position = item_index() * kWidth;
   if (position >= call.count) return;
   const auto offsets = call.count <= UINT_MAX ? call.loop.offsets(static_cast<uint32_t>(position))
@@ -148,8 +149,8 @@ void run(ElementOp op, const Tensor& out, std::span<const Operand> inputs) {
     call.numbers[n] = static_cast<T>(inputs[n].number());
     packed = packed && moves_in_packs(call.loop, n + 1, call.inputs[n], kWidth);
   }
-  launch(context, packed ? map_elements<T, kWidth> : map_elements<T, 1>,
-         thread_per_item(packed ? call.count / kWidth : call.count), call);
+  launch_early(context, packed ? map_elements<T, kWidth> : map_elements<T, 1>,
+               thread_per_item(packed ? call.count / kWidth : call.count), call);
 }
 
 class Elementwise : public ElementwiseKernels {

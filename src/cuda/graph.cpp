@@ -2,13 +2,18 @@
 
 #include "cuda/allocator.hpp"
 #include "cuda/event.hpp"
-#include "cuda/owned.hpp"
 
 namespace blksprs::cuda {
 namespace {
 
 constexpr auto kOp = "CapturedStep";
 
+template <auto kDestroy>
+struct CallOnHandle {
+  void operator()(auto handle) const { kDestroy(handle); }
+};
+template <class Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CallOnHandle<kDestroy>>;
 using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
 OwnedGraph captured_on(cudaStream_t stream, const std::function<void()>& enqueue) {
@@ -28,7 +33,8 @@ OwnedGraph captured_on(cudaStream_t stream, const std::function<void()>& enqueue
   return OwnedGraph(graph);
 }
 
-/// A caller's own kernels may go to the caller's stream, so that is the one to capture if it can be.
+/// A caller's own kernels may go to the caller's stream, so that is the one to capture if it can
+/// be.
 OwnedGraph captured(const Context& context, const std::function<void()>& enqueue) {
   if (context.stream_key() != 0) return captured_on(context.stream(), enqueue);
   cudaStream_t stream = nullptr;

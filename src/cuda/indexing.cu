@@ -1,14 +1,16 @@
 // gather:       out[o, n, i] = x[o, index[o, n, i], i]
 // scatter_add:  out[o, index[o, n, i], i] += values[o, n, i]
 //
-// Tiling: a thread for each (o, n, i), which scatters with an atomic. In deterministic mode the
-// positions are sorted by their target instead, and the first of each run adds the run up in order.
+// Tiling: a thread for each (o, n, i), or for a run of i that share their index, which scatters
+// with an atomic. In deterministic mode the positions are sorted by their target instead, and the
+// first of each run adds the run up in order.
 #include "core/copy.hpp"
 #include "core/kernels/indexing.hpp"
 #include "cuda/index_faults.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
 #include "cuda/radix_sort.hpp"
+#include "cuda/tile/ptx.cuh"
 #include "cuda/values.cuh"
 #include "cuda/words.cuh"
 
@@ -56,7 +58,7 @@ __global__ void gather_words(const __grid_constant__ Indices indices, const Word
   const int64_t position = item_index();
   if (position >= indices.count) return;
   const int64_t offset = indices(position);
-  out[position] = offset < 0 ? 0 : x[offset];
+  out[position] = offset < 0 ? Word{} : x[offset];
 }
 
 template <class T>
@@ -67,6 +69,14 @@ __global__ void scatter_atomically(const __grid_constant__ Indices indices, Valu
   if (offset >= 0)
     atomicAdd(reinterpret_cast<Atomic*>(out + offset),
               static_cast<Atomic>(values.get<T>(position)));
+}
+
+__global__ void scatter_fours(const __grid_constant__ Indices indices, Floats values, float4* out) {
+  const int64_t position = item_index();
+  const int64_t offset = position < indices.count ? indices(position) : -1;
+  if (offset < 0) return;
+  const auto four = values.load<float, 4>(4 * position);
+  tile::atomic_add(out + offset, {four[0], four[1], four[2], four[3]});
 }
 
 /// A key is the target's offset plus 1, so that 0 stands for none.
@@ -107,9 +117,13 @@ class Indexing : public IndexingKernels {
     const Context context(x.device());
     const Tensor held[] = {contiguous_of(x), contiguous_of(index)};
     Tensor out = context.allocate({x.size(0), index.size(1), x.size(2)}, x.dtype());
-    with_word_type(x.dtype(), [&]<class Word>(Word) {
-      launch(context, gather_words<Word>, thread_per_item(out.numel()),
-             {context, op, held[1], out.shape(), x.size(1)}, context.use<Word>(held[0]),
+    const int64_t row_bytes = x.size(2) * element_size(x.dtype());
+    const uintptr_t alignment =
+        index.size(2) == 1 ? address_of(held[0].data<void>()) | row_bytes : 1;
+    with_word_type(x.dtype(), alignment, [&]<class Word>(Word) {
+      const Shape words{out.size(0), out.size(1), row_bytes / sizeof(Word)};
+      launch(context, gather_words<Word>, thread_per_item(words.numel()),
+             {context, op, held[1], words, x.size(1)}, context.use<Word>(held[0]),
              context.use<Word>(out));
     });
     return out;
@@ -121,6 +135,13 @@ class Indexing : public IndexingKernels {
     const Tensor held[] = {contiguous_of(values), contiguous_of(index)};
     Tensor out = filled({values.size(0), extent, values.size(2)}, 0, compute_type(values.dtype()),
                         values.device());
+    if (!is_deterministic() && out.dtype() == DType::f32 && index.size(2) == 1 &&
+        values.size(2) % 4 == 0 && Floats(context, held[0]).is_aligned_for(4)) {
+      const Shape fours{values.size(0), values.size(1), values.size(2) / 4};
+      launch(context, scatter_fours, thread_per_item(fours.numel()),
+             {context, op, held[1], fours, extent}, {context, held[0]}, context.use<float4>(out));
+      return out;
+    }
     const Indices indices(context, op, held[1], values.shape(), extent);
     with_compute_type(values.dtype(), [&]<class T>(T) {
       if (is_deterministic()) return scatter_in_order<T>(context, indices, {context, held[0]}, out);

@@ -29,14 +29,14 @@ void enqueue(const Context& context, const void* kernel, const Grid& grid, void*
   if (grid.blocks == 0) return;
   if (grid.blocks > INT_MAX) fail("launch", "the tensors need {} blocks, too many", grid.blocks);
   if (grid.shared_bytes > kDefaultSharedLimit) prepare(context, kernel);
+  // Graphs have taken early launches since CUDA 12.3.
+  const bool starts_early = grid.may_start_early && prepare(context, kernel) &&
+                            (CUDART_VERSION >= 12030 || !context.is_capturing());
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(grid.blocks, grid.layers),
-                                  grid.threads,
-                                  grid.shared_bytes,
-                                  context.stream(),
-                                  &early,
-                                  grid.may_start_early && prepare(context, kernel) ? 1U : 0U};
+  const cudaLaunchConfig_t config{
+      dim3(grid.blocks, grid.layers), grid.threads, grid.shared_bytes, context.stream(), &early,
+      starts_early ? 1U : 0U};
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launch");
 }
 

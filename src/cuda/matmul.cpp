@@ -17,6 +17,17 @@ constexpr int64_t kMostMatrices = 65535;
 
 void multiply_large(const Context& context, const Tensor& a, const Tensor& b,
                     const Epilogue& epilogue, const Tensor& out) {
+  if (std::max({a.size(-2), a.size(-1), b.size(-1)}) > INT_MAX)
+    fail("matmul", "expected extents below 2^31, got {} and {}", a.shape(), b.shape());
+  if (a.dim() == 3 && a.size(0) > kMostMatrices) {
+    for (int64_t first = 0; first < a.size(0); first += kMostMatrices) {
+      const auto part = [&](const Tensor& x) {
+        return slice_view(x, 0, first, std::min(kMostMatrices, a.size(0) - first));
+      };
+      multiply_large(context, part(a), part(b), epilogue, part(out));
+    }
+    return;
+  }
   if (multiply_by_cublas(context, a, b, epilogue, out)) return;
   if (!multiply_by_cublas(context, a, b, {}, out))
     fail("matmul", "cuBLAS has no kernel for {} and {} in {}", a.shape(), b.shape(), a.dtype());
@@ -27,21 +38,12 @@ void multiply_large(const Context& context, const Tensor& a, const Tensor& b,
 
 class Matmul : public MatmulKernels {
   Tensor multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue) const override {
-    if (std::max({a.size(1), a.size(2), b.size(2)}) > INT_MAX)
-      fail("matmul", "expected extents below 2^31, got {} and {}", a.shape(), b.shape());
     const Context context(a.device());
-    const int64_t batch = a.size(0);
-    Tensor out =
-        context.allocate({batch, a.size(1), b.size(2)}, epilogue.result_type.value_or(a.dtype()));
-    if (is_small_product(a, b)) {
+    Tensor out = context.allocate(product_shape(a, b), epilogue.result_type.value_or(a.dtype()));
+    if (is_small_product(a, out)) {
       multiply_small(context, a, b, epilogue, out);
-      return out;
-    }
-    for (int64_t first = 0; first < batch; first += kMostMatrices) {
-      const auto part = [&](const Tensor& x) {
-        return batch <= kMostMatrices ? x : slice_view(x, 0, first, std::min(kMostMatrices, batch - first));
-      };
-      multiply_large(context, part(a), part(b), epilogue, part(out));
+    } else {
+      multiply_large(context, a, b, epilogue, out);
     }
     return out;
   }

@@ -68,7 +68,9 @@ __global__ void input_gradient(RowShape shape, Floats x, Floats weight, bool cen
   const T shift = centred ? reduce_row(static_cast<T>(sum_of_g), Plus()) / shape.width : 0;
   const T slope = reduce_row(static_cast<T>(sum_of_gn), Plus()) / shape.width;
   shape.for_each_pack<kWidth>([&](int64_t at, int64_t col) {
-    dx.store(at, map_pack(at, col, [&](T g, T n) { return row.inverse_deviation * (g - shift - n * slope); }));
+    dx.store(at, map_pack(at, col, [&](T g, T n) {
+               return row.inverse_deviation * (g - shift - n * slope);
+             }));
   });
 }
 
@@ -95,7 +97,8 @@ void make_contiguous(std::initializer_list<Tensor*> tensors) {
   }
 }
 
-NormResult forward_in_passes(const Context& context, const NormProblem& problem, const Tensor& sum) {
+NormResult forward_in_passes(const Context& context, const NormProblem& problem,
+                             const Tensor& sum) {
   const RowShape shape(sum);
   const Floats x(context, sum), weight(context, problem.weight), bias(context, problem.bias);
   const NormResult result{sum, context.allocate(sum.shape(), problem.result_type), sum,
@@ -119,7 +122,8 @@ NormGradients backward_in_passes(const Context& context, const NormGradientProbl
     launch(context, input_gradient<T, kWidth>, shape.grid(), shape, x, weight, problem.centred,
            saved, dy, {context, result.dx});
     if (!problem.weight.defined()) return;
-    const Tensor sums = context.allocate({1, ceil_div(shape.rows, kRowsPerSum), shape.width}, compute);
+    const Tensor sums =
+        context.allocate({1, ceil_div(shape.rows, kRowsPerSum), shape.width}, compute);
     launch(context, weight_gradient_sums<T, kWidth>, thread_per_item(sums.numel() / kWidth), shape,
            x, saved, dy, {context, sums});
     result.dweight = reshaped(reduction_kernels().reduce(ReduceOp::sum, sums), {shape.width});

@@ -4,12 +4,14 @@
 //
 // Tiling: a thread holds up to four packs of a row, and a row has as many warps as that takes.
 // Backward has one block for each multiprocessor, which sums dw and db over its rows; a reduction
-// adds the blocks' sums.
+// adds the blocks' sums. Only what the next product reads is asked to stay in L2.
 #include "core/copy.hpp"
 #include "core/kernels/reduction.hpp"
+#include "cuda/early_launch.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/norm.cuh"
 #include "cuda/rows.cuh"
+#include "cuda/tile/ptx.cuh"
 
 namespace blksprs::cuda {
 namespace {
@@ -18,9 +20,13 @@ constexpr int kPacks = 4;
 constexpr int kPerThread = 4 * kPacks;
 constexpr int kMostThreads = 512;
 
+using tile::Reuse;
 using Statistics = NormStatistics<float>;
 template <class E>
 using Part = Pack<Pack<E, 4>, kPacks>;
+/// A pack of 4, as the loads and stores with cache hints take it.
+template <class E>
+using Words = std::conditional_t<sizeof(E) == 4, uint4, uint2>;
 
 /// A thread's share of one row. Past the last row it is empty, and still meets the others.
 class Share {
@@ -46,15 +52,20 @@ class Share {
     Part<E> part{};
     if (matrix == nullptr) return part;
     for_each([&](int pack, int col) {
-      part[pack] = *reinterpret_cast<const Pack<E, 4>*>(matrix + start_ + col);
+      reinterpret_cast<Words<E>&>(part[pack]) =
+          __ldcs(reinterpret_cast<const Words<E>*>(matrix + start_ + col));
     });
     return part;
   }
 
   template <class E>
-  __device__ void store(E* matrix, int col, const Pack<float, 4>& values) const {
-    if (matrix != nullptr)
-      *reinterpret_cast<Pack<E, 4>*>(matrix + start_ + col) = convert_pack<E>(values);
+  __device__ void store(E* matrix, int col, const Pack<float, 4>& values, Reuse reuse) const {
+    if (matrix == nullptr) return;
+    auto* target = reinterpret_cast<Words<E>*>(matrix + start_ + col);
+    const Pack<E, 4> rounded = convert_pack<E>(values);
+    const auto& words = reinterpret_cast<const Words<E>&>(rounded);
+    if (reuse == Reuse::none) return __stcs(target, words);
+    *target = words;
   }
 
  private:
@@ -79,6 +90,7 @@ struct Forward {
 
 template <class S, class Y>
 __global__ void __launch_bounds__(kMostThreads) normalize(RowShape shape, Forward<S, Y> call) {
+  await_last_kernel();
   const Share share(shape, shape.row());
   const Part<S> x = share.load(call.x);
   const Part<Y> addend = share.load(call.addend);
@@ -89,7 +101,7 @@ __global__ void __launch_bounds__(kMostThreads) normalize(RowShape shape, Forwar
       s[pack][n] = convert<S>(convert<float>(x[pack][n]) + convert<float>(addend[pack][n]));
       total += s[pack][n];
     }
-    share.store(call.sum, col, s[pack]);
+    share.store(call.sum, col, s[pack], Reuse::none);
   });
   const float mean = call.centred ? reduce_row(total, Plus()) / shape.width : 0;
   float squares = 0;
@@ -102,11 +114,11 @@ __global__ void __launch_bounds__(kMostThreads) normalize(RowShape shape, Forwar
 
   share.for_each([&](int pack, int col) {
     for (float& value : s[pack].values) value *= r;
-    share.store(call.normalized, col, s[pack]);
+    share.store(call.normalized, col, s[pack], Reuse::none);
     const auto w = load_or<float, 4>(call.weight, col, 1);
     const auto b = load_or<float, 4>(call.bias, col, 0);
     for (int n = 0; n < 4; ++n) s[pack][n] = s[pack][n] * w[n] + b[n];
-    share.store(call.y, col, s[pack]);
+    share.store(call.y, col, s[pack], Reuse::likely);
   });
 }
 
@@ -144,6 +156,7 @@ __device__ void write_block_sum(const RowShape& shape, const Part<float>& part, 
 
 template <class S, class Y>
 __global__ void __launch_bounds__(kMostThreads) differentiate(RowShape shape, Backward<S, Y> call) {
+  await_last_kernel();
   Part<float> dweight{};
   Part<float> dbias{};
   const int64_t step = gridDim.x * blockDim.y;
@@ -175,8 +188,8 @@ __global__ void __launch_bounds__(kMostThreads) differentiate(RowShape shape, Ba
         const float normalized = of_row.normalize(convert<float>(kept[pack][n]));
         dx[n] += of_row.inverse_deviation * (g[pack][n] - shift - normalized * slope);
       }
-      share.store(call.dx, col, dx);
-      share.store(call.rounded, col, dx);
+      share.store(call.dx, col, dx, call.rounded ? Reuse::none : Reuse::likely);
+      share.store(call.rounded, col, dx, Reuse::likely);
     });
   }
   write_block_sum(shape, dweight, call.dweights);
@@ -226,11 +239,17 @@ std::optional<NormResult> norm_in_registers(const Context& context, const NormPr
                     context.allocate({shape.rows, Statistics::kCount}, DType::f32)};
   if (!normalized.defined()) result.kept = result.sum;
   with_types(x.dtype(), type, [&]<class S, class Y>(S, Y) {
-    launch(context, normalize<S, Y>, grid_for(shape, kBlockThreads), shape,
-           {context.use<S>(x), context.use_if_defined<Y>(problem.addend), {context, problem.weight},
-            {context, problem.bias}, static_cast<float>(problem.eps), problem.centred,
-            context.use_if_defined<S>(sum), context.use<Y>(result.y),
-            context.use_if_defined<Y>(normalized), context.use<Statistics>(result.statistics)});
+    launch_early(context, normalize<S, Y>, grid_for(shape, kBlockThreads), shape,
+                 {context.use<S>(x),
+                  context.use_if_defined<Y>(problem.addend),
+                  {context, problem.weight},
+                  {context, problem.bias},
+                  static_cast<float>(problem.eps),
+                  problem.centred,
+                  context.use_if_defined<S>(sum),
+                  context.use<Y>(result.y),
+                  context.use_if_defined<Y>(normalized),
+                  context.use<Statistics>(result.statistics)});
   });
   return result;
 }
@@ -254,12 +273,17 @@ std::optional<NormGradients> norm_in_registers(const Context& context,
   NormGradients result{context.allocate(dy.shape(), problem.sum_type)};
   if (problem.wants_rounded && dy.dtype() != problem.sum_type) result.rounded = allocate_like(dy);
   with_types(problem.sum_type, dy.dtype(), [&]<class S, class Y>(S, Y) {
-    launch(context, differentiate<S, Y>, grid, shape,
-           {context.use<Y>(problem.kept), context.use<Statistics>(problem.statistics),
-            {context, problem.weight}, problem.centred, context.use<Y>(dy),
-            context.use_if_defined<S>(problem.dsum), context.use<S>(result.dx),
-            context.use_if_defined<Y>(result.rounded), context.use_if_defined<float>(dweights),
-            context.use_if_defined<float>(dbiases)});
+    launch_early(context, differentiate<S, Y>, grid, shape,
+                 {context.use<Y>(problem.kept),
+                  context.use<Statistics>(problem.statistics),
+                  {context, problem.weight},
+                  problem.centred,
+                  context.use<Y>(dy),
+                  context.use_if_defined<S>(problem.dsum),
+                  context.use<S>(result.dx),
+                  context.use_if_defined<Y>(result.rounded),
+                  context.use_if_defined<float>(dweights),
+                  context.use_if_defined<float>(dbiases)});
   });
   const auto total = [&](const Tensor& sums) {
     if (!sums.defined()) return sums;

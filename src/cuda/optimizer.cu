@@ -7,6 +7,7 @@
 #include "core/copy.hpp"
 #include "core/kernels/optimizer.hpp"
 #include "core/kernels/reduction.hpp"
+#include "cuda/early_launch.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/rows.cuh"
 #include "cuda/tensor_list.cuh"
@@ -50,6 +51,7 @@ struct AdamRule : AdamConstants {
 template <class T, class Rule>
 __global__ void __launch_bounds__(kBlockThreads)
     update_parameters(const __grid_constant__ TensorList<UpdateItem<T>> list, Rule rule) {
+  await_last_kernel();
   const int index = list.own_index();
   const UpdateItem<T>& item = list.items[index];
   const Rates rates = item.rates.get();
@@ -79,12 +81,12 @@ void update_those_computed_as(std::span<const Update> updates, Rule rule) {
   for (const Update& update : updates) {
     if (compute_type(update.parameter.dtype()) != detail::dtype_of<T>()) continue;
     const Floats p(context, update.parameter), g(context, update.grad);
-    items.push_back({update.parameter.numel(), p.is_aligned_for(4) && g.is_aligned_for(4), p, g.data,
-                     context.use_if_defined<T>(update.m), context.use_if_defined<T>(update.v),
-                     update.rates});
+    items.push_back({update.parameter.numel(), p.is_aligned_for(4) && g.is_aligned_for(4), p,
+                     g.data, context.use_if_defined<T>(update.m),
+                     context.use_if_defined<T>(update.v), update.rates});
   }
   in_lists<UpdateItem<T>>(items, [&](const auto& list, const Grid& grid) {
-    launch(context, update_parameters<T, Rule>, grid, list, rule);
+    launch_early(context, update_parameters<T, Rule>, grid, list, rule);
   });
 }
 
@@ -105,6 +107,7 @@ std::vector<PlainItem> items_of(const Context& context, std::span<const Tensor> 
 
 __global__ void __launch_bounds__(kBlockThreads)
     sum_squares(const __grid_constant__ TensorList<PlainItem> list, double* parts) {
+  await_last_kernel();
   const int index = list.own_index();
   double total = 0;
   list.for_each_pack(index, [&]<int kWidth>(int64_t at) {
@@ -116,6 +119,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 
 __global__ void __launch_bounds__(kBlockThreads)
     scale_all(const __grid_constant__ TensorList<PlainItem> list, const double* factor) {
+  await_last_kernel();
   const double number = *factor;
   if (number == 1) return;
   const int index = list.own_index();
@@ -145,7 +149,7 @@ class Optimizers : public OptimizerKernels {
     const Tensor parts = context.allocate({1, chunks, 1}, DType::f64);
     double* next = context.use<double>(parts);
     in_lists<PlainItem>(items_of(context, tensors), [&](const auto& list, const Grid& grid) {
-      launch(context, sum_squares, grid, list, next);
+      launch_early(context, sum_squares, grid, list, next);
       next += grid.blocks;
     });
     return reshaped(reduction_kernels().reduce(ReduceOp::sum, parts), {});
@@ -154,7 +158,7 @@ class Optimizers : public OptimizerKernels {
   void scale(std::span<const Tensor> tensors, const Tensor& factor) const override {
     const Context context(factor.device());
     in_lists<PlainItem>(items_of(context, tensors), [&](const auto& list, const Grid& grid) {
-      launch(context, scale_all, grid, list, context.use<double>(factor));
+      launch_early(context, scale_all, grid, list, context.use<double>(factor));
     });
   }
 };

@@ -3,8 +3,8 @@
 // Tiling: a thread takes the four elements that share one Philox block.
 #include "core/copy.hpp"
 #include "core/kernels/random.hpp"
+#include "cuda/early_launch.cuh"
 #include "cuda/kernels.hpp"
-#include "cuda/launch.cuh"
 #include "cuda/values.cuh"
 
 namespace blksprs::cuda {
@@ -31,6 +31,7 @@ __global__ void draw(Floats out, int64_t count, Distribution distribution, Rando
 template <class T, int kWidth>
 __global__ void drop(Floats x, int64_t count, RandomStream random, uint32_t threshold, T scale,
                      Floats y) {
+  await_last_kernel();
   const int64_t first = item_index() * 4;
   const RandomWords words = random(item_index());
 #pragma unroll
@@ -57,8 +58,8 @@ class Random : public RandomKernels {
     const Floats x(context, held);
     Tensor y = allocate_like(input);
     with_packs(y.dtype(), y.numel(), {x}, [&]<class T, int kWidth>() {
-      launch(context, drop<T, kWidth>, thread_per_item(ceil_div(y.numel(), 4)), x, y.numel(),
-             rule.random, rule.threshold, static_cast<T>(rule.scale), {context, y});
+      launch_early(context, drop<T, kWidth>, thread_per_item(ceil_div(y.numel(), 4)), x, y.numel(),
+                   rule.random, rule.threshold, static_cast<T>(rule.scale), {context, y});
     });
     return y;
   }

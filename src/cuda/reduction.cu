@@ -8,8 +8,8 @@
 
 #include "core/copy.hpp"
 #include "core/kernels/reduction.hpp"
+#include "cuda/early_launch.cuh"
 #include "cuda/kernels.hpp"
-#include "cuda/launch.cuh"
 #include "cuda/values.cuh"
 
 namespace blksprs::cuda {
@@ -17,6 +17,7 @@ namespace {
 
 /// A lane folds at most this many values, which also bounds the growth of rounding errors.
 constexpr int kValuesPerLane = 32;
+constexpr int kLoadsAtOnce = 8;
 
 struct Cut {
   AxisSplit shape;
@@ -40,6 +41,7 @@ __device__ T combine(ReduceOp op, T a, T b) {
 /// Writes [outer, chunks, inner].
 template <class T>
 __global__ void reduce_chunks(ReduceOp op, Values x, T* y, Cut cut) {
+  await_last_kernel();
   const auto [outer, extent, inner] = cut.shape;
   const int outputs_per_block = kBlockThreads / cut.lanes;
   const int lane_step = inner == 1 ? 1 : outputs_per_block;
@@ -53,9 +55,16 @@ __global__ void reduce_chunks(ReduceOp op, Values x, T* y, Cut cut) {
     const int64_t first = output / inner % cut.chunks * cut.lanes * kValuesPerLane;
     const int64_t end = min(first + cut.lanes * kValuesPerLane, extent);
     const int64_t base = output / inner / cut.chunks * extent * inner + output % inner;
-#pragma unroll 4
-    for (int64_t n = first + lane; n < end; n += cut.lanes)
-      total = combine(op, total, x.get<T>(base + n * inner));
+    x.with_pointer([&](const auto* values) {
+      for (int64_t start = first + lane; start < end; start += kLoadsAtOnce * cut.lanes) {
+        std::remove_cvref_t<decltype(*values)> loaded[kLoadsAtOnce];
+        for (int n = 0; n < kLoadsAtOnce; ++n)
+          loaded[n] = values[base + min(start + n * cut.lanes, end - 1) * inner];
+        for (int n = 0; n < kLoadsAtOnce; ++n) {
+          if (start + n * cut.lanes < end) total = combine(op, total, convert<T>(loaded[n]));
+        }
+      }
+    });
   }
 
   __shared__ T totals[kBlockThreads];
@@ -82,8 +91,8 @@ class Reductions : public ReductionKernels {
     const Tensor y =
         context.allocate({shape.outer, cut.chunks, shape.inner}, compute_type(x.dtype()));
     with_compute_type(x.dtype(), [&]<class T>(T) {
-      launch(context, reduce_chunks<T>, thread_per_item(y.numel() * lanes), op, {context, x},
-             context.use<T>(y), cut);
+      launch_early(context, reduce_chunks<T>, thread_per_item(y.numel() * lanes), op, {context, x},
+                   context.use<T>(y), cut);
     });
     if (cut.chunks == 1) return reshaped(y, {shape.outer, shape.inner});
     return reduce(op, y);

@@ -3,7 +3,7 @@
 // Tiling: a thread for each element of c.
 #include "core/copy.hpp"
 #include "cuda/dense_products.hpp"
-#include "cuda/launch.cuh"
+#include "cuda/early_launch.cuh"
 #include "cuda/values.cuh"
 
 namespace blksprs::cuda {
@@ -12,8 +12,7 @@ namespace {
 /// A tensor of up to three axes, which broadcasts to a stack of matrices.
 struct Stack {
   Stack(const Context& context, const Tensor& x) : values(context, x) {
-    for (int back = 1; x.defined() && back <= x.dim(); ++back)
-      strides[3 - back] = x.strides()[x.dim() - back];
+    if (x.defined()) std::copy_backward(x.strides().begin(), x.strides().end(), std::end(strides));
   }
 
   template <class T>
@@ -28,6 +27,7 @@ struct Stack {
 template <class T>
 __global__ void multiply_elements(int count, int rows, int cols, int depth, Stack a, Stack b,
                                   Stack bias, Stack addend, Floats c) {
+  await_last_kernel();
   const auto index = static_cast<int>(item_index());
   if (index >= count) return;
   const int matrix = index / cols / rows;
@@ -42,16 +42,16 @@ __global__ void multiply_elements(int count, int rows, int cols, int depth, Stac
 
 }  // namespace
 
-bool is_small_product(const Tensor& a, const Tensor& b) {
-  return a.size(2) <= 16 && a.size(0) * a.size(1) * b.size(2) <= 1 << 14;
+bool is_small_product(const Tensor& a, const Tensor& out) {
+  return a.shape().back() <= 16 && out.numel() <= 1 << 14;
 }
 
 void multiply_small(const Context& context, const Tensor& a, const Tensor& b,
                     const Epilogue& epilogue, const Tensor& out) {
   with_float_type(a.dtype(), [&]<class T>(T) {
-    launch(context, multiply_elements<T>, thread_per_item(out.numel()), out.numel(), out.size(1),
-           out.size(2), a.size(2), {context, a}, {context, b}, {context, epilogue.bias},
-           {context, epilogue.addend}, {context, out});
+    launch_early(context, multiply_elements<T>, thread_per_item(out.numel()), out.numel(),
+                 out.size(-2), out.size(-1), a.size(-1), {context, a}, {context, b},
+                 {context, epilogue.bias}, {context, epilogue.addend}, {context, out});
   });
 }
 

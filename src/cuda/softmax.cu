@@ -6,6 +6,7 @@
 // Tiling: by rows (rows.cuh). A thread sums in f64, since f32 drifts over a long row.
 #include "core/copy.hpp"
 #include "core/kernels/softmax.hpp"
+#include "cuda/early_launch.cuh"
 #include "cuda/index_faults.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/rows.cuh"
@@ -41,6 +42,7 @@ __device__ Normalizer<T> normalizer_of(const RowShape& shape, const Floats& x) {
 
 template <class T, int kWidth>
 __global__ void softmax_rows(RowShape shape, Floats x, bool logarithm, Floats y) {
+  await_last_kernel();
   if (shape.row() >= shape.rows) return;
   const Normalizer<T> row = normalizer_of<T, kWidth>(shape, x);
   shape.for_each_pack<kWidth>([&](int64_t at, int64_t) {
@@ -54,6 +56,7 @@ __global__ void softmax_rows(RowShape shape, Floats x, bool logarithm, Floats y)
 
 template <class T, int kWidth>
 __global__ void softmax_gradient(RowShape shape, Floats y, Floats dy, bool logarithm, Floats dx) {
+  await_last_kernel();
   if (shape.row() >= shape.rows) return;
   double total = 0;
   shape.for_each_pack<kWidth>([&](int64_t at, int64_t) {
@@ -75,6 +78,7 @@ __global__ void softmax_gradient(RowShape shape, Floats y, Floats dy, bool logar
 template <class T, int kWidth>
 __global__ void row_losses(RowShape shape, Floats x, const int64_t* targets, int64_t ignored,
                            const char* op, FaultChannel faults, T* losses) {
+  await_last_kernel();
   const int64_t row = shape.row();
   if (row >= shape.rows) return;
   const int64_t target = targets[row];
@@ -91,6 +95,7 @@ __global__ void row_losses(RowShape shape, Floats x, const int64_t* targets, int
 template <class T, int kWidth>
 __global__ void loss_gradient(RowShape shape, Floats x, const int64_t* targets, int64_t ignored,
                               const T* dlosses, Floats dx) {
+  await_last_kernel();
   if (shape.row() >= shape.rows) return;
   const int64_t target = targets[shape.row()];
   const bool counts = target != ignored && target >= 0 && target < shape.width;
@@ -121,8 +126,8 @@ class Softmax : public SoftmaxKernels {
     const RowCall call(x);
     Tensor y = allocate_like(x);
     with_packs(x.dtype(), call.shape.width, {call.x}, [&]<class T, int kWidth>() {
-      launch(call.context, softmax_rows<T, kWidth>, call.shape.grid(), call.shape, call.x,
-             logarithm, {call.context, y});
+      launch_early(call.context, softmax_rows<T, kWidth>, call.shape.grid(), call.shape, call.x,
+                   logarithm, {call.context, y});
     });
     return y;
   }
@@ -133,8 +138,8 @@ class Softmax : public SoftmaxKernels {
     const Floats dy(call.context, held);
     Tensor dx = allocate_like(y);
     with_packs(y.dtype(), call.shape.width, {call.x, dy}, [&]<class T, int kWidth>() {
-      launch(call.context, softmax_gradient<T, kWidth>, call.shape.grid(), call.shape, call.x, dy,
-             logarithm, {call.context, dx});
+      launch_early(call.context, softmax_gradient<T, kWidth>, call.shape.grid(), call.shape, call.x,
+                   dy, logarithm, {call.context, dx});
     });
     return dx;
   }
@@ -146,9 +151,9 @@ class Softmax : public SoftmaxKernels {
     const Tensor held = contiguous_of(targets);
     Tensor losses = context.allocate(targets.shape(), compute_type(logits.dtype()));
     with_packs(logits.dtype(), call.shape.width, {call.x}, [&]<class T, int kWidth>() {
-      launch(context, row_losses<T, kWidth>, call.shape.grid(), call.shape, call.x,
-             context.use<int64_t>(held), ignored, "cross_entropy",
-             per_device<IndexFaults>(context).channel(context), context.use<T>(losses));
+      launch_early(context, row_losses<T, kWidth>, call.shape.grid(), call.shape, call.x,
+                   context.use<int64_t>(held), ignored, "cross_entropy",
+                   per_device<IndexFaults>(context).channel(context), context.use<T>(losses));
     });
     return losses;
   }
@@ -160,8 +165,8 @@ class Softmax : public SoftmaxKernels {
     const Tensor held[] = {contiguous_of(targets), contiguous_of(dlosses)};
     Tensor dx = allocate_like(logits);
     with_packs(logits.dtype(), call.shape.width, {call.x}, [&]<class T, int kWidth>() {
-      launch(context, loss_gradient<T, kWidth>, call.shape.grid(), call.shape, call.x,
-             context.use<int64_t>(held[0]), ignored, context.use<T>(held[1]), {context, dx});
+      launch_early(context, loss_gradient<T, kWidth>, call.shape.grid(), call.shape, call.x,
+                   context.use<int64_t>(held[0]), ignored, context.use<T>(held[1]), {context, dx});
     });
     return dx;
   }

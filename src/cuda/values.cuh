@@ -95,10 +95,7 @@ struct TypedMemory {
     return reinterpret_cast<uintptr_t>(data) % std::min(width * element_size(dtype), 16) == 0;
   }
 
-  void* data = nullptr;
-  DType dtype = DType::f32;
-
- private:
+  /// Calls `f` with the data as its stored type. The loads of a loop inside `f` can overlap.
   template <class F>
   __device__ void with_pointer(F f) const {
     if (dtype == DType::bf16) return f(static_cast<nv_bfloat16*>(data));
@@ -111,6 +108,9 @@ struct TypedMemory {
     }
     f(static_cast<double*>(data));
   }
+
+  void* data = nullptr;
+  DType dtype = DType::f32;
 };
 
 using Values = TypedMemory<false>;

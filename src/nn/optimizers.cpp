@@ -16,7 +16,8 @@
 namespace blksprs::nn {
 
 struct Optimizer::State {
-  /// Calls `run(kernels, updates)` for each device, with `rates_of` each entry and the learning rate.
+  /// Calls `run(kernels, updates)` for each device, with `rates_of` each entry and the learning
+  /// rate.
   template <class Run>
   void update(const std::vector<Entry*>& due, std::function<Rates(const Entry&, double)> rates_of,
               Run run) const {
@@ -149,7 +150,10 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options)
 
 void SGD::update(const std::vector<Entry*>& entries) {
   state().update(
-      entries, [](const Entry& entry, double rate) { return Rates{rate, entry.weight_decay}; },
+      entries,
+      [](const Entry& entry, double rate) {
+        return Rates{rate, entry.weight_decay};
+      },
       [&](const OptimizerKernels& kernels, const auto& all) { kernels.sgd(all, momentum_); });
 }
 

@@ -83,7 +83,8 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<int64_t>
       fail(kOp, "expected sizes that add up to {}, got {} with {} left", x.size(axis), size, left);
     left -= size;
   }
-  if (left > 0) fail(kOp, "expected sizes that add up to {}, got {}", x.size(axis), x.size(axis) - left);
+  if (left > 0)
+    fail(kOp, "expected sizes that add up to {}, got {}", x.size(axis), x.size(axis) - left);
   return cut(x, axis, sizes);
 }
 

@@ -48,13 +48,13 @@ class SavedLayer {
   Tensor dinput(const Tensor& dy, DType dtype, const Shape& shape) const {
     const Tensor matrix = weight();
     if (!matrix.defined()) return {};
-    return reshaped(kernels_for(dy).multiply_matrices(dy, matrix, {dtype}), shape);
+    return reshaped(kernels_for(dy).multiply(dy, matrix, {dtype}), shape);
   }
 
   Tensor dweight(const Tensor& dy) const {
     const Tensor input = input_.get();
     if (!input.defined()) return {};
-    return kernels_for(dy).multiply_matrices(flipped(dy), input, {dweight_type_});
+    return kernels_for(dy).multiply(flipped(dy), input, {dweight_type_});
   }
 
   Tensor dbias(const Tensor& dy) const {
@@ -76,15 +76,16 @@ Shape result_shape(const Tensor& x, const Tensor& weight) {
 
 Tensor fused_mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& down,
                  const Tensor& residual, DType dtype) {
-  const bool hidden_learns = grad_enabled() && (x.requires_grad() || up.weight.requires_grad() ||
-                                                up.bias.requires_grad());
+  const bool hidden_learns =
+      grad_enabled() && (x.requires_grad() || up.weight.requires_grad() || up.bias.requires_grad());
   const Tensor input = as_rows(cast(x, dtype));
   const Tensor up_weight = cast(up.weight, dtype);
   const Tensor down_weight = cast(down.weight, dtype);
-  const Activations hidden = kernels_for(x).gelu_of_product(input, up_weight, up.bias, hidden_learns);
+  const Activations hidden =
+      kernels_for(x).gelu_of_product(input, up_weight, up.bias, hidden_learns);
   Epilogue epilogue{.bias = down.bias};
   if (residual.defined()) epilogue = {residual.dtype(), down.bias, as_rows(residual)};
-  const Tensor y = kernels_for(x).multiply_matrices(hidden.after, flipped(down_weight), epilogue);
+  const Tensor y = kernels_for(x).multiply(hidden.after, flipped(down_weight), epilogue);
   return attach_gradient(
       reshaped(y, result_shape(x, down.weight)),
       {residual, down.weight, down.bias, up.weight, up.bias, x},
@@ -95,7 +96,8 @@ Tensor fused_mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& 
         const Tensor dy = as_rows(contiguous_as(dresult, dtype));
         Gradients grads{dresult, second.dweight(dy), second.dbias(dy), {}, {}, {}};
         if (!before.get().defined()) return grads;
-        const Tensor dh = kernels_for(dy).product_times_gelu_slope(dy, second.weight(), before.get());
+        const Tensor dh =
+            kernels_for(dy).product_times_gelu_slope(dy, second.weight(), before.get());
         grads[3] = first.dweight(dh);
         grads[4] = first.dbias(dh);
         grads[5] = first.dinput(dh, dx_type, shape);
@@ -115,7 +117,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   }
   const Tensor input = as_rows(cast(x, dtype));
   const Tensor matrix = cast(weight, dtype);
-  const Tensor y = kernels_for(x).multiply_matrices(input, flipped(matrix), {.bias = bias});
+  const Tensor y = kernels_for(x).multiply(input, flipped(matrix), {.bias = bias});
   return attach_gradient(
       reshaped(y, result_shape(x, weight)), {weight, bias, x},
       [layer = SavedLayer({weight, bias}, input, matrix, x.requires_grad()),

@@ -11,17 +11,21 @@ Tensor flipped(const Tensor& x) { return transposed_view(x, x.dim() - 2, x.dim()
 
 /// The product of two stacks of matrices, unrecorded.
 Tensor product(const Tensor& a, const Tensor& b) {
+  const MatmulKernels& kernels = backend(a.device()).matmul;
+  if (b.dim() == 2 && a.numel() > 0 && b.numel() > 0) {
+    // With one matrix on the right, the left's batch is just more rows.
+    if (a.dim() == 2) return kernels.multiply(a, b, {});
+    return reshaped(kernels.multiply(as_rows(a), b, {}), product_shape(a, b));
+  }
   const Shape batch = broadcast_shapes("matmul", leading(a.shape(), 2), leading(b.shape(), 2));
   const Shape shape = concatenated(batch, {a.size(-2), b.size(-1)});
   if (shape.numel() == 0 || a.size(-1) == 0) return filled(shape, 0, a.dtype(), a.device());
   const auto stacked = [&](const Tensor& x) {
-    // With one matrix on the right, the left's batch is just more rows.
-    if (b.dim() == 2) return reshaped(x, {1, row_count(x), x.size(-1)});
     const Shape full = concatenated(batch, {x.size(-2), x.size(-1)});
     return reshaped(strided_view(x, full, broadcast_strides(x.shape(), x.strides(), full)),
                     {batch.numel(), x.size(-2), x.size(-1)});
   };
-  return reshaped(backend(a.device()).matmul.multiply(stacked(a), stacked(b), {}), shape);
+  return reshaped(kernels.multiply(stacked(a), stacked(b), {}), shape);
 }
 
 /// aᵀ dy in b's shape. It is laid out as b is, so that a transposed weight's gradient needs no

@@ -11,7 +11,8 @@ namespace {
 
 Tensor rows_if_defined(const Tensor& x) { return x.defined() ? as_rows(x) : x; }
 
-/// From the gradients of the norm and of the sum to those of x, the weight, the bias and the addend.
+/// From the gradients of the norm and of the sum to those of x, the weight, the bias and the
+/// addend.
 class Backward {
  public:
   Backward(const NormProblem& problem, const NormResult& result, bool addend_learns)
@@ -26,8 +27,8 @@ class Backward {
   Gradients operator()(const Tensor& dy, const Tensor& dsum) const {
     const NormGradients grads =
         backend(dy.device())
-            .norm.backward({kept_.get(), statistics_, weight_.get(), centred_, sum_type_, as_rows(dy),
-                            rows_if_defined(dsum), bias_learns_, wants_rounded_});
+            .norm.backward({kept_.get(), statistics_, weight_.get(), centred_, sum_type_,
+                            as_rows(dy), rows_if_defined(dsum), bias_learns_, wants_rounded_});
     return {reshaped(grads.dx, dy.shape()), grads.dweight, grads.dbias,
             reshaped(grads.rounded.defined() ? grads.rounded : grads.dx, dy.shape())};
   }
@@ -54,10 +55,9 @@ Tensor normalize(std::string_view op, const Tensor& x, const Tensor& weight, con
   }
   const NormProblem problem{as_rows(x), {}, weight, bias, eps, centred, dtype};
   const NormResult result = backend(x.device()).norm.forward(problem);
-  return attach_gradient(reshaped(result.y, x.shape()), {x, weight, bias, {}},
-                         [backward = Backward(problem, result, false)](const Tensor& dy) {
-                           return backward(dy, {});
-                         });
+  return attach_gradient(
+      reshaped(result.y, x.shape()), {x, weight, bias, {}},
+      [backward = Backward(problem, result, false)](const Tensor& dy) { return backward(dy, {}); });
 }
 
 }  // namespace
@@ -84,15 +84,14 @@ NormedSum add_and_norm(const Tensor& x, const Tensor& addend, const Tensor& weig
     const Tensor sum = addend.defined() ? x + addend : x;
     return {sum, layer_norm(sum, weight, bias, eps).to(dtype)};
   }
-  const NormProblem problem{as_rows(x), rows_if_defined(addend), weight, bias, eps, true, dtype,
-                            grad_enabled()};
+  const NormProblem problem{as_rows(x), rows_if_defined(addend), weight, bias, eps, true,
+                            dtype,      grad_enabled()};
   const NormResult result = backend(x.device()).norm.forward(problem);
-  const std::vector<Tensor> recorded = attach_gradient(
-      std::vector{reshaped(result.y, x.shape()), reshaped(result.sum, x.shape())},
-      {x, weight, bias, addend},
-      [backward = Backward(problem, result, addend.requires_grad())](const Gradients& grads) {
-        return backward(grads[0], grads[1]);
-      });
+  const std::vector<Tensor> recorded =
+      attach_gradient(std::vector{reshaped(result.y, x.shape()), reshaped(result.sum, x.shape())},
+                      {x, weight, bias, addend},
+                      [backward = Backward(problem, result, addend.requires_grad())](
+                          const Gradients& grads) { return backward(grads[0], grads[1]); });
   return {recorded[1], recorded[0]};
 }
 

@@ -21,7 +21,8 @@ Tensor elementwise(std::string_view name, ElementOp op, DType compute, DType res
     if (input.is_number()) continue;
     if (!device) device = input.tensor().device();
     check_device(name, "every operand", input.tensor(), *device);
-    shape = broadcast_shapes(name, shape, input.tensor().shape());
+    const Shape& own = input.tensor().shape();
+    if (own != shape) shape = shape.empty() ? own : broadcast_shapes(name, shape, own);
   }
   Tensor out = allocate(shape, result, device.value());
   apply(op, compute, out, inputs);

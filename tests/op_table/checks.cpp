@@ -160,9 +160,9 @@ void register_test(const OpCase& row, const char* kind, void (*check)(const OpCa
 
 std::vector<OpCase> all_rows() {
   OpTable table;
-  for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_fused_rows, add_sparse_rows,
-                              add_sparse_movement_rows, add_sparse_product_rows, add_attention_rows,
-                              add_attention_option_rows}) {
+  for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_fused_rows,
+                              add_sparse_rows, add_sparse_movement_rows, add_sparse_product_rows,
+                              add_attention_rows, add_attention_option_rows}) {
     add_rows(table);
   }
   return table.rows;

@@ -10,8 +10,10 @@ Tensor joined(const NormedSum& both) { return cat({both.sum, both.normed}, -1); 
 void add_norm_rows(OpTable& table) {
   const auto on_widths = [](OpCase& op_case) {
     op_case.on({normal({2, 2, 5}), normal({2, 2, 5}), normal({5}), normal({5})});
-    for (const auto& [rows, width] : {std::pair(2500, 36), {37, 384}, {21, 1540}, {3, 8200}, {0, 4}})
-      op_case.on({normal({rows, width}, 2, 1), normal({rows, width}), normal({width}), normal({width})});
+    for (const auto& [rows, width] :
+         {std::pair(2500, 36), {37, 384}, {21, 1540}, {3, 8200}, {0, 4}})
+      op_case.on(
+          {normal({rows, width}, 2, 1), normal({rows, width}), normal({width}), normal({width})});
   };
   on_widths(table
                 .row("add_and_norm",
@@ -22,7 +24,9 @@ void add_norm_rows(OpTable& table) {
   on_widths(table
                 .row("add_and_norm of x alone",
                      [](Args x) { return joined(add_and_norm(x[0], {}, {}, {}, 1e-3)); })
-                .equals([](Args x) { return joined({x[0], layer_norm(x[0], {}, {}, 1e-3)}); }));
+                .equals([](Args x) {
+                  return joined({x[0], layer_norm(x[0], {}, {}, 1e-3)});
+                }));
 }
 
 void add_mlp_rows(OpTable& table) {
@@ -37,7 +41,10 @@ void add_mlp_rows(OpTable& table) {
                   normal({out, hidden}, 0.1), normal({out}), normal({1, rows, out})});
     }
   };
-  on_sizes(table.row("mlp", [](Args x) { return mlp(x[0], {x[1], x[2]}, {x[3], x[4]}, x[5]); })
+  on_sizes(table.row("mlp",
+                     [](Args x) {
+                       return mlp(x[0], {x[1], x[2]}, {x[3], x[4]}, x[5]);
+                     })
                .equals([](Args x) {
                  return x[5] + linear(gelu(linear(x[0], x[1], x[2])), x[3], x[4]);
                }));

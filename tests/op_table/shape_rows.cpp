@@ -65,7 +65,7 @@ void add_movement_rows(OpTable& table) {
         const auto parts = split_with_sizes(x[0], {1, 0, x[0].size(1) - 1}, 1);
         return cat({parts[2], parts[0], cat(parts, 1)}, 1);
       },
-      values({2, 3, 1, 1, 2, 3, 5, 6, 4, 4, 5, 6}, {2, 6}));
+      values({5, 3, 1, 1, 5, 3, 2, 6, 4, 4, 2, 6}, {2, 6}));
   moving(
       "unbind",
       [](Args x) {

@@ -13,7 +13,8 @@ Tensor stack(const std::vector<Tensor>& tensors, int dim = 0);
 /// Views of ceil(extent / count) entries each along `dim`; the last may be shorter.
 std::vector<Tensor> chunk(const Tensor& x, int64_t count, int dim = 0);
 /// Consecutive views along `dim`, whose `sizes` add up to its extent.
-std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<int64_t>& sizes, int dim = 0);
+std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<int64_t>& sizes,
+                                     int dim = 0);
 /// One view for each index along `dim`, without that axis.
 std::vector<Tensor> unbind(const Tensor& x, int dim = 0);
 

@@ -57,17 +57,7 @@ constexpr int kMostInputs = 3;
 /// The loop over an elementwise call. Operand 0 is the result; numbers have strides of 0.
 using ElementwiseLoop = StridedLoop<kMostInputs + 1>;
 
-inline ElementwiseLoop elementwise_loop(const Tensor& out, std::span<const Operand> inputs) {
-  std::array<Shape, kMostInputs + 1> strides;
-  strides.fill(Shape(out.shape().size(), 0));
-  strides[0] = out.strides();
-  for (size_t n = 0; n < inputs.size(); ++n) {
-    if (inputs[n].is_number()) continue;
-    const Tensor& input = inputs[n].tensor();
-    strides[n + 1] = broadcast_strides(input.shape(), input.strides(), out.shape());
-  }
-  return {out.shape(), strides};
-}
+ElementwiseLoop elementwise_loop(const Tensor& out, std::span<const Operand> inputs);
 
 class ElementwiseKernels {
  public:

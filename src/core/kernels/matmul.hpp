@@ -6,7 +6,7 @@
 
 namespace blksprs {
 
-/// What happens to a product before it is rounded. Only a batch of 1 takes the two tensors.
+/// What happens to a product before it is rounded. A batch takes neither tensor.
 struct Epilogue {
   /// The operands' type, or their compute type.
   std::optional<DType> result_type{};
@@ -22,12 +22,18 @@ struct Activations {
   Tensor after;
 };
 
+inline Shape product_shape(const Tensor& a, const Tensor& b) {
+  Shape shape = a.shape();
+  shape.back() = b.shape().back();
+  return shape;
+}
+
 /// Operands have one floating type. No extent is 0.
 class MatmulKernels {
  public:
   virtual ~MatmulKernels() = default;
 
-  /// a [batch, m, k] times b [batch, k, n].
+  /// a [m, k] times b [k, n], or a [batch, m, k] times b [batch, k, n].
   virtual Tensor multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue) const = 0;
 
   // Each of these is a product and an elementwise pass, unless a back end has one kernel for both.
@@ -39,9 +45,6 @@ class MatmulKernels {
   /// dy [m, k] times weight [k, n], times GELU's slope at `before`.
   virtual Tensor product_times_gelu_slope(const Tensor& dy, const Tensor& weight,
                                           const Tensor& before) const;
-
-  /// `multiply` for two matrices.
-  Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Epilogue& epilogue = {}) const;
 };
 
 }  // namespace blksprs

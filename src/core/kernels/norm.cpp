@@ -20,7 +20,8 @@ void NormKernels::add_dsum_and_dbias(const NormGradientProblem& problem, NormGra
     apply(ElementOp::add, problem.sum_type, gradients.dx, {gradients.dx, problem.dsum});
   if (!problem.wants_dbias) return;
   const Tensor dy = reshaped(problem.dy, with_rank(problem.dy.shape(), 3));
-  gradients.dbias = reshaped(backend(dy.device()).reduction.reduce(ReduceOp::sum, dy), {dy.size(2)});
+  gradients.dbias =
+      reshaped(backend(dy.device()).reduction.reduce(ReduceOp::sum, dy), {dy.size(2)});
 }
 
 }  // namespace blksprs

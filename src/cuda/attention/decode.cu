@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kWarpSize, 1)
     return KeyTile(shared_memory() + step % kStages * 2 * KeyTile::kBytes);
   };
   const auto v = [&](int step) { return KeyTile(k(step).corner(0, 0) + KeyTile::kBytes); };
-  allow_early_launch();
+  await_last_kernel();
   const int queries = args.in.q.rows();
   const uint32_t first_head = blockIdx.x / args.pack_blocks * args.pack_heads;
   const int first_row = blockIdx.x % args.pack_blocks * 16;

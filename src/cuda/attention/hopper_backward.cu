@@ -9,6 +9,7 @@
 #include "cuda/attention/hopper_tasks.cuh"
 #include "cuda/attention/query_sums.cuh"
 #include "cuda/attention/score_rules.cuh"
+#include "cuda/early_launch.cuh"
 
 namespace blksprs::cuda::hopper {
 namespace {
@@ -241,6 +242,7 @@ class Consumer {
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
     differentiate(const __grid_constant__ Arguments<C> args) {
+  await_last_kernel();
   C::template run<SharedMemory<C>>(
       [&](auto& shared, int warp) {
         if (warp == 0 && is_elected_lane()) produce(args, shared);
@@ -264,8 +266,8 @@ void run(const Context& context, const AttentionProblem& problem, const Attentio
                     {context, problem}};
   Schedule& schedule = args.tasks.schedule;
   schedule.in_ordered_parts([&] {
-    launch(context, differentiate<C>,
-           persistent_grid<C, SharedMemory<C>>(context, schedule.task_count()), args);
+    launch_early(context, differentiate<C>,
+                 persistent_grid<C, SharedMemory<C>>(context, schedule.task_count()), args);
   });
   sums.finish(static_cast<float>(problem.scale), gradients.dq);
 }

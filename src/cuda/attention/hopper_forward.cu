@@ -7,6 +7,7 @@
 // three warpgroups, and the products of one cover the rest of the others' softmax.
 #include "cuda/attention/hopper_tasks.cuh"
 #include "cuda/attention/score_rules.cuh"
+#include "cuda/early_launch.cuh"
 
 namespace blksprs::cuda::hopper {
 namespace {
@@ -208,6 +209,7 @@ class Consumer {
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
     attend(const __grid_constant__ Arguments<C> args) {
+  await_last_kernel();
   C::template run<SharedMemory<C>>(
       [&](auto& shared, int warp) {
         if (warp == 0 && is_elected_lane()) produce(args, shared);
@@ -219,16 +221,16 @@ template <class C>
 void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results) {
   const Tensor counter = task_counter(context);
   const TaskSource tasks(context, problem, PlanRows::queries, C::kShape, C::kBlocks, counter);
-  launch(context, attend<C>,
-         persistent_grid<C, SharedMemory<C>>(context, tasks.schedule.task_count()),
-         {tensor_map(context, problem.q, {C::kSide, 64}),
-          tensor_map(context, problem.k, {C::kSide, 64}),
-          tensor_map(context, problem.v, {C::kSide, 64}),
-          tensor_map(context, results.out, {16, 64}),
-          tasks,
-          context.use<float>(results.log_sum_exp),
-          static_cast<int>(problem.q.size(2)),
-          {context, problem}});
+  launch_early(context, attend<C>,
+               persistent_grid<C, SharedMemory<C>>(context, tasks.schedule.task_count()),
+               {tensor_map(context, problem.q, {C::kSide, 64}),
+                tensor_map(context, problem.k, {C::kSide, 64}),
+                tensor_map(context, problem.v, {C::kSide, 64}),
+                tensor_map(context, results.out, {16, 64}),
+                tasks,
+                context.use<float>(results.log_sum_exp),
+                static_cast<int>(problem.q.size(2)),
+                {context, problem}});
 }
 
 template <class C>

@@ -3,6 +3,7 @@
 // Tiling: before, eight lanes take a query. After, a warp takes 16 queries × 64 columns.
 #include "cuda/attention/query_sums.cuh"
 #include "cuda/attention/score_tile.cuh"
+#include "cuda/early_launch.cuh"
 
 namespace blksprs::cuda {
 namespace {
@@ -14,6 +15,7 @@ constexpr int kQueryPadding = 128;
 template <class T>
 __global__ void prepare(MatrixStack<T> out, MatrixStack<T> dout, const float* log_sum_exp,
                         const float* dlog_sum_exp, QuerySums::View work, int size) {
+  await_last_kernel();
   constexpr int kBlockQueries = kBlockThreads / 8;
   const uint32_t head = blockIdx.x / (work.queries / kBlockQueries);
   const int query = blockIdx.x % (work.queries / kBlockQueries) * kBlockQueries + threadIdx.x / 8;
@@ -38,6 +40,7 @@ __global__ void prepare(MatrixStack<T> out, MatrixStack<T> dout, const float* lo
 
 template <class T>
 __global__ void round_sums(QuerySums::View work, int size, float scale, MatrixStack<T> dq) {
+  await_last_kernel();
   const uint32_t head = blockIdx.x / (work.queries / kQueryPadding);
   const int first_query = blockIdx.x % (work.queries / kQueryPadding) * kQueryPadding;
   const int row = warp_index() * 16;
@@ -69,18 +72,18 @@ QuerySums::QuerySums(const Context& context, const AttentionResults& results,
   view_ = {{static_cast<int>(queries), floats, floats + rows_},
            reinterpret_cast<float4*>(floats + 2 * rows_)};
   with_half_type(dout.dtype(), [&]<class T>(T) {
-    launch(context, prepare<T>, thread_per_item(8 * rows_), {context, results.out}, {context, dout},
-           context.use<float>(results.log_sum_exp),
-           context.use_if_defined<float>(incoming.log_sum_exp), view_, size);
+    launch_early(context, prepare<T>, thread_per_item(8 * rows_), {context, results.out},
+                 {context, dout}, context.use<float>(results.log_sum_exp),
+                 context.use_if_defined<float>(incoming.log_sum_exp), view_, size);
   });
 }
 
 void QuerySums::finish(float scale, const Tensor& dq) const {
   with_half_type(dq.dtype(), [&]<class T>(T) {
-    launch(context_, round_sums<T>,
-           {rows_ / kQueryPadding, kQueryPadding / 16 * kWarpSize,
-            SharedTile<T, kQueryPadding, 64>::kBytes, static_cast<unsigned>(size_ / 64)},
-           view_, size_, scale, {context_, dq});
+    launch_early(context_, round_sums<T>,
+                 {rows_ / kQueryPadding, kQueryPadding / 16 * kWarpSize,
+                  SharedTile<T, kQueryPadding, 64>::kBytes, static_cast<unsigned>(size_ / 64)},
+                 view_, size_, scale, {context_, dq});
   });
 }
 

@@ -112,12 +112,22 @@ __device__ inline void load_bytes(void* target, const void* source, int bytes, B
 }
 
 /// Starts writing the part of a box that lies inside the tensor.
-__device__ inline void store_box(const CUtensorMap& map, Coordinates at, uint32_t source) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
-      "cp.async.bulk.commit_group;" ::"l"(&map),
-      "r"(at.col), "r"(at.row), "r"(at.matrix), "r"(at.stack), "r"(source)
-      : "memory");
+template <Reuse kReuse = Reuse::likely>
+__device__ void store_box(const CUtensorMap& map, Coordinates at, uint32_t source) {
+  if constexpr (kReuse == Reuse::likely) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+        "cp.async.bulk.commit_group;" ::"l"(&map),
+        "r"(at.col), "r"(at.row), "r"(at.matrix), "r"(at.stack), "r"(source)
+        : "memory");
+  } else {
+    asm volatile(
+        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
+        "[%0, {%1, %2, %3, %4}], [%5], policy; } cp.async.bulk.commit_group;" ::"l"(&map),
+        "r"(at.col), "r"(at.row), "r"(at.matrix), "r"(at.stack), "r"(source)
+        : "memory");
+  }
 }
 
 /// Starts adding f32 to global memory, each atomically.

@@ -94,7 +94,7 @@ __device__ void load_tile(SharedTile<T, kRows, kCols> tile, const CUtensorMap& m
 
 /// A warp rounds its sums and starts writing them to a map whose boxes are the panels of
 /// `staging`, which is the warp's own.
-template <class T, int kCols>
+template <Reuse kReuse = Reuse::likely, class T, int kCols>
 __device__ void write_rows(const Accumulator<16, kCols>& sums, SharedTile<T, 16, kCols> staging,
                            const CUtensorMap& map, Coordinates at) {
   await_stores();
@@ -104,7 +104,7 @@ __device__ void write_rows(const Accumulator<16, kCols>& sums, SharedTile<T, 16,
   if (!is_elected_lane()) return;
 #pragma unroll
   for (int col = 0; col < kCols; col += 64) {
-    store_box(map, {at.col + col, at.row, at.matrix, at.stack}, staging.corner(0, col));
+    store_box<kReuse>(map, {at.col + col, at.row, at.matrix, at.stack}, staging.corner(0, col));
   }
 }
 

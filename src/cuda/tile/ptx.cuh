@@ -32,7 +32,7 @@ __device__ T& shared_at(uint32_t address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-/// Whether L2 should keep what is loaded, or make room with it first.
+/// Whether L2 should keep what is loaded or stored, or make room with it first.
 enum class Reuse { likely, none };
 
 /// Starts copying 16 bytes. Unless `valid`, zeros arrive and `source` is not read.
@@ -136,6 +136,11 @@ __device__ float2 unpack_pair(uint32_t pair) {
 
 __device__ inline float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
