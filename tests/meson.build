@@ -36,6 +36,7 @@ tested_programs = []
 if have_cuda
   test_sources += files(
     'cuda_block_pools_test.cpp',
+    'cuda_brief_test.cpp',
     'cuda_graph_test.cpp',
     'cuda_kernels_test.cpp',
     'cuda_planner_test.cpp',

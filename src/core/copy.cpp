@@ -67,6 +67,14 @@ Tensor reshaped(const Tensor& x, const Shape& shape) {
   return strided_view(copy_of(x, x.dtype()), shape, contiguous_strides(shape));
 }
 
+Tensor reshaped(Tensor&& x, const Shape& shape) {
+  if (!is_sole_owner(x) || x.requires_grad() || !x.is_contiguous()) return reshaped(x, shape);
+  auto& impl = impl_of(x);
+  impl.strides = contiguous_strides(shape);
+  impl.shape = shape;
+  return std::move(x);
+}
+
 Tensor uploaded(const void* values, const Shape& shape, DType dtype, Device device) {
   Tensor result = allocate(shape, dtype, device);
   if (result.numel() > 0) backend(device).runtime.upload(values, result);

@@ -31,6 +31,8 @@ Tensor contiguous_as(const Tensor& x, DType dtype);
 inline Tensor contiguous_of(const Tensor& x) { return contiguous_as(x, x.dtype()); }
 /// A view if the strides allow, else a copy.
 Tensor reshaped(const Tensor& x, const Shape& shape);
+/// The same, in the handle itself if there is no other.
+Tensor reshaped(Tensor&& x, const Shape& shape);
 
 /// A tensor of `shape` on `device`, from row-major host values of its type.
 Tensor uploaded(const void* values, const Shape& shape, DType dtype, Device device);

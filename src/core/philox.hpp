@@ -18,12 +18,16 @@ struct RandomStream {
   /// In a captured step, the seed is in device memory, and the offset counts from the one there.
   const GeneratorState* replayed = nullptr;
 
+  /// The same stream, with no more need for device memory.
+  constexpr RandomStream resolved() const {
+    return replayed == nullptr ? *this : RandomStream{replayed->seed, replayed->offset + offset};
+  }
+
+  /// For a stream that is resolved.
   constexpr RandomWords operator()(uint64_t position) const {
-    const GeneratorState origin = replayed != nullptr ? *replayed : GeneratorState{seed};
-    const uint64_t op = origin.offset + offset;
-    RandomWords words{low(position), high(position), low(op), high(op)};
-    uint32_t key_low = low(origin.seed);
-    uint32_t key_high = high(origin.seed);
+    RandomWords words{low(position), high(position), low(offset), high(offset)};
+    uint32_t key_low = low(seed);
+    uint32_t key_high = high(seed);
     for (int round = 0; round < 10; ++round) {
       const uint64_t first = uint64_t{0xD2511F53} * words[0];
       const uint64_t second = uint64_t{0xCD9E8D57} * words[2];

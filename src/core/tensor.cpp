@@ -12,8 +12,10 @@
 namespace blksprs {
 namespace {
 
-Tensor wrapped(detail::TensorImpl&& impl) {
-  return detail::Access::wrap<Tensor>(std::make_shared<detail::TensorImpl>(std::move(impl)));
+template <class... Arguments>
+Tensor made_from(Arguments&&... arguments) {
+  return detail::Access::wrap<Tensor>(
+      std::make_shared<detail::TensorImpl>(std::forward<Arguments>(arguments)...));
 }
 
 }  // namespace
@@ -26,8 +28,7 @@ detail::TensorImpl& impl_of(const Tensor& tensor) {
 
 Tensor tensor_over(std::shared_ptr<Storage> storage, const Shape& shape, const Shape& strides,
                    DType dtype, Device device) {
-  std::byte* const data = storage->data;
-  return wrapped({std::move(storage), data, shape, strides, dtype, device, {}});
+  return made_from(std::move(storage), 0, shape, strides, dtype, device);
 }
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
@@ -42,7 +43,8 @@ Tensor allocate(const Shape& shape, DType dtype, Device device) {
 Tensor strided_view(const Tensor& x, const Shape& shape, const Shape& strides, int64_t offset) {
   const auto& base = impl_of(x);
   const int64_t bytes = offset == 0 || shape.numel() == 0 ? 0 : offset * element_size(base.dtype);
-  return wrapped({base.storage, base.data + bytes, shape, strides, base.dtype, base.device, {}});
+  return made_from(base.storage, base.data - base.storage->data + bytes, shape, strides, base.dtype,
+                   base.device);
 }
 
 Tensor slice_view(const Tensor& x, int axis, int64_t begin, int64_t count) {

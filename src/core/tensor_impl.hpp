@@ -12,11 +12,20 @@ namespace blksprs {
 struct Node;
 
 struct detail::TensorImpl {
+  TensorImpl(std::shared_ptr<Storage> memory, int64_t first_byte, const Shape& extents,
+             const Shape& steps, DType type, Device place)
+      : storage(std::move(memory)),
+        data(storage->data + first_byte),
+        shape(extents),
+        strides(steps),
+        dtype(type),
+        device(place) {}
+
   std::shared_ptr<Storage> storage;
-  std::byte* data = nullptr;
+  std::byte* data;
   Shape shape;
   Shape strides;
-  DType dtype = DType::f32;
+  DType dtype;
   Device device;
   /// Where its gradient goes: result `slot` of `node`. Null if it needs none.
   std::shared_ptr<Node> node;

@@ -13,7 +13,7 @@ namespace {
 template <class T>
 __global__ void draw(Floats out, int64_t count, Distribution distribution, RandomStream random) {
   const int64_t first = item_index() * 4;
-  const RandomWords words = random(item_index());
+  const RandomWords words = random.resolved()(item_index());
   Pack<T, 4> values;
   for (int n = 0; n < 4; ++n) values[n] = static_cast<T>(words[n] >> 8) / (1 << 24);
   if (distribution == Distribution::normal) {
@@ -33,7 +33,7 @@ __global__ void drop(Floats x, int64_t count, RandomStream random, uint32_t thre
                      Floats y) {
   await_last_kernel();
   const int64_t first = item_index() * 4;
-  const RandomWords words = random(item_index());
+  const RandomWords words = random.resolved()(item_index());
 #pragma unroll
   for (int start = 0; start < 4; start += kWidth) {
     if (first + start >= count) return;

@@ -88,13 +88,12 @@ class Reductions : public ReductionKernels {
     const int lanes = power_of_two(ceil_div(shape.extent, 4), most_lanes);
     const Cut cut{shape, ceil_div(shape.extent, lanes * kValuesPerLane), lanes};
 
-    const Tensor y =
-        context.allocate({shape.outer, cut.chunks, shape.inner}, compute_type(x.dtype()));
+    Tensor y = context.allocate({shape.outer, cut.chunks, shape.inner}, compute_type(x.dtype()));
     with_compute_type(x.dtype(), [&]<class T>(T) {
       launch_early(context, reduce_chunks<T>, thread_per_item(y.numel() * lanes), op, {context, x},
                    context.use<T>(y), cut);
     });
-    if (cut.chunks == 1) return reshaped(y, {shape.outer, shape.inner});
+    if (cut.chunks == 1) return reshaped(std::move(y), {shape.outer, shape.inner});
     return reduce(op, y);
   }
 };

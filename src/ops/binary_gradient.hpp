@@ -26,15 +26,16 @@ class SavedOperand {
 /// `for_a` and `for_b` map y's gradient to an operand's, in y's shape. Each runs only if that
 /// gradient is wanted, and is then summed over the axes along which the operand was broadcast.
 template <class ForA, class ForB>
-Tensor attach_binary_gradient(Tensor y, const Operand& a, const Operand& b, const ForA& for_a,
-                              const ForB& for_b) {
+Tensor attach_binary_gradient(Tensor y, const Operand& a, const Operand& b, ForA for_a,
+                              ForB for_b) {
   if (!grad_enabled() || !(requires_grad(a) || requires_grad(b))) return y;
   const auto shape_if_wanted = [](const Operand& x) {
     return requires_grad(x) ? std::optional(x.tensor().shape()) : std::nullopt;
   };
   return attach_gradient(
       std::move(y), {a.tensor(), b.tensor()},
-      [for_a, for_b, a_shape = shape_if_wanted(a), b_shape = shape_if_wanted(b)](const Tensor& dy) {
+      [for_a = std::move(for_a), for_b = std::move(for_b), a_shape = shape_if_wanted(a),
+       b_shape = shape_if_wanted(b)](const Tensor& dy) {
         return Gradients{a_shape ? sum_to_size(for_a(dy), *a_shape) : Tensor(),
                          b_shape ? sum_to_size(for_b(dy), *b_shape) : Tensor()};
       });

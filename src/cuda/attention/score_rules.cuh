@@ -50,13 +50,16 @@ class KeptWeights {
 
   __device__ KeptWeights(const TermsView<float>& terms, TilePlace place) {
     constexpr bool kTransposed = kRows == PlanRows::keys;
+    // The shuffles show that the lanes agree, so that Philox's keys stay in uniform registers.
+    RandomStream random = terms.dropout.random.resolved();
+    random = {__shfl_sync(kAllLanes, random.seed, 0), __shfl_sync(kAllLanes, random.offset, 0)};
 #pragma unroll 2
     for (int draw = 0; draw < kCols / 8; ++draw) {
       const int c = draw / 2 * 4 + draw % 2;  // c and c + 2 lie eight columns apart
       const int i = place.row + Tile::row(0);
       const int j = place.col + Tile::first_col() + Tile::col_step(c);
       const RandomWords words =
-          kTransposed ? terms.draw(place.head, j, i) : terms.draw(place.head, i, j);
+          kTransposed ? terms.draw(random, place.head, j, i) : terms.draw(random, place.head, i, j);
 #pragma unroll
       for (int corner = 0; corner < 4; ++corner) {
         const int down = corner / 2;

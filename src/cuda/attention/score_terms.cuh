@@ -106,14 +106,15 @@ struct TermsView {
   }
 
   /// The random words of the four weights that share (query, key)'s.
-  __device__ RandomWords draw(uint32_t head, int query, int key) const {
-    return dropout.random(WeightDraw::position(head, queries, keys, query, key));
+  __device__ RandomWords draw(const RandomStream& resolved, uint32_t head, int query,
+                              int key) const {
+    return resolved(WeightDraw::position(head, queries, keys, query, key));
   }
 
   __device__ Scalar dropout_factor(uint32_t head, int query, int key) const {
     if (!dropout.active()) return 1;
-    return draw(head, query, key)[WeightDraw::word(query, key)] < dropout.threshold ? 0
-                                                                                    : kept_scale;
+    const RandomWords words = draw(dropout.random.resolved(), head, query, key);
+    return words[WeightDraw::word(query, key)] < dropout.threshold ? 0 : kept_scale;
   }
 
   Scalar scale;

@@ -1,0 +1,74 @@
+// Each kernel of attention and of a training step once, on inputs small enough for racecheck.
+#include "ops/fused.hpp"
+#include "support.hpp"
+
+using namespace blksprs;
+using namespace blksprs::testing;
+
+namespace {
+
+constexpr int64_t kLength = 300;
+
+/// Two heads that share k and v, and rows of several tiles, so that every ring of stages wraps.
+void check_attention(DType dtype, int64_t size, bool with_options) {
+  const Options options{dtype, Device::cuda()};
+  const auto f = [&](const Tensor& q, const Tensor& kv, const Tensor& bias, const Tensor& table,
+                     const Tensor& slopes) {
+    const Tensor at = Tensor::arange(kLength, {DType::i64, q.device()});
+    const AttentionOptions all{.bias = bias,
+                               .relative = RelativeEmbeddings{table, {{at, at, -2, 2}}},
+                               .dropout = 0.2,
+                               .alibi_slopes = slopes,
+                               .soft_cap = 20};
+    const Pattern pattern = Pattern::causal(kLength) & Pattern::segments((at > 9).to(DType::i32));
+    return attention(q, kv[0], kv[1], pattern, with_options ? all : AttentionOptions{});
+  };
+  check_ok(check_against_reference(
+      f, Tensor::randn({2, kLength, size}, options), Tensor::randn({2, 1, kLength, size}, options),
+      Tensor::randn({kLength, kLength}, options), Tensor::randn({5, size}, options) * 0.1,
+      Tensor::rand({2}, options) * 0.02));
+}
+
+void check_every_kernel(int64_t size, bool with_options) {
+  on_kernels(with_options ? kGeneralKernels : kAttentionKernels,
+             [&] { check_attention(DType::bf16, size, with_options); });
+}
+
+}  // namespace
+
+GPU_TEST("in brief: plain attention on heads of 64") { check_every_kernel(64, false); }
+GPU_TEST("in brief: plain attention on heads of 128") { check_every_kernel(128, false); }
+GPU_TEST("in brief: plain attention on heads of 256") { check_every_kernel(256, false); }
+GPU_TEST("in brief: attention's options on heads of 64") { check_every_kernel(64, true); }
+GPU_TEST("in brief: attention's options on heads of 128") { check_every_kernel(128, true); }
+GPU_TEST("in brief: attention's options on heads of 256") { check_every_kernel(256, true); }
+GPU_TEST("in brief: attention's options in f32") { check_attention(DType::f32, 24, true); }
+
+GPU_TEST("in brief: decoding over rotated keys and top-k blocks") {
+  const Tensor scores = Tensor::randn({1, 47}, Device::cuda());
+  const Pattern pattern = Layout::top_k(scores, 30, 64, {1, 3000});
+  const auto f = [&](const Tensor& q, const Tensor& kv) {
+    const NoGrad no_grad;
+    return attention(q, rotary(kv[0]), kv[1], pattern);
+  };
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const Options options{dtype, Device::cuda()};
+    check_ok(check_against_reference(f, Tensor::randn({4, 1, 64}, options),
+                                     Tensor::randn({2, 2, 3000, 64}, options)));
+  }
+}
+
+GPU_TEST("in brief: norms and a hidden layer") {
+  const auto f = [](const Tensor& x, const Tensor& weight, const Tensor& up, const Tensor& down) {
+    const auto [sum, normed] = add_and_norm(x[0], x[1], weight, weight, 1e-5);
+    return mlp(normed, {up}, {down}, sum);
+  };
+  const Options options{DType::bf16, Device::cuda()};
+  // The first has enough columns for each block to take all the rows.
+  for (const auto& [width, hidden] : {std::pair(136, 8704), {1032, 16}}) {
+    check_ok(check_against_reference(f, Tensor::randn({2, kLength, width}, options),
+                                     Tensor::randn({width}, options),
+                                     Tensor::randn({hidden, width}, options) * 0.05,
+                                     Tensor::randn({width, hidden}, options) * 0.02));
+  }
+}
