@@ -1,13 +1,55 @@
+cli = declare_dependency(
+  dependencies: [blksprs_dep, fmt_headers, dependency('CLI11', include_type: 'system')],
+  compile_args: '-DFMT_HEADER_ONLY',
+)
+utf8 = static_library('utf8', 'utf8.cpp')
+
 example_programs = []
 example_programs += executable(
   'blksprs-char-lm',
   'char_lm/main.cpp',
   'char_lm/progress.cpp',
+  'char_lm/settings.cpp',
   'char_lm/text.cpp',
-  dependencies: [blksprs_dep, fmt_headers, dependency('CLI11', include_type: 'system')],
-  cpp_args: '-DFMT_HEADER_ONLY',
+  'char_lm/trainer.cpp',
+  link_with: utf8,
+  dependencies: cli,
   install: true,
+  install_rpath: '$ORIGIN' / import('fs').relative_to(
+    get_option('prefix') / get_option('libdir'),
+    get_option('prefix') / get_option('bindir'),
+  ),
 )
 foreach name : ['composed_attention', 'custom_op', 'long_range_retrieval', 'mixture_of_experts']
   example_programs += executable(name, name + '.cpp', dependencies: blksprs_dep)
 endforeach
+
+gpt2_parts = static_library(
+  'gpt2',
+  'gpt2/model.cpp',
+  'gpt2/tokenizer.cpp',
+  include_directories: public_includes,
+  link_with: utf8,
+  dependencies: [json_headers, dependency('libpcre2-8')],
+)
+example_programs += executable('blksprs-gpt2', 'gpt2/main.cpp', link_with: gpt2_parts, dependencies: cli)
+
+if cpp.has_header('dlpack/dlpack.h')
+  shared_module('pytorch_bridge', 'pytorch/bridge.cpp', dependencies: blksprs_dep)
+endif
+
+if have_cuda
+  custom_kernel = static_library(
+    'custom_kernel',
+    'custom_kernel.cu',
+    include_directories: public_includes,
+    cuda_args: [nvcc_arguments, targets],
+    override_options: 'cuda_std=c++20',
+  )
+  example_programs += executable(
+    'custom_kernel',
+    objects: custom_kernel.extract_all_objects(recursive: false),
+    dependencies: [blksprs_dep, cuda_deps],
+    link_language: 'cpp',
+  )
+endif

@@ -90,7 +90,11 @@ sources = files(
   'cpu/sparse_indexing.cpp',
   'cpu/sparse_matmul.cpp',
   'cpu/sparse_rows.cpp',
-  'io/safetensors.cpp',
+  'io/archive.cpp',
+  'io/block_rows.cpp',
+  'io/bsr.cpp',
+  'io/safetensors_reader.cpp',
+  'io/safetensors_writer.cpp',
   'io/svg.cpp',
   'io/whole_file.cpp',
   'nn/gradients.cpp',
@@ -98,7 +102,9 @@ sources = files(
   'nn/layers.cpp',
   'nn/loss_scaler.cpp',
   'nn/module.cpp',
+  'nn/optimizer_files.cpp',
   'nn/optimizers.cpp',
+  'nn/saved_state.cpp',
   'nn/transformer.cpp',
   'ops/arithmetic.cpp',
   'ops/attention/fused.cpp',
@@ -138,17 +144,31 @@ sources = files(
 
 subdir('cuda')
 
-# A small op is mostly calls between the library's own functions, which need not go through the PLT.
-libblksprs = library(
-  'blksprs',
+link_deps = [dependency('openmp'), dependency('threads'), cuda_deps]
+
+# The tests link this, since they reach what the library hides.
+internal_library = static_library(
+  'blksprs-internal',
   sources,
   cuda_host_sources,
+  configure_file(input: 'core/version.cpp.in', output: 'version.cpp', configuration: {'version': meson.project_version()}),
   objects: cuda_objects,
   include_directories: [public_includes, internal_includes],
+  # A small op is mostly calls between the library's own functions, which need not go through the PLT.
   cpp_args: cpu_arguments + cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt'),
-  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
-  dependencies: [fmt_headers, eigen_headers, json_headers, dependency('openmp'), dependency('threads'), cuda_deps],
+  dependencies: [fmt_headers, eigen_headers, json_headers, link_deps],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
+libblksprs = library(
+  'blksprs',
+  objects: internal_library.extract_all_objects(recursive: true),
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_depends: 'exports.map',
+  dependencies: link_deps,
   link_language: 'cpp',
   version: meson.project_version(),
   install: true,
+  install_rpath: cuda_library_dir,
 )

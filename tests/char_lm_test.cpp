@@ -1,14 +1,6 @@
 // blksprs-char-lm, run as a user runs it.
-
-#include <unistd.h>
-
-#include <algorithm>
-
-#include <filesystem>
-#include <fstream>
-
+#include "files.hpp"
 #include "programs.hpp"
-#include "support.hpp"
 
 using namespace blksprs::testing;
 using namespace std::string_literals;
@@ -27,29 +19,18 @@ struct Run : ProgramRun {
 
 Run run(const std::string& flags) { return {run_example("blksprs-char-lm", flags)}; }
 
+const std::string kTiny =
+    " --device cpu --steps 3 --layers 1 --heads 2 --width 16 --context 16 --batch 8 ";
+
 /// Trains a tiny model on a file of these bytes.
 Run run_on(const std::string& bytes, const std::string& flags = "") {
-  const auto path =
-      std::filesystem::temp_directory_path() / ("blksprs-text-" + std::to_string(getpid()));
-  std::ofstream(path, std::ios::binary) << bytes;
-  Run result = run(
-      "--data '" + path.string() +
-      "' --device cpu --steps 3 --layers 1 --heads 2 --width 16 --context 16 --batch 8 " + flags);
-  std::filesystem::remove(path);
-  return result;
+  return run("--data " + TemporaryFolder().write("text", bytes) + kTiny + flags);
 }
 
 std::string repeated(const std::string& line) {
   std::string text;
   for (int n = 0; n < 40; ++n) text += line;
   return text;
-}
-
-void check_refusal(const Run& result, const std::string& reason) {
-  INFO(result.output);
-  CHECK(result.status != 0);
-  CHECK(result.says(reason));
-  CHECK(std::count(result.output.begin(), result.output.end(), '\n') == 1);
 }
 
 }  // namespace
@@ -66,6 +47,46 @@ DEVICE_TEST("blksprs-char-lm learns a text") {
   CHECK(result.says("tokens/s"));
   CHECK(result.says("als 大きい 🙂\ngrößer"));
   CHECK(result.output.find_first_of("\r\033") == std::string::npos);
+}
+
+DEVICE_TEST("blksprs-char-lm resumes after Ctrl-C, bit for bit") {
+  const TemporaryFolder folder;
+  const std::string where = "--data " + folder.write("text", repeated("größer als 大きい\n")) +
+                            " --device " + (device.is_cpu() ? "cpu" : "cuda") + " --checkpoint ";
+  const std::string steps = device.is_cpu() ? "400" : "3000";  // time for the signal to arrive
+  const auto command = [&](const std::string& file) {
+    return kTiny + where + (folder / file) + " --dropout 0.1 --lr 0.01 --deterministic --steps " +
+           steps;
+  };
+  const Run whole = run(command("whole"));
+  const ProgramRun stopped = run_example("blksprs-char-lm", command("parts"), "step 1/");
+  CHECK(stopped.status == 130);
+  CHECK(stopped.says("the same command resumes"));
+  const Run resumed = run(where + (folder / "parts"));
+  CHECK(resumed.says("resuming after step"));
+  CHECK(resumed.says("step " + steps + ": validation"));
+  CHECK(resumed.results() == whole.results());
+  CHECK(contents_of(folder / "parts") == contents_of(folder / "whole"));
+
+  const Run sampled = run("--checkpoint " + (folder / "parts") + " --prompt 'als 大'");
+  CHECK(sampled.output.starts_with("als 大きい\ngrößer"));
+}
+
+TEST_CASE("blksprs-char-lm refuses a checkpoint that does not fit, and leaves it alone") {
+  const TemporaryFolder folder;
+  const std::string text = repeated("some text\n");
+  const std::string flag = "--checkpoint " + (folder / "file");
+  check_refusal(run(flag + " --prompt some"), "No such file");
+  REQUIRE(run_on(text, flag).status == 0);
+  const std::string before = contents_of(folder / "file");
+  check_refusal(run_on(text, flag + " --heads 4"), "--heads differs");
+  check_refusal(run_on(repeated("other words\n"), flag), "another text");
+  check_refusal(run(flag + " --prompt ß"), "had no \"ß\"");
+  check_refusal(run("--prompt some"), "needs a --checkpoint");
+  CHECK(contents_of(folder / "file") == before);
+  blksprs::save(folder / "file", {});
+  check_refusal(run_on(text, flag), "did not write it");
+  CHECK(run_on(text, flag + "/no/folder").says("cannot write"));
 }
 
 TEST_CASE("blksprs-char-lm gives the same for a BOM and CRLF, and not for another seed") {

@@ -28,6 +28,21 @@ GPU_TEST("work is ordered on the caller's stream") {
   CHECK(numbers_of(compute(memory)) == expected);
 }
 
+GPU_TEST("the caller's device memory is used in place, and released once") {
+  void* memory = nullptr;
+  REQUIRE(cudaMalloc(&memory, 41) == cudaSuccess);
+  int releases = 0;
+  Tensor::from_blob(static_cast<float*>(memory) + 1, {3, 3}, {.device = Device::cuda()}, [&] {
+    ++releases;
+  }).copy_(values({1, 2, 3}));
+  std::array<float, 9> seen{};
+  REQUIRE(cudaMemcpy(seen.data(), static_cast<float*>(memory) + 1, 36, cudaMemcpyDeviceToHost) ==
+          cudaSuccess);
+  CHECK(seen == std::array<float, 9>{1, 2, 3, 1, 2, 3, 1, 2, 3});
+  CHECK(releases == 1);
+  CHECK(cudaFree(memory) == cudaSuccess);
+}
+
 GPU_TEST("memory that another stream still reads is not reused") {
   const Stream stream;
   Tensor x = Tensor::ones({12345}, Device::cuda());

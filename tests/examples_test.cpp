@@ -16,3 +16,10 @@ DEVICE_TEST("the examples pass their own checks") {
     CHECK(run.says("on " + to_string(device)));
   }
 }
+
+GPU_TEST("a user's own kernel agrees with their CPU version") {
+  const ProgramRun run = run_example("custom_kernel", "");
+  INFO(run.output);
+  CHECK(run.status == 0);
+  CHECK(run.says("on cuda:0"));
+}

@@ -1,8 +1,4 @@
-#include <unistd.h>
-
-#include <fstream>
-
-#include "support.hpp"
+#include "files.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
@@ -11,14 +7,7 @@ using namespace std::string_literals;
 namespace {
 
 Archive load_bytes(const std::string& bytes, Device device = Device::cpu()) {
-  struct TemporaryFile {
-    ~TemporaryFile() { unlink(path.c_str()); }
-    std::filesystem::path path;
-  };
-  const TemporaryFile file{std::filesystem::temp_directory_path() /
-                           ("blksprs-archive-" + std::to_string(getpid()))};
-  std::ofstream(file.path, std::ios::binary) << bytes;
-  return load(file.path, device);
+  return load(TemporaryFolder().write("file", bytes), device);
 }
 
 std::string file_of(const std::string& header, const std::string& data = "") {
@@ -62,6 +51,10 @@ TEST_CASE("load refuses bad files") {
   CHECK_ERROR("directory", load("/"));
   CHECK_ERROR("ends too early", load_bytes("abc"));
   CHECK_ERROR("expected a safetensors file", load_bytes("this is some other file"));
+  CHECK_ERROR("Git LFS pointer", load_bytes("version 1\noid sha256:0\nsize 5\n"));
+  CHECK_ERROR("pickle", load_bytes("PK\3\4\0\0\b\b and so on"s));
+  CHECK_ERROR("pickle", load_bytes("\x80\x02\x8A\nl\xFC\x9C"
+                                   "F and so on"));
   CHECK_ERROR("malformed", load_bytes(file_of("{")));
   CHECK_ERROR("malformed", load_bytes(file_of(R"({"x":{}})")));
   CHECK_ERROR("JSON object", load_bytes(file_of("[]")));

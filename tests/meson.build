@@ -1,3 +1,5 @@
+doctest = dependency('doctest', include_type: 'system')
+
 test_sources = files(
   'attention_options_test.cpp',
   'attention_test.cpp',
@@ -27,12 +29,30 @@ test_sources = files(
   'pattern_test.cpp',
   'profiler_test.cpp',
   'random_patterns.cpp',
+  'save_test.cpp',
   'shared_work_test.cpp',
+  'sharing_test.cpp',
   'sparse_test.cpp',
   'support.cpp',
   'tensor_test.cpp',
 )
 tested_programs = []
+tested_libraries = [internal_library]
+
+pages = files('../README.md')
+foreach name : ['attention', 'embedding', 'files', 'kernels', 'patterns', 'sparse', 'tensors', 'training', 'tutorial']
+  pages += files(f'../docs/@name@.md')
+endforeach
+doc_samples = static_library(
+  'doc-samples',
+  custom_target(input: pages, output: 'doc_samples.cpp', command: [find_program('extract_samples.py'), '@OUTPUT@', '@INPUT@']),
+  include_directories: public_includes,
+  gnu_symbol_visibility: 'inlineshidden',
+  cpp_args: '-Wno-unused-variable', # a sample may end with its result
+  dependencies: [eigen_headers, doctest],
+  override_options: ['optimization=0'],
+)
+
 if have_cuda
   test_sources += files(
     'cuda_block_pools_test.cpp',
@@ -44,17 +64,24 @@ if have_cuda
   )
 endif
 if get_option('examples')
-  test_sources += files('char_lm_test.cpp', 'examples_test.cpp')
+  test_sources += files('char_lm_test.cpp', 'examples_test.cpp', 'gpt2_test.cpp')
+  tested_libraries += gpt2_parts
   tested_programs += example_programs
 endif
 
 tests = executable(
   'blksprs-tests',
   test_sources,
-  include_directories: internal_includes,
+  include_directories: [public_includes, internal_includes],
   cpp_args: '-DBLKSPRS_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
-  dependencies: [blksprs_dep, json_headers, dependency('doctest', include_type: 'system'), dependency('threads'), cuda_deps],
+  link_with: tested_libraries,
+  link_whole: doc_samples,
+  gnu_symbol_visibility: 'inlineshidden',
+  link_language: 'cpp',
+  dependencies: [eigen_headers, json_headers, doctest, link_deps],
   # The work is in the library, and optimising the tests would take longer than running them.
   override_options: ['optimization=0'],
 )
 test('blksprs', tests, depends: tested_programs, timeout: 1200)
+
+executable('resave', 'resave.cpp', dependencies: blksprs_dep)

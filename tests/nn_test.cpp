@@ -37,7 +37,7 @@ DEVICE_TEST("a module names its parameters and keeps their handles when it moves
   const Tensor handle = original.block.up.weight;
   TiedModel model = std::move(original);
   std::string names;
-  for (const auto& [name, tensor] : model.named_parameters()) names += name + " ";
+  for (const auto& named : model.named_parameters()) names += named.name + " ";
   CHECK(
       names ==
       "output block.attention_norm.weight block.attention.qkv.weight block.attention.output.weight "

@@ -3,6 +3,8 @@
 #include <doctest/doctest.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <string>
@@ -16,18 +18,31 @@ struct ProgramRun {
   bool says(const std::string& text) const { return output.find(text) != std::string::npos; }
 };
 
-/// Runs a program from the build's examples folder.
-inline ProgramRun run_example(const std::string& name, const std::string& flags) {
+/// Runs a program from the build's examples folder. Once it has printed `cue`, it gets a Ctrl-C.
+inline ProgramRun run_example(const std::string& name, const std::string& flags,
+                              const std::string& cue = "") {
   const auto program =
       std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../examples" / name;
-  const std::string command = "'" + program.string() + "' " + flags + " 2>&1";
+  const std::string command = "echo $$; exec '" + program.string() + "' " + flags + " 2>&1";
   FILE* pipe = popen(command.c_str(), "r");
   REQUIRE(pipe != nullptr);
+  std::string process;
+  for (int byte = 0; (byte = std::fgetc(pipe)) > '\n';) process += static_cast<char>(byte);
   std::string output;
-  for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) output += static_cast<char>(byte);
+  for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) {
+    output += static_cast<char>(byte);
+    if (!cue.empty() && output.ends_with(cue)) kill(std::stoi(process), SIGINT);
+  }
   const int status = pclose(pipe);
   REQUIRE_MESSAGE(WIFEXITED(status), output);
   return {WEXITSTATUS(status), output};
+}
+
+inline void check_refusal(const ProgramRun& result, const std::string& reason) {
+  INFO(result.output);
+  CHECK(result.status != 0);
+  CHECK(result.says(reason));
+  CHECK(std::count(result.output.begin(), result.output.end(), '\n') == 1);
 }
 
 }  // namespace blksprs::testing

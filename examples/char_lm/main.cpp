@@ -1,229 +1,167 @@
 // Trains a character-level GPT on a text, with nanoGPT's recipe.
 #include <fmt/core.h>
 
-#include <CLI/CLI.hpp>
+#include <csignal>
 #include <iostream>
-#include <random>
-#include <span>
 
-#include "gpt.hpp"
+#include "../utf8.hpp"
 #include "progress.hpp"
 #include "text.hpp"
+#include "trainer.hpp"
 
 namespace char_lm {
 namespace {
 
 constexpr int64_t kValidationInterval = 250;
 constexpr int64_t kSampleLength = 400;
-constexpr double kSampleTemperature = 0.8;
-constexpr int32_t kNoTarget = -100;
+// In a checkpoint's metadata.
+constexpr auto kFlagsKey = "flags";
+constexpr auto kAlphabetKey = "alphabet";
 
-using Ids = std::span<const int32_t>;
-/// The inputs and their targets.
-using Batch = std::vector<Tensor>;
+volatile std::sig_atomic_t interruption = 0;
 
-struct Settings {
-  std::string data;
-  std::string device = cuda_available() ? "cuda" : "cpu";
-  int64_t steps = 2000;
-  int64_t seed = 1;
-  int64_t batch = 12;
-  double learning_rate = 1e-3;
-  GptShape model;
-};
-
-void add_flags(CLI::App& app, Settings& settings) {
-  const auto count = [&](const char* flag, int64_t& value, const char* meaning) {
-    return app.add_option(flag, value, meaning)->check(CLI::Range(1, 1 << 30).description(""));
-  };
-  app.option_defaults()->always_capture_default()->take_last();
-  app.add_option("--data", settings.data, "A UTF-8 text file")->required();
-  app.add_option("--device", settings.device, "cuda computes in bf16")
-      ->check(CLI::IsMember({"cpu", "cuda"}));
-  count("--steps", settings.steps, "Training steps");
-  app.add_option("--seed", settings.seed, "For the weights, batches, dropout and sample");
-  count("--layers", settings.model.layers, "Transformer blocks");
-  count("--heads", settings.model.heads, "Attention heads; they divide the width");
-  count("--width", settings.model.width, "The size of a token's vector");
-  count("--context", settings.model.context, "Characters in a sequence");
-  count("--batch", settings.batch, "Sequences in a step");
-  count("--window", settings.model.window, "How far back a character sees")
-      ->default_str("no limit");
-  app.add_option("--dropout", settings.model.dropout, "The share of activations dropped");
-  app.add_option("--lr", settings.learning_rate, "The peak learning rate; it ends at a tenth");
+/// The first signal lets the step finish; a second one ends the program at once.
+void catch_interruptions() {
+  for (const int number : {SIGINT, SIGTERM}) {
+    std::signal(number, [](int caught) {
+      interruption = caught;
+      std::signal(caught, SIG_DFL);
+    });
+  }
 }
 
-/// What the parser cannot check one flag at a time. The comparisons also refuse NaN.
-void check_flags(const Settings& settings) {
-  const auto require = [](bool holds, const char* reason) {
-    if (!holds) throw std::runtime_error(reason);
-  };
+/// Nothing if there is no such file yet.
+std::optional<Archive> read_checkpoint(const Settings& settings) {
+  if (!settings.prompt && !std::filesystem::exists(settings.checkpoint)) return std::nullopt;
+  Archive archive = load(settings.checkpoint);
+  if (!archive.metadata.contains(kFlagsKey) || !archive.metadata.contains(kAlphabetKey))
+    throw std::runtime_error(settings.checkpoint + ": this program did not write it");
+  return archive;
+}
+
+void write_checkpoint(const Settings& settings, const Alphabet& alphabet, const Trainer& trainer) {
+  Archive archive{
+      .metadata = {{kFlagsKey, settings.lasting_flags()}, {kAlphabetKey, alphabet.joined()}}};
+  trainer.save_to(archive);
+  save(settings.checkpoint, archive);
+}
+
+/// The weights would fit other heads, and mean something else.
+void check_same_model(const Settings& settings, const Archive& checkpoint) {
+  const std::string& flags = checkpoint.metadata.at(kFlagsKey);
   const GptShape& model = settings.model;
-  require(model.width % model.heads == 0, "--heads must divide --width");
-  require(model.width / model.heads <= 256, "--width / --heads must be at most 256");
-  require(model.dropout >= 0 && model.dropout < 1, "--dropout must be at least 0 and below 1");
-  require(settings.learning_rate > 0 && std::isfinite(settings.learning_rate),
-          "--lr must be a positive number");
+  for (const auto& [flag, value] : {std::pair("layers", model.layers),
+                                    {"heads", model.heads},
+                                    {"width", model.width},
+                                    {"context", model.context}}) {
+    if (flags.find(fmt::format("--{}={} ", flag, value)) == std::string::npos)
+      throw std::runtime_error(fmt::format("--{} differs from the checkpoint's: {}", flag, flags));
+  }
 }
 
-/// Matrices decay; the norms' weights do not.
-nn::AdamW make_optimizer(const Gpt& model) {
-  nn::AdamW optimizer({}, {.beta1 = 0.9, .beta2 = 0.99});
-  for (const Tensor& parameter : model.parameters()) {
-    optimizer.add_parameters({parameter}, parameter.dim() >= 2 ? 0.1 : 0);
-  }
-  return optimizer;
+std::string sample(Trainer& trainer, const Alphabet& alphabet, Ids prompt) {
+  std::string text;
+  for (const int32_t id : trainer.sample(prompt, kSampleLength)) text += alphabet[id];
+  return text;
 }
 
-class Trainer {
- public:
-  Trainer(const Settings& settings, int64_t vocabulary)
-      : settings_(settings),
-        device_(settings.device == "cuda" ? Device::cuda() : Device::cpu()),
-        model_(vocabulary, settings.model),
-        optimizer_(make_optimizer(model_)),
-        schedule_{settings.learning_rate, settings.learning_rate / 10, 100, settings.steps},
-        random_(settings.seed),
-        learn_([this](const Batch& batch) { return learn_from(batch); }, device_) {
-    model_.to(device_);
+void continue_prompt(const Settings& settings, const Archive& checkpoint) {
+  utf8::require_valid("--prompt", *settings.prompt);
+  const Alphabet alphabet(checkpoint.metadata.at(kAlphabetKey));
+  const std::vector<int32_t> prompt = alphabet.ids_of(*settings.prompt);
+  Trainer trainer(settings, alphabet.size());
+  trainer.load_model_from(checkpoint);
+  fmt::print("{}{}\n", *settings.prompt, sample(trainer, alphabet, prompt));
+}
+
+void require_finite(double loss) {
+  if (!std::isfinite(loss)) throw std::runtime_error("the loss diverged; lower --lr");
+}
+
+/// Returns whether it reached the last step.
+bool take_steps(const Settings& settings, const Alphabet& alphabet, Trainer& trainer, Ids training,
+                Ids held_out) {
+  const bool saves = !settings.checkpoint.empty();
+  if (saves) {
+    catch_interruptions();
+    // A file that cannot be written shows before the work, and not after it.
+    if (trainer.steps_taken() == 0) write_checkpoint(settings, alphabet, trainer);
   }
-
-  const Gpt& model() const { return model_; }
-
-  /// Learns from a random batch, and returns its loss.
-  Tensor step(Ids text, int64_t index) {
-    std::vector<size_t> starts(settings_.batch);
-    for (size_t& start : starts) start = random_() % (text.size() - settings_.model.context);
-    model_.train();
-    optimizer_.set_learning_rate(schedule_(index));
-    return learn_(batch_at(text, starts));
-  }
-
-  /// The mean loss of every character but the first, with the text cut into contexts.
-  double evaluate(Ids text) {
-    const NoGrad no_grad;
-    model_.eval();
-    Tensor total = Tensor::zeros({}, {DType::f64, device_});
-    for (size_t next = 0; next + 1 < text.size();) {
-      std::vector<size_t> starts;
-      for (; next + 1 < text.size() && std::ssize(starts) < settings_.batch;
-           next += settings_.model.context) {
-        starts.push_back(next);
-      }
-      total += loss_on(batch_at(text, starts), Reduction::sum);
+  Progress progress(trainer.steps_taken(), settings.steps, settings.batch * settings.model.context);
+  while (trainer.steps_taken() < settings.steps) {
+    const Tensor loss = trainer.step(training);
+    const int64_t step = trainer.steps_taken();
+    const auto is_due = [&](int64_t interval) {
+      return step % interval == 0 || step == settings.steps;
+    };
+    if (progress.is_due(step)) progress.report(step, loss.item<double>());
+    if (is_due(kValidationInterval)) {
+      const double validation = trainer.validate(held_out);
+      progress.print(fmt::format("step {}: validation loss {:.4f}", step, validation));
+      require_finite(validation);
     }
-    return total.item<double>() / static_cast<double>(text.size() - 1);
-  }
-
-  std::string sample(const Text& text) {
-    const NoGrad no_grad;
-    model_.eval();
-    std::string written;
-    std::vector<int32_t> recent{text.ids.front()};
-    std::vector<int32_t> unread = recent;
-    Gpt::Caches caches;
-    for (int64_t count = 0; count < kSampleLength; ++count) {
-      const Tensor last = model_(as_rows(unread, 1), caches)[0][-1].to(DType::f32);
-      const auto odds = softmax(last / kSampleTemperature).to_vector<double>();
-      recent.push_back(std::discrete_distribution<int32_t>(odds.begin(), odds.end())(random_));
-      written += text.alphabet[recent.back()];
-      unread = {recent.back()};
-      if (std::ssize(recent) <= settings_.model.context) continue;
-      // The positions have run out, so the later half of the context starts anew.
-      recent.erase(recent.begin(), recent.begin() + std::ssize(recent) / 2);
-      unread = recent;
-      caches.clear();
+    const bool stops = interruption != 0;
+    if (saves && (stops || is_due(settings.save_interval))) {
+      require_finite(loss.item<double>());
+      write_checkpoint(settings, alphabet, trainer);
     }
-    return written;
-  }
-
- private:
-  Tensor as_rows(const std::vector<int32_t>& ids, size_t rows) const {
-    return Tensor::from_vector(ids, {rows, ids.size() / rows}, {DType::i32, device_});
-  }
-
-  /// One context from each start. Positions past the text's end have no target.
-  Batch batch_at(Ids text, const std::vector<size_t>& starts) const {
-    std::vector<int32_t> inputs;
-    std::vector<int32_t> targets;
-    for (const size_t start : starts) {
-      for (size_t at = start; at < start + settings_.model.context; ++at) {
-        inputs.push_back(at < text.size() ? text[at] : 0);
-        targets.push_back(at + 1 < text.size() ? text[at + 1] : kNoTarget);
-      }
+    if (stops) {
+      progress.print(fmt::format("stopped after step {}; the same command resumes", step));
+      return false;
     }
-    return {as_rows(inputs, starts.size()), as_rows(targets, starts.size())};
   }
+  return true;
+}
 
-  Tensor loss_on(const Batch& batch, Reduction reduction) const {
-    return cross_entropy(model_(batch[0]), batch[1],
-                         {.ignore_index = kNoTarget, .reduction = reduction});
-  }
-
-  Tensor learn_from(const Batch& batch) {
-    optimizer_.zero_grad();
-    Tensor loss = loss_on(batch, Reduction::mean);
-    loss.backward();
-    nn::clip_grad_norm(model_.parameters(), 1);
-    optimizer_.step();
-    return loss;
-  }
-
-  Settings settings_;
-  Device device_;
-  Gpt model_;
-  nn::AdamW optimizer_;
-  nn::CosineSchedule schedule_;
-  std::mt19937_64 random_;
-  CapturedStep learn_;
-};
-
-void train(const Settings& settings) {
-  const Text text = read_text(settings.data);
-  const Ids held_out = Ids(text.ids).last(text.ids.size() / 10);
-  const Ids training = Ids(text.ids).first(text.ids.size() - held_out.size());
+int train(const Settings& settings, const std::optional<Archive>& checkpoint) {
+  const std::string text = utf8::read_text(settings.data);
+  const Alphabet alphabet(text);
+  const std::vector<int32_t> ids = alphabet.ids_of(text);
+  const Ids held_out = Ids(ids).last(ids.size() / 10);
+  const Ids training = Ids(ids).first(ids.size() - held_out.size());
   if (std::ssize(training) <= settings.model.context || held_out.size() < 2) {
     throw std::runtime_error(fmt::format(
         "{}: {} characters are too short a text to hold out a tenth and fill a context of {}",
-        settings.data, text.ids.size(), settings.model.context));
+        settings.data, ids.size(), settings.model.context));
   }
+  if (checkpoint && checkpoint->metadata.at(kAlphabetKey) != alphabet.joined())
+    throw std::runtime_error(settings.checkpoint + " comes from another text than " +
+                             settings.data);
 
-  manual_seed(settings.seed);
-  const Autocast precision(settings.device == "cuda" ? DType::bf16 : DType::f32);
-  Trainer trainer(settings, std::ssize(text.alphabet));
-  fmt::print("{} characters ({} distinct), {} held out; {} parameters on {}\n", text.ids.size(),
-             text.alphabet.size(), held_out.size(), trainer.model().parameter_count(),
-             settings.device);
+  Trainer trainer(settings, alphabet.size());
+  if (checkpoint) trainer.load_from(*checkpoint);
+  fmt::print("{} characters ({} distinct), {} held out; {} parameters on {}\n", ids.size(),
+             alphabet.size(), held_out.size(), trainer.model().parameter_count(), settings.device);
+  if (checkpoint) fmt::print("resuming after step {}\n", trainer.steps_taken());
   std::cout << trainer.model().pattern(settings.model.context) << std::endl;
 
-  Progress progress(settings.steps, settings.batch * settings.model.context);
-  double best = std::numeric_limits<double>::infinity();
-  for (int64_t step = 1; step <= settings.steps; ++step) {
-    const Tensor loss = trainer.step(training, step - 1);
-    if (progress.is_due(step)) progress.report(step, loss.item<double>());
-    if (step % kValidationInterval != 0 && step != settings.steps) continue;
-    const double validation = trainer.evaluate(held_out);
-    progress.print(fmt::format("step {}: validation loss {:.4f}", step, validation));
-    if (!std::isfinite(validation)) throw std::runtime_error("the loss diverged; lower --lr");
-    best = std::min(best, validation);
+  if (!take_steps(settings, alphabet, trainer, training, held_out)) return 128 + interruption;
+  fmt::print("\nsample:\n{}\n\nbest validation loss: {:.4f}\n",
+             sample(trainer, alphabet, training.first(1)), trainer.best_loss());
+  return 0;
+}
+
+int run(int argc, char** argv) {
+  std::optional<Settings> settings = parse_settings("", argc, argv);
+  if (!settings) return 0;
+  const std::optional<Archive> checkpoint = read_checkpoint(*settings);
+  if (checkpoint) {
+    settings = parse_settings(checkpoint->metadata.at(kFlagsKey), argc, argv);
+    check_same_model(*settings, *checkpoint);
   }
-  fmt::print("\nsample:\n{}\n\nbest validation loss: {:.4f}\n", trainer.sample(text), best);
+  manual_seed(settings->seed);
+  set_deterministic(settings->deterministic);
+  const Autocast precision(settings->device == "cuda" ? DType::bf16 : DType::f32);
+  if (!settings->prompt) return train(*settings, checkpoint);
+  continue_prompt(*settings, *checkpoint);
+  return 0;
 }
 
 }  // namespace
 }  // namespace char_lm
 
 int main(int argc, char** argv) try {
-  char_lm::Settings settings;
-  CLI::App app("Trains a character-level GPT on a text.", "blksprs-char-lm");
-  char_lm::add_flags(app, settings);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& request) {  // --help
-    return app.exit(request);
-  }
-  char_lm::check_flags(settings);
-  char_lm::train(settings);
+  return char_lm::run(argc, argv);
 } catch (const std::exception& error) {
   std::cerr << "blksprs-char-lm: " << error.what() << '\n';
   return 1;

@@ -9,7 +9,7 @@ namespace char_lm {
 /// Reports training: one line redrawn in a terminal, plain lines when piped.
 class Progress {
  public:
-  Progress(int64_t steps, int64_t tokens_per_step);
+  Progress(int64_t steps_before, int64_t steps, int64_t tokens_per_step);
 
   /// Whether to report this step. Reading a loss waits for the GPU, so few steps are.
   bool is_due(int64_t step) const;
@@ -20,6 +20,7 @@ class Progress {
  private:
   using Clock = std::chrono::steady_clock;
 
+  int64_t steps_before_;
   int64_t steps_;
   int64_t tokens_per_step_;
   bool in_terminal_;

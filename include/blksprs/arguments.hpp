@@ -4,6 +4,8 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // The argument checks of our ops, for yours. Each throws an Error that names `op`, the argument
 // `name`, what was expected and what came. An undefined argument fails them all.
 namespace blksprs {
@@ -54,3 +56,5 @@ class NoValidation {
 bool validation_enabled();
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

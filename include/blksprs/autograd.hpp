@@ -8,6 +8,8 @@
 #include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// Stops this thread from recording ops, for a scope.
@@ -101,3 +103,5 @@ std::vector<Tensor> gradients(const Tensor& result, const std::vector<Tensor>& i
                               const Tensor& grad = {});
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -35,6 +35,7 @@
 #include "blksprs/profiler.hpp"
 #include "blksprs/runtime.hpp"
 #include "blksprs/shape.hpp"
+#include "blksprs/sparse/bsr.hpp"
 #include "blksprs/sparse/conversion.hpp"
 #include "blksprs/sparse/elementwise.hpp"
 #include "blksprs/sparse/indexing.hpp"
@@ -43,3 +44,4 @@
 #include "blksprs/sparse/rearrange.hpp"
 #include "blksprs/sparse/rows.hpp"
 #include "blksprs/tensor.hpp"
+#include "blksprs/version.hpp"

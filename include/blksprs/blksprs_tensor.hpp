@@ -6,6 +6,8 @@
 #include "blksprs/layout.hpp"
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// A block-sparse tensor: a Layout and the values of its blocks. Absent blocks are zeros, and so is
@@ -95,3 +97,5 @@ class AnyTensor {
 };
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -6,10 +6,12 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 namespace detail {
-class StepCapture;
+class [[gnu::visibility("hidden")]] StepCapture;
 }
 
 /// A step of training or inference that runs as one CUDA graph. Each call is one step: the first
@@ -39,3 +41,5 @@ class CapturedStep {
 };
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// The outcome of a check. On failure, `message` says which input, where, and both values.
@@ -68,3 +70,5 @@ CheckReport check_against_reference(F f, const Inputs&... inputs) {
 }
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

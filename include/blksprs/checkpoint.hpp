@@ -6,6 +6,8 @@
 #include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/check.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 namespace detail {
@@ -28,3 +30,5 @@ auto checkpoint(F f, Arguments... arguments) {
 }
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

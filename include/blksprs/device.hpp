@@ -3,6 +3,8 @@
 #include <iosfwd>
 #include <string>
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// Whether this build has CUDA and this machine has a GPU that it can use.
@@ -32,3 +34,5 @@ std::string to_string(Device device);
 std::ostream& operator<<(std::ostream& out, Device device);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include <string>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// The type of a tensor's elements.
@@ -39,3 +41,5 @@ constexpr std::optional<DType> dtype_of() {
 
 }  // namespace detail
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// Every failure that a caller can cause. The message names the op, what it expected and what came.
@@ -11,3 +13,5 @@ class Error : public std::runtime_error {
 };
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -4,18 +4,26 @@
 #include <map>
 #include <string>
 
+#include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/pattern.hpp"
 #include "blksprs/tensor.hpp"
+
+#pragma GCC visibility push(default)
 
 namespace blksprs {
 
 /// The contents of a safetensors file.
 struct Archive {
   std::map<std::string, Tensor> tensors{};
+  std::map<std::string, BlksprsTensor> sparse{};
+  /// UTF-8. Keys that start with "blksprs." are the format's own, and are not in here.
   std::map<std::string, std::string> metadata{};
 };
 
-/// Reads a safetensors file onto `device`. Integers of 8 and 16 bits become i32.
+/// Writes a safetensors file, from tensors on any device. The file is replaced whole, or not at
+/// all.
+void save(const std::filesystem::path& path, const Archive& archive);
+/// Reads one onto `device`. Integers of 8 and 16 bits become i32, and unsigned ones of 32 bits i64.
 Archive load(const std::filesystem::path& path, Device device = Device::cpu());
 
 /// Draws the first batch entry, in up to 256 × 256 cells that are shaded by their share of visible
@@ -24,3 +32,5 @@ void save_svg(const std::filesystem::path& path, const Pattern& pattern);
 void save_svg(const std::filesystem::path& path, const Layout& layout);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -7,12 +7,14 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 class BlksprsTensor;
 
 namespace detail {
-struct LayoutImpl;
+struct [[gnu::visibility("hidden")]] LayoutImpl;
 }
 
 /// A block's place in the grid, counted in blocks. `batch` counts the batch axes flattened.
@@ -113,3 +115,5 @@ bool operator==(const Layout& a, const Layout& b);
 std::ostream& operator<<(std::ostream& out, const Layout& layout);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include "blksprs/device.hpp"
 #include "blksprs/dtype.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// How to make a tensor. Wherever Options goes, a Device or a DType alone goes too.
@@ -24,3 +26,5 @@ inline Options as_options(DType dtype) { return {.dtype = dtype}; }
 
 }  // namespace detail
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -9,10 +9,12 @@
 #include "blksprs/layout.hpp"
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 namespace detail {
-struct PatternNode;
+struct [[gnu::visibility("hidden")]] PatternNode;
 }
 
 /// Which keys j each query i sees, element by element. Immutable and cheap to copy.
@@ -87,3 +89,5 @@ Pattern operator~(const Pattern& pattern);
 std::ostream& operator<<(std::ostream& out, const Pattern& pattern);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

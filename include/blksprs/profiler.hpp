@@ -9,10 +9,12 @@
 
 #include "blksprs/device.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 namespace detail {
-class Profile;
+class [[gnu::visibility("hidden")]] Profile;
 }
 
 /// The totals of one op. An op that is made of others counts as one.
@@ -51,3 +53,5 @@ class Profiler {
 std::ostream& operator<<(std::ostream& out, const Profiler& profiler);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

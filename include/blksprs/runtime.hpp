@@ -8,6 +8,8 @@
 
 struct CUstream_st;  // what a cudaStream_t points to
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// Restarts the random generator, which all devices and threads share.
@@ -96,3 +98,5 @@ struct BenchmarkOptions {
 double benchmark(const std::function<void()>& call, const BenchmarkOptions& options = {});
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

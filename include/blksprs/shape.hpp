@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 namespace detail {
@@ -96,3 +98,5 @@ std::string to_string(const Shape& shape);
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -13,11 +13,13 @@
 #include "blksprs/options.hpp"
 #include "blksprs/shape.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 namespace detail {
-struct TensorImpl;
-struct Access;
+struct [[gnu::visibility("hidden")]] TensorImpl;
+struct [[gnu::visibility("hidden")]] Access;
 
 /// The type in which host values of type T pass to and from the library.
 template <class T>
@@ -90,6 +92,8 @@ class Tensor {
   /// The type and device, for making a tensor like this one; `requires_grad` is off.
   Options options() const { return {.dtype = dtype(), .device = device()}; }
   bool is_contiguous() const;
+  /// False for one that wraps const data.
+  bool is_writable() const;
 
   /// The elements in row-major order, converted, from any device. Waits for the GPU.
   template <class T>
@@ -241,3 +245,5 @@ class Operand {
 };
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

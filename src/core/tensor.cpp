@@ -100,6 +100,7 @@ int64_t Tensor::size(int dim) const { return shape()[axis_of("size", dim, shape(
 DType Tensor::dtype() const { return impl_of(*this).dtype; }
 Device Tensor::device() const { return impl_of(*this).device; }
 void* Tensor::address() const { return impl_of(*this).data; }
+bool Tensor::is_writable() const { return impl_of(*this).storage->writable; }
 bool Tensor::requires_grad() const { return impl_ && impl_->node; }
 Tensor Tensor::detach() const { return strided_view(*this, shape(), strides()); }
 

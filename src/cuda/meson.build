@@ -8,9 +8,10 @@ if have_cuda
     toolkit = '/usr/local/cuda'
   endif
   # A static runtime and a shared cuBLAS let programs start on a machine without a driver.
+  cuda_library_dir = toolkit / (fs.is_dir(toolkit / 'lib64') ? 'lib64' : 'lib')
   cuda_deps = [cpp.find_library('dl', required: false), cpp.find_library('rt', required: false)]
   foreach name : ['cudart_static', 'cublasLt']
-    cuda_deps += cpp.find_library(name, dirs: [toolkit / 'lib64', toolkit / 'lib'], required: get_option('cuda'))
+    cuda_deps += cpp.find_library(name, dirs: cuda_library_dir, required: get_option('cuda'))
     have_cuda = have_cuda and cuda_deps[-1].found()
   endforeach
   if get_option('cuda').require(
@@ -24,6 +25,7 @@ endif
 if not have_cuda
   cuda_objects = []
   cuda_deps = []
+  cuda_library_dir = ''
   cuda_host_sources = files('absent.cpp')
   subdir_done()
 endif
@@ -100,6 +102,7 @@ foreach name, kernels : {
     cuda_args: [nvcc_arguments, kernels[1]],
     # Unoptimised, a warpgroup could not hand its registers to another.
     override_options: ['cuda_std=c++20'] + (name == 'hopper' ? ['optimization=3'] : []),
+    gnu_symbol_visibility: 'inlineshidden',
     pic: true,
     build_by_default: false,
   ).extract_all_objects(recursive: false)

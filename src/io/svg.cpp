@@ -46,9 +46,10 @@ void save_picture(const std::filesystem::path& path, const Pattern& pattern, int
 <rect width="100%" height="100%" fill="#f4f4f4"/>
 {}</svg>
 )";
-  write_whole_file(kOp, path,
-                   formatted(kPage, pixels(keys), pixels(queries), keys, queries, queries, keys,
-                             rectangles(shading_of(pattern, kMostCells, grain))));
+  WholeFile file(kOp, path);
+  file.append(formatted(kPage, pixels(keys), pixels(queries), keys, queries, queries, keys,
+                        rectangles(shading_of(pattern, kMostCells, grain))));
+  file.commit();
 }
 
 }  // namespace

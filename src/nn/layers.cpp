@@ -42,8 +42,8 @@ SparseLinear::SparseLinear(const Layout& layout, const LinearOptions& options) :
   if (layout.shape().size() != 2)
     fail("SparseLinear", "expected a layout [out, in], got {}", layout.shape());
   const double inputs = std::max(layout.density() * static_cast<double>(layout.shape()[1]), 1.0);
-  values_ = add_parameter(
-      "weight", BlksprsTensor(layout, initial_values(values_shape(layout), inputs)).values());
+  values_ =
+      add_parameter("weight", BlksprsTensor(layout, initial_values(values_shape(layout), inputs)));
   if (options.bias) bias = add_parameter("bias", initial_values({layout.shape()[0]}, inputs));
 }
 

@@ -7,6 +7,8 @@
 #include "core/fail.hpp"
 #include "core/tensor_impl.hpp"
 #include "nn/distinct.hpp"
+#include "nn/saved_state.hpp"
+#include "ops/in_place.hpp"
 
 namespace blksprs::nn {
 namespace {
@@ -22,6 +24,17 @@ void convert_in_place(const std::vector<Tensor>& parameters, Target target) {
     changes.emplace_back(parameter, converted.set_requires_grad(parameter.requires_grad()));
   }
   for (const auto& [parameter, converted] : changes) impl_of(parameter) = impl_of(converted);
+}
+
+NamedTensors by_name(const std::vector<NamedParameter>& parameters) {
+  NamedTensors tensors;
+  for (const auto& [name, tensor, layout] : parameters) {
+    const Tensor values = tensor.detach();
+    if (!tensors.emplace(name, layout.defined() ? AnyTensor(BlksprsTensor(layout, values)) : values)
+             .second)
+      fail("Module", "two parameters have the name \"{}\"", name);
+  }
+  return tensors;
 }
 
 }  // namespace
@@ -42,13 +55,20 @@ Tensor Module::add_parameter(const std::string& name, Tensor tensor) {
   return tensor;
 }
 
+Tensor Module::add_parameter(const std::string& name, const BlksprsTensor& tensor) {
+  Tensor values = add_parameter(name, tensor.values());
+  parameters_.back().layout = tensor.layout();
+  return values;
+}
+
 Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
   check_name(name);
   return *children_.emplace_back(name, std::move(child)).second;
 }
 
 void Module::collect(const std::string& prefix, std::vector<NamedParameter>& found) const {
-  for (const auto& [name, tensor] : parameters_) found.push_back({prefix + name, tensor});
+  for (const auto& [name, tensor, layout] : parameters_)
+    found.push_back({prefix + name, tensor, layout});
   for (const auto& [name, child] : children_) child->collect(prefix + name + ".", found);
 }
 
@@ -62,7 +82,7 @@ std::vector<NamedParameter> Module::named_parameters() const {
 
 std::vector<Tensor> Module::parameters() const {
   std::vector<Tensor> tensors;
-  for (const auto& [name, tensor] : named_parameters()) tensors.push_back(tensor);
+  for (const NamedParameter& named : named_parameters()) tensors.push_back(named.tensor);
   return tensors;
 }
 
@@ -74,6 +94,19 @@ int64_t Module::parameter_count() const {
 
 void Module::zero_grad() {
   for (Tensor& parameter : parameters()) parameter.zero_grad();
+}
+
+void Module::save_to(Archive& archive, const std::string& prefix) const {
+  store(by_name(named_parameters()), archive, prefix);
+}
+
+void Module::load_from(const Archive& archive, const std::string& prefix) {
+  constexpr auto kOp = "Module::load_from";
+  const NoGrad no_grad;
+  std::vector<NamedParameter> all = named_parameters();
+  for (const NamedParameter& named : all) check_writable(kOp, named.tensor);
+  const auto found = fetch(kOp, by_name(all), archive, prefix);
+  for (NamedParameter& named : all) named.tensor.copy_(found.at(named.name));
 }
 
 void Module::to(Device device) { convert_in_place(parameters(), device); }

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <deque>
 #include <map>
 #include <numbers>
 
@@ -10,41 +9,40 @@
 #include "core/kernels/optimizer.hpp"
 #include "core/recording.hpp"
 #include "nn/distinct.hpp"
+#include "nn/optimizer_state.hpp"
 #include "ops/in_place.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs::nn {
 
-struct Optimizer::State {
-  /// Calls `run(kernels, updates)` for each device, with `rates_of` each entry and the learning
-  /// rate.
-  template <class Run>
-  void update(const std::vector<Entry*>& due, std::function<Rates(const Entry&, double)> rates_of,
-              Run run) const {
-    const auto rates = varying<Rates>(
-        due.size(), [=, this](size_t n) { return rates_of(*due[n], learning_rate); });
-    std::map<int, std::vector<Update>> by_device;
-    std::vector<std::pair<Tensor, Tensor>> packed_copies;
-    for (size_t n = 0; n < due.size(); ++n) {
-      const Tensor& parameter = due[n]->parameter;
-      const Tensor packed = contiguous_of(parameter);
-      if (!parameter.is_contiguous()) packed_copies.emplace_back(parameter, packed);
-      const auto moment = [&](int which) {
-        return which < moment_count ? due[n]->moments[which] : Tensor();
-      };
-      by_device[parameter.device().index()].push_back(
-          {packed, contiguous_of(parameter.grad()), moment(0), moment(1), rates[n]});
-    }
-    for (const auto& [index, updates] : by_device)
-      run(backend(updates[0].parameter.device()).optimizer, updates);
-    for (const auto& [parameter, packed] : packed_copies) copy_into(parameter, packed);
-  }
+namespace {
 
-  int moment_count;
-  bool can_be_captured = false;
-  double learning_rate = 0;
-  std::deque<Entry> entries{};  // they stay where they are
-};
+/// Calls `run(kernels, updates)` for each device, with `rates_of(entry, learning rate)`. In a
+/// captured step, the entries and the rate are read before each replay.
+template <class Entry, class RatesOf, class Run>
+void update_all(const std::vector<Entry*>& due, const double& learning_rate, RatesOf rates_of,
+                Run run) {
+  const auto rates = varying<Rates>(due.size(), [due, rates_of, &learning_rate](size_t n) {
+    return rates_of(*due[n], learning_rate);
+  });
+  std::map<int, std::vector<Update>> by_device;
+  std::vector<std::pair<Tensor, Tensor>> packed_copies;
+  for (size_t n = 0; n < due.size(); ++n) {
+    const Tensor& parameter = due[n]->parameter;
+    const Tensor packed = contiguous_of(parameter);
+    if (!parameter.is_contiguous()) packed_copies.emplace_back(parameter, packed);
+    const auto moment = [&](size_t which) {
+      return which < due[n]->moments.size() ? due[n]->moments[which] : Tensor();
+    };
+    by_device[parameter.device().index()].push_back(
+        {packed, contiguous_of(parameter.grad()), moment(0), moment(1), rates[n]});
+  }
+  for (const auto& [index, updates] : by_device)
+    run(backend(updates[0].parameter.device()).optimizer, updates);
+  for (const auto& [parameter, packed] : packed_copies) copy_into(parameter, packed);
+}
+
+}  // namespace
 
 Optimizer::Optimizer(double learning_rate, int moment_count)
     : state_(std::make_shared<State>(State{moment_count})) {
@@ -149,8 +147,8 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options)
 }
 
 void SGD::update(const std::vector<Entry*>& entries) {
-  state().update(
-      entries,
+  update_all(
+      entries, state().learning_rate,
       [](const Entry& entry, double rate) {
         return Rates{rate, entry.weight_decay};
       },
@@ -177,9 +175,8 @@ void AdamW::update(const std::vector<Entry*>& entries) {
                  .decay = 1 - rate * entry.weight_decay,
                  .root_correction = std::sqrt(correction(adam.beta2))};
   };
-  state().update(entries, rates_of, [&](const OptimizerKernels& kernels, const auto& all) {
-    kernels.adamw(all, adam);
-  });
+  update_all(entries, state().learning_rate, rates_of,
+             [&](const OptimizerKernels& kernels, const auto& all) { kernels.adamw(all, adam); });
 }
 
 double CosineSchedule::operator()(int64_t step) const {

@@ -44,7 +44,7 @@ void check_unrecorded(std::string_view op, std::string_view name, const Tensor& 
 void check_writable(std::string_view op, const Tensor& target) {
   check_defined(op, "the target", target);
   check_unrecorded(op, "the target", target);
-  if (!impl_of(target).storage->writable) fail(op, "the target wraps const data");
+  if (!target.is_writable()) fail(op, "the target wraps const data");
   for (int axis = 0; axis < target.dim() && target.numel() > 0; ++axis) {
     if (target.shape()[axis] > 1 && target.strides()[axis] == 0) {
       fail(op, "the target is broadcast along axis {}, so its elements share memory", axis);

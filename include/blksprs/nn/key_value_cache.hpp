@@ -4,6 +4,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs::nn {
 
 /// One attention layer's keys and values so far, for decoding. It can be moved, and not copied.
@@ -34,3 +36,5 @@ class KeyValueCache {
 };
 
 }  // namespace blksprs::nn
+
+#pragma GCC visibility pop

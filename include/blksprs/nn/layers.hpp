@@ -3,6 +3,8 @@
 #include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/nn/module.hpp"
 
+#pragma GCC visibility push(default)
+
 // Parameters start in f32 on the CPU, with PyTorch's initial values; `to` moves them.
 namespace blksprs::nn {
 
@@ -79,3 +81,5 @@ class Dropout : public Module {
 };
 
 }  // namespace blksprs::nn
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "blksprs/nn/optimizers.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs::nn {
 
 struct LossScalerOptions {
@@ -39,3 +41,5 @@ class LossScaler {
 };
 
 }  // namespace blksprs::nn
+
+#pragma GCC visibility pop

@@ -6,7 +6,10 @@
 #include <utility>
 #include <vector>
 
+#include "blksprs/io.hpp"
 #include "blksprs/tensor.hpp"
+
+#pragma GCC visibility push(default)
 
 namespace blksprs::nn {
 
@@ -14,6 +17,8 @@ namespace blksprs::nn {
 struct NamedParameter {
   std::string name;
   Tensor tensor;
+  /// Defined if the tensor is the values of a sparse one.
+  Layout layout{};
 };
 
 /// The base of every layer and model: it owns named parameters and named child modules.
@@ -32,6 +37,13 @@ class Module {
   int64_t parameter_count() const;
   void zero_grad();
 
+  /// Puts a copy of each parameter into the archive, on the CPU, under `prefix` and its name.
+  void save_to(Archive& archive, const std::string& prefix = "") const;
+  /// Overwrites each parameter, which keeps its type and device. Unless the archive's names that
+  /// start with `prefix` are just the parameters', and fit, it lists every mismatch and changes
+  /// nothing.
+  void load_from(const Archive& archive, const std::string& prefix = "");
+
   /// Moves or converts every parameter, so that handles to them stay valid. Gradients are dropped.
   void to(Device device);
   void to(DType dtype);
@@ -44,6 +56,8 @@ class Module {
  protected:
   /// Registers `tensor` and returns it, as a leaf that requires gradients.
   Tensor add_parameter(const std::string& name, Tensor tensor);
+  /// The same for a sparse tensor's values, which are saved with its layout.
+  Tensor add_parameter(const std::string& name, const BlksprsTensor& tensor);
 
   /// Takes ownership of a child. The reference stays valid when this module moves.
   template <std::derived_from<Module> Child>
@@ -62,3 +76,5 @@ class Module {
 };
 
 }  // namespace blksprs::nn
+
+#pragma GCC visibility pop

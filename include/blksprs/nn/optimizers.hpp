@@ -2,9 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "blksprs/nn/module.hpp"
 #include "blksprs/tensor.hpp"
+
+#pragma GCC visibility push(default)
 
 namespace blksprs::nn {
 
@@ -23,6 +27,13 @@ class Optimizer {
   double learning_rate() const;
   /// Not inside a CapturedStep: each replay takes the rate that was set before it.
   void set_learning_rate(double rate);
+
+  /// As for a Module: the learning rate, and each parameter's steps and moments under its name in
+  /// `model`. Betas and weight decay are the constructor's to set.
+  void save_to(Archive& archive, const Module& model,
+               const std::string& prefix = "optimizer.") const;
+  void load_from(const Archive& archive, const Module& model,
+                 const std::string& prefix = "optimizer.");
 
  protected:
   /// A parameter and what the optimiser remembers of it.
@@ -101,3 +112,5 @@ struct CosineSchedule {
 };
 
 }  // namespace blksprs::nn
+
+#pragma GCC visibility pop

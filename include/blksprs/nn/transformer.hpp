@@ -7,6 +7,8 @@
 #include "blksprs/ops/rotary.hpp"
 #include "blksprs/pattern.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs::nn {
 
 struct MultiHeadAttentionOptions {
@@ -65,3 +67,5 @@ class TransformerBlock : public Module {
 };
 
 }  // namespace blksprs::nn
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Elementwise ops of two operands, which broadcast. Either may be a number. Tensors of different
 // types promote (f16 with bf16 gives f32); a number never changes the type.
 namespace blksprs {
@@ -30,3 +32,5 @@ inline Tensor operator*=(Tensor&& target, const Operand& other) { return target 
 inline Tensor operator/=(Tensor&& target, const Operand& other) { return target /= other; }
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -8,6 +8,8 @@
 #include "blksprs/pattern.hpp"
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// A coordinate for each query and each key: a position, a pitch, a time. Their difference, clamped
@@ -90,3 +92,5 @@ BlksprsTensor attention_weights(const Tensor& q, const Tensor& k, const Pattern&
 Tensor alibi_slopes(int64_t heads, Device device = Device::cpu());
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Ops that make or take boolean tensors. Operands broadcast.
 namespace blksprs {
 
@@ -24,3 +26,5 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
 Tensor masked_fill(const Tensor& x, const Tensor& mask, double value);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

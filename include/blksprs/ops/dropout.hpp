@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// Zeroes each element with `probability` and scales up the rest, if `training`.
@@ -9,3 +11,5 @@ namespace blksprs {
 Tensor dropout(const Tensor& x, double probability, bool training = true);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Indices are i32 or i64. One that is negative or too large is an Error: at once on the CPU, and
 // at the next host read or `synchronize` on CUDA, so that a training step never waits.
 namespace blksprs {
@@ -17,3 +19,5 @@ Tensor gather(const Tensor& x, int dim, const Tensor& index);
 Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// Joins tensors along an existing axis; their types promote.
@@ -19,3 +21,5 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<int64_t>
 std::vector<Tensor> unbind(const Tensor& x, int dim = 0);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

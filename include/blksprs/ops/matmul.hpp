@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // The operands of a product have one floating type, or are cast to one by Autocast.
 namespace blksprs {
 
@@ -12,3 +14,5 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

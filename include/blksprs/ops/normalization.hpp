@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Norms over the last axis. `weight` and `bias` are vectors of its extent; either may be undefined.
 namespace blksprs {
 
@@ -12,3 +14,5 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias
 Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, double eps = 1e-5);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

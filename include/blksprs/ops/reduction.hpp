@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Reductions over all elements, or along `dim`, which `keepdim` leaves in place with extent 1.
 namespace blksprs {
 
@@ -23,3 +25,5 @@ Tensor argmax(const Tensor& x, int dim, bool keepdim = false);
 Tensor argmin(const Tensor& x, int dim, bool keepdim = false);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 struct RotaryOptions {
@@ -25,3 +27,5 @@ Tensor rotary(const Tensor& x, const RotaryOptions& options = {});
 Tensor rotary(const Tensor& x, const Tensor& positions, const RotaryOptions& options = {});
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

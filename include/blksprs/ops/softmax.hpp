@@ -4,6 +4,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// exp(x) / sum(exp(x)) along `dim`. A row of -∞ gives zeros and zero gradients.
@@ -31,3 +33,5 @@ inline Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
 }
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Sorting and counting, as routing tokens to experts needs them.
 namespace blksprs {
 
@@ -23,3 +25,5 @@ Tensor cumsum(const Tensor& x, int dim = -1);
 Tensor bincount(const Tensor& x, int64_t min_length = 0);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

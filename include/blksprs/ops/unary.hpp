@@ -2,6 +2,8 @@
 
 #include "blksprs/tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Functions of each element. All but negation and abs need a floating tensor.
 namespace blksprs {
 
@@ -27,3 +29,5 @@ Tensor gelu_tanh(const Tensor& x);
 Tensor silu(const Tensor& x);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 namespace blksprs {
 
 /// The blocks of `dense` that `layout` has; the rest is discarded. Batch axes that the layout
@@ -15,3 +17,5 @@ BlksprsTensor to_sparse_row_striped(const Tensor& dense, const Layout& layout);
 Tensor to_dense_row_striped(const BlksprsTensor& sparse, double fill = 0);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Elementwise ops act on the stored entries alone: absent blocks stay absent, even under `exp`.
 namespace blksprs {
 
@@ -47,3 +49,5 @@ BlksprsTensor broadcast_sub(const Tensor& per_row, const Tensor& per_col, const 
 Tensor sum(const BlksprsTensor& x);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

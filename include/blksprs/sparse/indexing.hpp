@@ -2,6 +2,8 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Gather and scatter. Indices are sparse tensors of i32 or i64 that hold element coordinates.
 // A stored position p addresses t(p): p with its coordinate along `dim` replaced by index[p], or,
 // in the _mdi forms, (batch[p], row[p], col[p]) with the batch axes counted flattened.
@@ -29,3 +31,5 @@ BlksprsTensor scatter_mdi(const BlksprsTensor& source, const BlksprsTensor& batc
                           const BlksprsTensor& row, const BlksprsTensor& col, const Layout& target);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -3,6 +3,8 @@
 #include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/pattern.hpp"
 
+#pragma GCC visibility push(default)
+
 // Boolean sparse tensors in which true hides a pair. They store only the blocks that hide
 // something.
 namespace blksprs {
@@ -18,3 +20,5 @@ BlksprsTensor causal_mask(const Tensor& lengths, int block_size);
 BlksprsTensor window_mask(const Tensor& lengths, int64_t width, int block_size);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

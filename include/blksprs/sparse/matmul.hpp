@@ -2,6 +2,8 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Products that skip absent blocks. Batch axes broadcast. Sparse operands and the result's layout
 // share a block size, and the operands a floating type, unless Autocast gives them one.
 namespace blksprs {
@@ -20,3 +22,5 @@ BlksprsTensor linear(const BlksprsTensor& x, const Tensor& weight, const Tensor&
 Tensor linear(const Tensor& x, const BlksprsTensor& weight, const Tensor& bias = {});
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 
+#pragma GCC visibility push(default)
+
 // Ops that move the elements of a sparse tensor of any type. A result that is asked for on a layout
 // has exactly that layout: what it lacks is dropped, and what nothing fills is zero.
 namespace blksprs {
@@ -29,3 +31,5 @@ BlksprsTensor split(const BlksprsTensor& x, int64_t parts, int dim = -1);
 BlksprsTensor merge(const BlksprsTensor& x, int64_t parts, int dim = -1);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/pattern.hpp"
 
+#pragma GCC visibility push(default)
+
 // Ops along the rows of a sparse tensor.
 namespace blksprs {
 
@@ -31,3 +33,5 @@ BlksprsTensor rms_norm(const BlksprsTensor& x, const Tensor& weight = {}, double
 BlksprsTensor apply_row_wise(const BlksprsTensor& x, const std::function<Tensor(const Tensor&)>& f);
 
 }  // namespace blksprs
+
+#pragma GCC visibility pop

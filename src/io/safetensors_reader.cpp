@@ -1,34 +1,23 @@
-// A safetensors file is the length of a JSON header in 8 little-endian bytes, that header, and the
-// tensors' bytes. The header maps each name to a type, a shape and a range of those bytes.
-#include <bit>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
-#include "blksprs/io.hpp"
 #include "core/checks.hpp"
 #include "core/copy.hpp"
 #include "core/fail.hpp"
 #include "core/shapes.hpp"
+#include "io/safetensors.hpp"
 
-namespace blksprs {
+namespace blksprs::safetensors {
 namespace {
 
-static_assert(std::endian::native == std::endian::little);
-
-using Json = nlohmann::json;
-
-/// The format's own limit.
-constexpr uint64_t kLargestHeader = 100'000'000;
 /// The header, a tensor, its shape.
 constexpr int kDeepestNesting = 3;
 
-template <class Stored>
+template <class Stored, class Wide = int32_t>
 Tensor widened(const Tensor& bytes, const Shape& shape) {
-  Tensor result = allocate(shape, DType::i32, Device::cpu());
-  std::copy_n(static_cast<const Stored*>(bytes.data<void>()), shape.numel(),
-              result.data<int32_t>());
+  Tensor result = allocate(shape, *detail::dtype_of<Wide>(), Device::cpu());
+  std::copy_n(static_cast<const Stored*>(bytes.data<void>()), shape.numel(), result.data<Wide>());
   return result;
 }
 
@@ -55,7 +44,15 @@ constexpr std::array kStoredTypes{
     StoredType{"I64", 8, as_it_is<DType::i64>}, StoredType{"I32", 4, as_it_is<DType::i32>},
     StoredType{"I16", 2, widened<int16_t>},     StoredType{"U16", 2, widened<uint16_t>},
     StoredType{"I8", 1, widened<int8_t>},       StoredType{"U8", 1, widened<uint8_t>},
-    StoredType{"BOOL", 1, as_booleans}};
+    StoredType{"BOOL", 1, as_booleans},         StoredType{"U32", 4, widened<uint32_t, int64_t>}};
+
+/// What a file that is not safetensors is, by its first 8 bytes, and what to do; empty if unknown.
+std::string_view foreign_kind(std::string_view start) {
+  if (start == "version ") return "a Git LFS pointer; fetch the file itself, with git lfs pull";
+  if (start.starts_with("PK\x03\x04") || (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5))
+    return "a pickle checkpoint or a zip, as torch.save writes; convert it to safetensors";
+  return start.starts_with("GGUF") ? "a GGUF file; convert it to safetensors" : "";
+}
 
 struct Entry {
   std::string name;
@@ -67,8 +64,8 @@ struct Entry {
 
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path)
-      : op_(formatted("load: {}", path.string())), file_(path, std::ios::binary) {
+  Reader(std::string_view op, const std::filesystem::path& path)
+      : op_(op), file_(path, std::ios::binary) {
     if (!file_) fail(op_, "{}", std::strerror(errno));
     std::error_code problem;
     bytes_left_ = std::filesystem::file_size(path, problem);
@@ -80,7 +77,7 @@ class Reader {
     std::vector<Entry> entries;
     const Json header = read_header();
     for (const auto& item : header.items()) {
-      if (item.key() != "__metadata__") {
+      if (item.key() != kMetadataKey) {
         entries.push_back(parse_entry(item.key(), item.value()));
       } else if (!item.value().is_null()) {
         item.value().get_to(archive.metadata);
@@ -110,29 +107,17 @@ class Reader {
     uint64_t length = 0;
     read_bytes(&length, sizeof(length));
     if (length > std::min(kLargestHeader, bytes_left_)) {
+      const auto start = std::bit_cast<std::array<char, 8>>(length);
+      const std::string_view kind = foreign_kind({start.data(), start.size()});
+      if (!kind.empty()) fail(op_, "expected a safetensors file, got {}", kind);
       fail(op_, "expected a safetensors file, but its header would take {} bytes of {}", length,
            bytes_left_);
     }
     std::string text(length, '\0');
     read_bytes(text.data(), length);
-    Json header = Json::parse(text, [&](int depth, auto&&...) {
-      if (depth > kDeepestNesting)
-        fail(op_, "expected a header nested at most {} deep", kDeepestNesting);
-      return true;
-    });
+    Json header = parse_shallow(op_, text);
     if (!header.is_object()) fail(op_, "expected the header to be a JSON object");
     return header;
-  }
-
-  Shape counts(const std::string& name, const Json& list) const {
-    const auto is_count = [](const Json& x) {
-      return x.is_number_unsigned() && x.get<int64_t>() >= 0;
-    };
-    if (!list.is_array() || list.size() > Shape::kMaxRank ||
-        !std::all_of(list.begin(), list.end(), is_count)) {
-      fail(op_, "expected \"{}\" to have lists of at most {} counts", name, Shape::kMaxRank);
-    }
-    return list.get<std::vector<int64_t>>();
   }
 
   Entry parse_entry(const std::string& name, const Json& description) const {
@@ -142,8 +127,8 @@ class Reader {
                      [&](const StoredType& known) { return known.name == type_name; });
     if (type == kStoredTypes.end())
       fail(op_, "\"{}\" has the type {}, which blksprs lacks", name, type_name);
-    const Shape shape = counts(name, description.at("shape"));
-    const Shape range = counts(name, description.at("data_offsets"));
+    const Shape shape = counts_in(op_, name, description.at("shape"));
+    const Shape range = counts_in(op_, name, description.at("data_offsets"));
     check_extents(op_, shape);
     if (range.size() != 2 || range[1] - range[0] != shape.numel() * type->size) {
       fail(op_, "expected \"{}\" of shape {} to take {} bytes, got the range {}", name, shape,
@@ -168,13 +153,34 @@ class Reader {
     }
   }
 
-  std::string op_;
+  std::string_view op_;
   std::ifstream file_;
   uint64_t bytes_left_ = 0;
 };
 
 }  // namespace
 
-Archive load(const std::filesystem::path& path, Device device) { return Reader(path).read(device); }
+Json parse_shallow(std::string_view op, const std::string& text) {
+  return Json::parse(text, [&](int depth, auto&&...) {
+    if (depth > kDeepestNesting)
+      fail(op, "expected a header nested at most {} deep", kDeepestNesting);
+    return true;
+  });
+}
 
-}  // namespace blksprs
+Shape counts_in(std::string_view op, const std::string& name, const Json& list) {
+  const auto is_count = [](const Json& x) {
+    return x.is_number_unsigned() && x.get<int64_t>() >= 0;
+  };
+  if (!list.is_array() || list.size() > Shape::kMaxRank ||
+      !std::all_of(list.begin(), list.end(), is_count)) {
+    fail(op, "expected \"{}\" to have lists of at most {} counts", name, Shape::kMaxRank);
+  }
+  return list.get<std::vector<int64_t>>();
+}
+
+Archive read(std::string_view op, const std::filesystem::path& path, Device device) {
+  return Reader(op, path).read(device);
+}
+
+}  // namespace blksprs::safetensors

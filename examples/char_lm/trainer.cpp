@@ -1,0 +1,138 @@
+#include "trainer.hpp"
+
+#include <iomanip>
+#include <sstream>
+
+namespace char_lm {
+namespace {
+
+constexpr double kSampleTemperature = 0.8;
+constexpr int32_t kNoTarget = -100;
+constexpr auto kModelPrefix = "model.";
+constexpr auto kProgressKey = "progress";
+
+/// Matrices decay; the norms' weights do not.
+nn::AdamW make_optimizer(const Gpt& model) {
+  nn::AdamW optimizer({}, {.beta1 = 0.9, .beta2 = 0.99});
+  for (const Tensor& parameter : model.parameters()) {
+    optimizer.add_parameters({parameter}, parameter.dim() >= 2 ? 0.1 : 0);
+  }
+  return optimizer;
+}
+
+}  // namespace
+
+Trainer::Trainer(const Settings& settings, int64_t vocabulary)
+    : settings_(settings),
+      device_(settings.device == "cuda" ? Device::cuda() : Device::cpu()),
+      model_(vocabulary, settings.model),
+      optimizer_(make_optimizer(model_)),
+      schedule_{settings.learning_rate, settings.learning_rate / 10, 100, settings.steps},
+      random_(settings.seed),
+      learn_([this](const Batch& batch) { return learn_from(batch); }, device_) {
+  model_.to(device_);
+}
+
+Tensor Trainer::step(Ids text) {
+  std::vector<size_t> starts(settings_.batch);
+  for (size_t& start : starts) start = random_() % (text.size() - settings_.model.context);
+  model_.train();
+  optimizer_.set_learning_rate(schedule_(steps_taken_++));
+  return learn_(batch_at(text, starts));
+}
+
+double Trainer::validate(Ids text) {
+  const NoGrad no_grad;
+  model_.eval();
+  Tensor total = Tensor::zeros({}, {DType::f64, device_});
+  for (size_t next = 0; next + 1 < text.size();) {
+    std::vector<size_t> starts;
+    for (; next + 1 < text.size() && std::ssize(starts) < settings_.batch;
+         next += settings_.model.context) {
+      starts.push_back(next);
+    }
+    total += loss_on(batch_at(text, starts), Reduction::sum);
+  }
+  const double loss = total.item<double>() / static_cast<double>(text.size() - 1);
+  best_loss_ = std::min(best_loss_, loss);
+  return loss;
+}
+
+std::vector<int32_t> Trainer::sample(Ids prompt, int64_t length) {
+  const NoGrad no_grad;
+  model_.eval();
+  prompt = prompt.last(std::min<size_t>(prompt.size(), settings_.model.context));
+  std::vector<int32_t> written;
+  std::vector<int32_t> recent(prompt.begin(), prompt.end());
+  std::vector<int32_t> unread = recent;
+  Gpt::Caches caches;
+  while (std::ssize(written) < length) {
+    const Tensor last = model_(as_rows(unread, 1), caches)[0][-1].to(DType::f32);
+    const auto odds = softmax(last / kSampleTemperature).to_vector<double>();
+    recent.push_back(std::discrete_distribution<int32_t>(odds.begin(), odds.end())(random_));
+    written.push_back(recent.back());
+    unread = {recent.back()};
+    if (std::ssize(recent) <= settings_.model.context) continue;
+    // The positions have run out, so the later half of the context starts anew.
+    recent.erase(recent.begin(), recent.begin() + std::ssize(recent) / 2);
+    unread = recent;
+    caches.clear();
+  }
+  return written;
+}
+
+void Trainer::save_to(Archive& archive) const {
+  model_.save_to(archive, kModelPrefix);
+  optimizer_.save_to(archive, model_);
+  const GeneratorState generator = generator_state();
+  std::ostringstream progress;
+  progress << std::setprecision(17) << steps_taken_ << ' ' << best_loss_ << ' ' << generator.seed
+           << ' ' << generator.offset << ' ' << random_;
+  archive.metadata[kProgressKey] = progress.str();
+}
+
+void Trainer::load_from(const Archive& archive) {
+  const auto found = archive.metadata.find(kProgressKey);
+  std::istringstream progress(found == archive.metadata.end() ? "" : found->second);
+  GeneratorState generator;
+  progress >> steps_taken_ >> best_loss_ >> generator.seed >> generator.offset >> random_;
+  if (!progress) throw std::runtime_error("the checkpoint's record of its progress is damaged");
+  load_model_from(archive);
+  optimizer_.load_from(archive, model_);
+  set_generator_state(generator);
+}
+
+void Trainer::load_model_from(const Archive& archive) { model_.load_from(archive, kModelPrefix); }
+
+Tensor Trainer::as_rows(const std::vector<int32_t>& ids, size_t rows) const {
+  return Tensor::from_vector(ids, {rows, ids.size() / rows}, {DType::i32, device_});
+}
+
+/// One context from each start. Positions past the text's end have no target.
+Trainer::Batch Trainer::batch_at(Ids text, const std::vector<size_t>& starts) const {
+  std::vector<int32_t> inputs;
+  std::vector<int32_t> targets;
+  for (const size_t start : starts) {
+    for (size_t at = start; at < start + settings_.model.context; ++at) {
+      inputs.push_back(at < text.size() ? text[at] : 0);
+      targets.push_back(at + 1 < text.size() ? text[at + 1] : kNoTarget);
+    }
+  }
+  return {as_rows(inputs, starts.size()), as_rows(targets, starts.size())};
+}
+
+Tensor Trainer::loss_on(const Batch& batch, Reduction reduction) const {
+  return cross_entropy(model_(batch[0]), batch[1],
+                       {.ignore_index = kNoTarget, .reduction = reduction});
+}
+
+Tensor Trainer::learn_from(const Batch& batch) {
+  optimizer_.zero_grad();
+  Tensor loss = loss_on(batch, Reduction::mean);
+  loss.backward();
+  nn::clip_grad_norm(model_.parameters(), 1);
+  optimizer_.step();
+  return loss;
+}
+
+}  // namespace char_lm

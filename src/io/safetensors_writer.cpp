@@ -1,0 +1,63 @@
+#include <algorithm>
+
+#include "core/copy.hpp"
+#include "core/fail.hpp"
+#include "core/shapes.hpp"
+#include "io/safetensors.hpp"
+#include "io/whole_file.hpp"
+
+namespace blksprs::safetensors {
+namespace {
+
+using Named = std::pair<std::string, Tensor>;
+
+const char* name_of(DType dtype) {
+  constexpr std::array kNames{"F64", "F32", "F16", "BF16", "I32", "I64", "BOOL"};
+  return kNames.at(static_cast<size_t>(dtype));
+}
+
+/// Padded, so that the tensors start at a multiple of 8.
+std::string header_of(std::string_view op, const std::vector<Named>& tensors,
+                      const std::map<std::string, std::string>& metadata) try {
+  Json header = Json::object();
+  header[kMetadataKey] = metadata;
+  size_t offset = 0;
+  for (const auto& [name, x] : tensors) {
+    if (name == kMetadataKey) fail(op, "safetensors keeps the name \"{}\" for itself", name);
+    header[name] = {{"dtype", name_of(x.dtype())},
+                    {"shape", std::vector<int64_t>(x.shape())},
+                    {"data_offsets", {offset, offset + bytes_of(x)}}};
+    offset += bytes_of(x);
+  }
+  std::string text = header.dump();
+  text.resize(round_up(std::ssize(text), 8), ' ');
+  if (text.size() > kLargestHeader)
+    fail(op, "the header would take {} bytes, and safetensors allows {}", text.size(),
+         kLargestHeader);
+  return text;
+} catch (const Json::exception& error) {
+  fail(op, "expected names and metadata in UTF-8: {}", error.what());
+}
+
+}  // namespace
+
+void write(std::string_view op, const std::filesystem::path& path, const Archive& archive) {
+  // With the widest types first, every tensor is aligned, for readers that map the file.
+  std::vector<Named> tensors(archive.tensors.begin(), archive.tensors.end());
+  std::stable_sort(tensors.begin(), tensors.end(), [](const Named& a, const Named& b) {
+    return element_size(a.second.dtype()) > element_size(b.second.dtype());
+  });
+  const std::string header = header_of(op, tensors, archive.metadata);
+  const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
+
+  WholeFile file(op, path);
+  file.append({length.data(), length.size()});
+  file.append(header);
+  for (const auto& [name, x] : tensors) {
+    const Tensor host = x.device().is_cpu() ? contiguous_of(x) : copy_to(x, Device::cpu());
+    file.append({static_cast<const char*>(host.data<void>()), bytes_of(host)});
+  }
+  file.commit();
+}
+
+}  // namespace blksprs::safetensors
