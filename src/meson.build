@@ -14,6 +14,8 @@ json_headers = dependency('nlohmann_json', version: '>=3.9', include_type: 'syst
 )
 
 cpu_arguments = [
+  # Linked statically, our Eigen would mix with a program's own, which may align memory differently.
+  '-DEigen=BlksprsEigen',
   '-DEIGEN_DONT_PARALLELIZE', # the kernels share out the work themselves
   '-DEIGEN_FAST_MATH=0', # the fast forms of sqrt and tanh are too coarse for a reference
   # These let loops with comparisons and square roots vectorise; results are unchanged.

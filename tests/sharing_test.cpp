@@ -60,6 +60,17 @@ TEST_CASE(
   CHECK_ERROR("const data", to_dlpack(Tensor::from_blob(std::as_const(data).data(), {5})));
 }
 
+#ifdef DLPACK_MAJOR_VERSION
+TEST_CASE("versioned DLPack tensors carry whether they are read-only") {
+  std::array<float, 2> data{1, 2};
+  for (const Tensor& x :
+       {Tensor::from_blob(data.data(), {2}), Tensor::from_blob(std::as_const(data).data(), {2})}) {
+    const Tensor back = from_dlpack(to_dlpack_versioned(x));
+    CHECK((back.data<void>() == data.data() && back.is_writable() == x.is_writable()));
+  }
+}
+#endif
+
 DEVICE_TEST("BSR arrays in order are shared, and others are sorted and summed") {
   const Tensor blocks = Tensor::arange(12, {DType::f64, device}).reshape({3, 2, 2});
   const BsrArrays arrays{integers({0, 2, 3}), integers({0, 2, 1}), blocks};

@@ -1,6 +1,7 @@
 #include <cuda_runtime_api.h>
 
 #include <string>
+#include <vector>
 
 #include "core/fail.hpp"
 #include "cuda/kernels.hpp"
@@ -11,21 +12,25 @@ namespace {
 /// What the driver reports, asked once. Without a driver that is a reason, not a failure.
 struct Gpus {
   Gpus() {
+    int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
-    if (status != cudaSuccess) {
-      count = 0;
-      problem = cudaGetErrorString(status);
-      return;
+    if (status != cudaSuccess) count = 0;
+    why_no_more = status == cudaSuccess ? formatted("this machine has {} GPU(s)", count)
+                                        : cudaGetErrorString(status);
+    for (int index = 0; index < count; ++index) {
+      cudaDeviceGetAttribute(&major_versions.emplace_back(), cudaDevAttrComputeCapabilityMajor,
+                             index);
     }
-    int major = 0;
-    cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
-    if (major < 8) count = 0;
-    problem = major < 8 ? "the GPU is older than compute capability 8.0"
-                        : formatted("this machine has {} GPU(s)", count);
   }
 
-  int count = 0;
-  std::string problem;
+  /// Empty if that GPU can be used.
+  std::string_view problem(int index) const {
+    if (index >= std::ssize(major_versions)) return why_no_more;
+    return major_versions[index] < 8 ? "it is older than compute capability 8.0" : "";
+  }
+
+  std::vector<int> major_versions;
+  std::string why_no_more;
 };
 
 const Gpus& gpus() {
@@ -35,10 +40,11 @@ const Gpus& gpus() {
 
 }  // namespace
 
-bool cuda_available() { return gpus().count > 0; }
+bool cuda_available() { return gpus().problem(0).empty(); }
 
 const Backend& cuda_backend(int index) {
-  if (index >= gpus().count) fail("Device::cuda", "cannot use cuda:{}: {}", index, gpus().problem);
+  if (const std::string_view problem = gpus().problem(index); !problem.empty())
+    fail("Device::cuda", "cannot use cuda:{}: {}", index, problem);
   using namespace cuda;
   static const Backend kernels{
       device_runtime(),    attention_kernels(), block_kernels(),           elementwise_kernels(),
