@@ -50,7 +50,10 @@ Managed* exported(const Tensor& x) {
     Shape shape;
     Shape strides;
   };
-  auto owner = std::make_unique<Export>(Export{{}, x.detach(), x.shape(), x.strides()});
+  auto owner = std::make_unique<Export>();
+  owner->tensor = x.detach();
+  owner->shape = x.shape();
+  owner->strides = x.strides();
   DLTensor& view = owner->managed.dl_tensor;
   view.data = x.data<void>();
   view.device = x.device().is_cpu() ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, x.device().index()};

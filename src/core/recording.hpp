@@ -80,7 +80,7 @@ void in_each_step(std::function<void()> action);
 
 /// compute(0), compute(1), ...: now or, if this thread is capturing a step, before each replay.
 template <class T>
-std::vector<Varying<T>> varying(size_t count, std::function<T(size_t)> compute) {
+std::vector<Varying<T>> varying(size_t count, const std::function<T(size_t)>& compute) {
   std::vector<Varying<T>> all(count);
   Recording* const recording = Recording::current();
   if (recording == nullptr) {

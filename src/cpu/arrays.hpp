@@ -80,13 +80,13 @@ void exponentiate(RowMap<T> x) {
 }
 
 /// Short runs are summed in T, which vectorises, and their sums in double.
-template <class Expression, class T = typename Expression::Scalar>
-T sum_of(const Expression& x) {
+template <class Expression>
+auto sum_of(const Expression& x) {
   constexpr int64_t kRun = 256;
   double total = 0;
   for (int64_t first = 0; first < x.size(); first += kRun)
     total += x.segment(first, std::min(kRun, x.size() - first)).sum();
-  return static_cast<T>(total);
+  return static_cast<typename Expression::Scalar>(total);
 }
 
 /// x = softmax(x), and returns log(sum(exp(x))). A row of -∞ gives zeros and -∞.

@@ -29,24 +29,24 @@ void update_all(std::span<const Update> updates, Rule rule) {
 
 class Optimizers : public OptimizerKernels {
   void sgd(std::span<const Update> updates, double momentum) const override {
-    update_all(updates,
-               [&]<class T>(RowMap<T> p, RowMap<T> g, RowMap<T> m, RowMap<T>, Rates rates) {
-                 const auto descend = [&](const auto& direction) {
-                   if (m.size() > 0) p -= T(rates.step_size) * (m = T(momentum) * m + direction);
-                   if (m.size() == 0) p -= T(rates.step_size) * direction;
-                 };
-                 rates.decay > 0 ? descend(g + T(rates.decay) * p) : descend(g);
-               });
+    update_all(updates, [&]<class T>(RowMap<T> p, const RowMap<T>& g, RowMap<T> m, const RowMap<T>&,
+                                     Rates rates) {
+      const auto descend = [&](const auto& direction) {
+        if (m.size() > 0) p -= T(rates.step_size) * (m = T(momentum) * m + direction);
+        if (m.size() == 0) p -= T(rates.step_size) * direction;
+      };
+      rates.decay > 0 ? descend(g + T(rates.decay) * p) : descend(g);
+    });
   }
 
   void adamw(std::span<const Update> updates, const AdamConstants& adam) const override {
-    update_all(
-        updates, [&]<class T>(RowMap<T> p, RowMap<T> g, RowMap<T> m, RowMap<T> v, Rates rates) {
-          m = T(adam.beta1) * m + T(1 - adam.beta1) * g;
-          v = T(adam.beta2) * v + T(1 - adam.beta2) * g.square();
-          p = T(rates.decay) * p -
-              T(rates.step_size) * m / (square_root(v) / T(rates.root_correction) + T(adam.eps));
-        });
+    update_all(updates, [&]<class T>(RowMap<T> p, const RowMap<T>& g, RowMap<T> m, RowMap<T> v,
+                                     Rates rates) {
+      m = T(adam.beta1) * m + T(1 - adam.beta1) * g;
+      v = T(adam.beta2) * v + T(1 - adam.beta2) * g.square();
+      p = T(rates.decay) * p -
+          T(rates.step_size) * m / (square_root(v) / T(rates.root_correction) + T(adam.eps));
+    });
   }
 
   Tensor sum_of_squares(std::span<const Tensor> tensors) const override {

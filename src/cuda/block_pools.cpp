@@ -63,7 +63,8 @@ BlockPools::Block BlockPools::trimmed(Records::iterator entry, size_t size) {
 }
 
 bool BlockPools::ends_segment(Records::iterator entry) {
-  return ++entry == records_.end() || entry->second.starts_segment;
+  const auto next = std::next(entry);
+  return next == records_.end() || next->second.starts_segment;
 }
 
 void BlockPools::give_back(Block block) {

@@ -28,7 +28,7 @@ void add_parts(Archive& file, const std::string& name, const BlksprsTensor& x) {
         {".columns", Tensor::from_vector(columns, {columns.size()}, DType::i32)},
         {".values", x.values()}}) {
     if (!file.tensors.emplace(name + part, tensor).second)
-      fail("save", "the sparse \"{}\" needs the name \"{}{}\", which is taken", name, name, part);
+      fail("save", R"(the sparse "{}" needs the name "{}{}", which is taken)", name, name, part);
   }
   file.metadata[kSparsePrefix + name] = Json{
       {"shape", std::vector<int64_t>(x.shape())},
@@ -74,7 +74,7 @@ void save(const std::filesystem::path& path, const Archive& archive) {
   for (const auto& [name, x] : archive.tensors) check_defined(kOp, '"' + name + '"', x);
   for (const auto& [key, value] : archive.metadata) {
     if (key.starts_with(kOwnPrefix))
-      fail(kOp, "metadata keys that start with \"{}\" are the format's own, got \"{}\"", kOwnPrefix,
+      fail(kOp, R"(metadata keys that start with "{}" are the format's own, got "{}")", kOwnPrefix,
            key);
   }
   Archive file{.tensors = archive.tensors, .metadata = archive.metadata};
