@@ -99,10 +99,9 @@ foreach name, kernels : {
     f'blksprs-@name@-kernels',
     kernels[0],
     include_directories: [public_includes, internal_includes],
-    cuda_args: [nvcc_arguments, kernels[1]],
+    cuda_args: [nvcc_arguments, kernels[1], '-Xcompiler=-fvisibility=hidden'],
     # Unoptimised, a warpgroup could not hand its registers to another.
     override_options: ['cuda_std=c++20'] + (name == 'hopper' ? ['optimization=3'] : []),
-    gnu_symbol_visibility: 'inlineshidden',
     pic: true,
     build_by_default: false,
   ).extract_all_objects(recursive: false)
