@@ -1,4 +1,5 @@
 // Host memory comes straight from the system's allocator.
+#include <cstdlib>
 #include <cstring>
 #include <new>
 
@@ -16,6 +17,13 @@ constexpr std::align_val_t kAlignment{64};
 
 std::atomic<size_t> bytes_in_use = 0;
 std::atomic<size_t> peak_bytes = 0;
+
+/// glibc returns free memory to the system beyond twice the largest block that it has seen freed,
+/// up to 32 MiB. Without a large one, each training step would fault all its activations in anew.
+void free_one_large_block() {
+  void* volatile block = std::malloc(31 << 20);
+  std::free(block);
+}
 
 class HostStorage : public Storage {
  public:
@@ -41,6 +49,10 @@ class HostStorage : public Storage {
 };
 
 class HostRuntime : public DeviceRuntime {
+ public:
+  HostRuntime() { free_one_large_block(); }
+
+ private:
   std::shared_ptr<Storage> allocate(Device, size_t bytes) const override {
     return std::make_shared<HostStorage>(bytes);
   }

@@ -1,5 +1,7 @@
 // Linear layers. Each is one node, Autocast's casts included, so that a gradient is summed straight
 // into its operand's own type.
+#include <utility>
+
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/matmul.hpp"
 #include "blksprs/ops/reduction.hpp"
@@ -51,8 +53,9 @@ class SavedLayer {
     return reshaped(kernels_for(dy).multiply(dy, matrix, {dtype}), shape);
   }
 
-  Tensor dweight(const Tensor& dy) const {
-    const Tensor input = input_.get();
+  /// Lets go of the input, so that what follows can have its memory.
+  Tensor dweight(const Tensor& dy) {
+    const Tensor input = std::exchange(input_, {}).get();
     if (!input.defined()) return {};
     return kernels_for(dy).multiply(flipped(dy), input, {dweight_type_});
   }
@@ -86,23 +89,23 @@ Tensor fused_mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& 
   Epilogue epilogue{.bias = down.bias};
   if (residual.defined()) epilogue = {residual.dtype(), down.bias, as_rows(residual)};
   const Tensor y = kernels_for(x).multiply(hidden.after, flipped(down_weight), epilogue);
-  return attach_gradient(
-      reshaped(y, result_shape(x, down.weight)),
-      {residual, down.weight, down.bias, up.weight, up.bias, x},
-      [dtype, first = SavedLayer(up, input, up_weight, x.requires_grad()),
-       second = SavedLayer(down, hidden.after, down_weight, hidden_learns),
-       before = Saved(hidden.before), dx_type = gradient_type(x, dtype),
-       shape = x.shape()](const Tensor& dresult) {
-        const Tensor dy = as_rows(contiguous_as(dresult, dtype));
-        Gradients grads{dresult, second.dweight(dy), second.dbias(dy), {}, {}, {}};
-        if (!before.get().defined()) return grads;
-        const Tensor dh =
-            kernels_for(dy).product_times_gelu_slope(dy, second.weight(), before.get());
-        grads[3] = first.dweight(dh);
-        grads[4] = first.dbias(dh);
-        grads[5] = first.dinput(dh, dx_type, shape);
-        return grads;
-      });
+  return attach_gradient(reshaped(y, result_shape(x, down.weight)),
+                         {residual, down.weight, down.bias, up.weight, up.bias, x},
+                         [dtype, first = SavedLayer(up, input, up_weight, x.requires_grad()),
+                          second = SavedLayer(down, hidden.after, down_weight, hidden_learns),
+                          before = Saved(hidden.before), dx_type = gradient_type(x, dtype),
+                          shape = x.shape()](const Tensor& dresult) mutable {
+                           const Tensor dy = as_rows(contiguous_as(dresult, dtype));
+                           Gradients grads{dresult, second.dweight(dy), second.dbias(dy), {}, {},
+                                           {}};
+                           if (!before.get().defined()) return grads;
+                           const Tensor dh = kernels_for(dy).product_times_gelu_slope(
+                               dy, second.weight(), std::exchange(before, {}).get());
+                           grads[3] = first.dweight(dh);
+                           grads[4] = first.dbias(dh);
+                           grads[5] = first.dinput(dh, dx_type, shape);
+                           return grads;
+                         });
 }
 
 }  // namespace
@@ -121,7 +124,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return attach_gradient(
       reshaped(y, result_shape(x, weight)), {weight, bias, x},
       [layer = SavedLayer({weight, bias}, input, matrix, x.requires_grad()),
-       dx_type = gradient_type(x, dtype), shape = x.shape()](const Tensor& dresult) {
+       dx_type = gradient_type(x, dtype), shape = x.shape()](const Tensor& dresult) mutable {
         const Tensor dy = as_rows(dresult);
         return Gradients{layer.dweight(dy), layer.dbias(dy), layer.dinput(dy, dx_type, shape)};
       });
