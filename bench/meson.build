@@ -11,4 +11,5 @@ executable(
   include_directories: include_directories('../examples'),
   dependencies: [blksprs_dep, fmt_headers],
   cpp_args: '-DFMT_HEADER_ONLY',
+  override_options: ['optimization=3'], # at 1, GCC 12 warns falsely about std::optional
 )
