@@ -86,7 +86,7 @@ auto sum_of(const Expression& x) {
   double total = 0;
   for (int64_t first = 0; first < x.size(); first += kRun)
     total += x.segment(first, std::min(kRun, x.size() - first)).sum();
-  return static_cast<typename Expression::Scalar>(total);
+  return static_cast<decltype(x.sum())>(total);
 }
 
 /// x = softmax(x), and returns log(sum(exp(x))). A row of -∞ gives zeros and -∞.
