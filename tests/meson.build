@@ -53,6 +53,10 @@ doc_samples = static_library(
   override_options: ['optimization=0'],
 )
 
+subdir('bad_input')
+subdir('graphs')
+subdir('pytorch')
+
 if have_cuda
   test_sources += files(
     'cuda_block_pools_test.cpp',
