@@ -32,6 +32,15 @@ Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
 
 Tensor counted(int64_t count, Device device) {
   if (count == 0) return allocate({0}, DType::i64, device);
+  constexpr int64_t kRun = 1 << 16;  // one long running sum would use one block of a GPU
+  if (count > kRun) {
+    const int64_t runs = ceil_div(count, kRun);
+    const Tensor starts = reshaped(counted(runs, device), {runs, 1});
+    const Tensor numbers = allocate({runs, kRun}, DType::i64, device);
+    apply(ElementOp::mul, DType::i64, starts, {starts, kRun});
+    apply(ElementOp::add, DType::i64, numbers, {starts, counted(kRun, device)});
+    return strided_view(numbers, {count}, {1});
+  }
   const Tensor ones = strided_view(filled({}, 1, DType::i64, device), {1, count}, {0, 0});
   Tensor numbers = reshaped(backend(device).sorting.cumsum(ones, false), {count});
   apply(ElementOp::sub, DType::i64, numbers, {numbers, 1});

@@ -20,9 +20,13 @@ constexpr T kInfinity = std::numeric_limits<T>::infinity();
 template <class T>
 using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
 
+/// The element type of a tensor of such sums.
 template <class T>
-void add_to(T& total, T value) {
-  total = static_cast<T>(static_cast<Sum<T>>(total) + static_cast<Sum<T>>(value));
+using StoredSum = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+
+template <class T>
+void add_to(StoredSum<T>& total, T value) {
+  total = static_cast<StoredSum<T>>(static_cast<Sum<T>>(total) + static_cast<Sum<T>>(value));
 }
 
 template <class T>

@@ -54,7 +54,7 @@ class Indexing : public IndexingKernels {
     const Shape shape{values.size(0), extent, values.size(2)};
     return with_compute_type(values.dtype(), [&]<class T>(T) {
       const Rows<T> source(values);
-      const Rows<T> out(filled(shape, 0, kTypeOf<T>, Device::cpu()));
+      const Rows<StoredSum<T>> out(filled(shape, 0, kTypeOf<StoredSum<T>>, Device::cpu()));
       for_each_index(op, index, values.shape(), extent, [&](int64_t own, int64_t chosen) {
         add_to(out.data()[chosen], source.data()[own]);
       });

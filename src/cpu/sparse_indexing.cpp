@@ -83,7 +83,7 @@ class SparseIndexing : public SparseIndexingKernels {
   Tensor scatter_add(const Addressing& addressing, const Tensor& values) const override {
     return with_compute_type(values.dtype(), [&]<class T>(T) {
       const Rows<T> in(values);
-      const Rows<T> out(values_on(addressing.to, 0, kTypeOf<T>));
+      const Rows<StoredSum<T>> out(values_on(addressing.to, 0, kTypeOf<StoredSum<T>>));
       for_each_link(addressing, true,
                     [&](int64_t p, int64_t named) { add_to(out.data()[named], in.data()[p]); });
       return out.as(values.dtype());

@@ -133,8 +133,10 @@ class Indexing : public IndexingKernels {
                      int64_t extent) const override {
     const Context context(values.device());
     const Tensor held[] = {contiguous_of(values), contiguous_of(index)};
-    Tensor out = filled({values.size(0), extent, values.size(2)}, 0, compute_type(values.dtype()),
-                        values.device());
+    const DType result_type = compute_type(values.dtype());
+    const bool is_long = result_type == DType::f32 && values.size(1) > kMostTermsInF32;
+    Tensor out = filled({values.size(0), extent, values.size(2)}, 0,
+                        is_long ? DType::f64 : result_type, values.device());
     if (!is_deterministic() && out.dtype() == DType::f32 && index.size(2) == 1 &&
         values.size(2) % 4 == 0 && Floats(context, held[0]).is_aligned_for(4)) {
       const Shape fours{values.size(0), values.size(1), values.size(2) / 4};
@@ -143,12 +145,12 @@ class Indexing : public IndexingKernels {
       return out;
     }
     const Indices indices(context, op, held[1], values.shape(), extent);
-    with_compute_type(values.dtype(), [&]<class T>(T) {
+    with_compute_type(out.dtype(), [&]<class T>(T) {
       if (is_deterministic()) return scatter_in_order<T>(context, indices, {context, held[0]}, out);
       launch(context, scatter_atomically<T>, thread_per_item(indices.count), indices,
              {context, held[0]}, context.use<T>(out));
     });
-    return out;
+    return contiguous_as(out, result_type);
   }
 };
 

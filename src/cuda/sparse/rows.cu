@@ -2,7 +2,8 @@
 //   y = exp(x - max x) / sum(exp(x - max x))      dx = y (dy - sum(dy y))
 //
 // Tiling: a warp for each row (warp_row.cuh), in packs of 16 bytes. Softmax holds the start of the
-// row in registers, 1,536 entries of f32, and reads only the rest of a longer one again.
+// row in registers, 1,536 entries of f32, and reads only the rest of a longer one again. A lane
+// adds up the sums of its packs in f64, since f32 drifts over a long row.
 #include "core/copy.hpp"
 #include "core/kernels/sparse_rows.hpp"
 #include "core/tile_plan.hpp"
@@ -34,6 +35,13 @@ __device__ Pack<T, kWidth> masked(const Pack<Stored, kWidth>& pack, uint32_t bit
   return result;
 }
 
+template <class T, int kWidth, class Combine = Plus>
+__device__ T folded(const Pack<T, kWidth>& pack, Combine combine = {}) {
+  T total = pack[0];
+  for (int n = 1; n < kWidth; ++n) total = combine(total, pack[n]);
+  return total;
+}
+
 template <class Stored, int kWidth>
 __global__ void reduce_rows(LayoutView layout, int64_t count, bool maximum, const Stored* x,
                             ComputeType<Stored>* y) {
@@ -42,14 +50,13 @@ __global__ void reduce_rows(LayoutView layout, int64_t count, bool maximum, cons
   const StoredRow row(layout, warp_row_index());
   if (row.row >= layout.rows) return;
   const T neutral = maximum ? -INFINITY : 0;
-  const auto combine = [=](T a, T b) { return maximum ? Larger()(a, b) : a + b; };
-  auto totals = Pack<T, kWidth>::of(neutral);
+  const auto combine = [=](auto a, auto b) { return maximum ? Larger()(a, b) : a + b; };
+  double own = neutral;
   row.for_each_pack<kWidth>([&](int64_t entry) {
     const auto pack = masked(row.pack<kWidth>(x, entry), real_bits<kWidth>(row, entry), neutral);
-    for (int n = 0; n < kWidth; ++n) totals[n] = combine(totals[n], pack[n]);
+    own = combine(own, double{folded(pack, combine)});
   });
-  for (int n = 1; n < kWidth; ++n) totals[0] = combine(totals[0], totals[n]);
-  const T total = reduce_lanes(totals[0], combine);
+  const T total = reduce_lanes(static_cast<T>(own), combine);
   if (threadIdx.x % kWarpSize == 0) y[row.batch * layout.rows + row.row] = total;
 }
 
@@ -109,14 +116,11 @@ __global__ void __launch_bounds__(kBlockThreads)
     for (T& score : pack.values) score = score == -INFINITY ? 0 : exponential(score - largest);
     return pack;
   };
-  auto totals = Pack<T, kWidth>::of(0);
-  const auto add_up = [&](const Pack<T, kWidth>& weights) {
-    for (int n = 0; n < kWidth; ++n) totals[n] += weights[n];
-  };
-  for_each_held([&](int n, auto) { add_up(held[n] = weights_of(held[n])); });
-  for_each_other([&](const Pack<T, kWidth>& scores, auto) { add_up(weights_of(scores)); });
-  for (int n = 1; n < kWidth; ++n) totals[0] += totals[n];
-  const T inverse = 1 / reduce_lanes(totals[0], Plus());
+  T of_held = 0;
+  for_each_held([&](int n, auto) { of_held += folded(held[n] = weights_of(held[n])); });
+  double own = of_held;
+  for_each_other([&](const Pack<T, kWidth>& scores, auto) { own += folded(weights_of(scores)); });
+  const T inverse = 1 / reduce_lanes(static_cast<T>(own), Plus());
 
   const auto write = [&](Pack<T, kWidth> weights, auto entry) {
     for (T& weight : weights.values) weight = weight == 0 ? 0 : weight * inverse;
@@ -133,13 +137,14 @@ __global__ void softmax_gradient(LayoutView layout, int64_t count, const Stored*
   using T = ComputeType<Stored>;
   if (warp_row_index() >= count) return;
   const StoredRow row(layout, warp_row_index());
-  T total = 0;
+  double own = 0;
   row.for_each_pack<kWidth>([&](int64_t entry) {
-    const auto result = convert_pack<T>(row.pack<kWidth>(y, entry));
+    auto products = convert_pack<T>(row.pack<kWidth>(y, entry));
     const auto incoming = convert_pack<T>(row.pack<kWidth>(dy, entry));
-    for (int n = 0; n < kWidth; ++n) total += result[n] * incoming[n];
+    for (int n = 0; n < kWidth; ++n) products[n] *= incoming[n];
+    own += folded(products);
   });
-  total = reduce_lanes(total, Plus());
+  const T total = reduce_lanes(static_cast<T>(own), Plus());
   row.for_each_pack<kWidth>([&](int64_t entry) {
     auto pack = convert_pack<T>(row.pack<kWidth>(y, entry));
     const auto incoming = convert_pack<T>(row.pack<kWidth>(dy, entry));

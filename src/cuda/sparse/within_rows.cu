@@ -5,6 +5,7 @@
 // block row, whose stored blocks it tabulates in shared memory, so that no index needs a search.
 // A scatter sums its row in shared memory and writes it once.
 #include "blksprs/runtime.hpp"
+#include "core/kernels/indexing.hpp"
 #include "cuda/sparse/warp_row.cuh"
 #include "cuda/sparse/within_rows.hpp"
 #include "cuda/values.cuh"
@@ -151,6 +152,7 @@ std::optional<Tensor> gather_within_rows(const Addressing& addressing, const Ten
 
 std::optional<Tensor> scatter_add_within_rows(const Addressing& addressing, const Tensor& values) {
   if (!stays_within_rows(addressing) || impl_of(addressing.to).cols() > kMostPasses * kWindow ||
+      impl_of(addressing.from).cols() > kMostTermsInF32 ||
       compute_type(values.dtype()) != DType::f32 ||
       address_of(values.data<void>()) % kWidestWord != 0 || is_deterministic()) {
     return std::nullopt;
