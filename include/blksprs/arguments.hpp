@@ -20,21 +20,26 @@ void check_defined(std::string_view op, std::string_view name, const Handle& han
   if (!handle.defined()) detail::fail_undefined(op, name);
 }
 
+/// f64, f32, f16 or bf16.
 void check_floating(std::string_view op, std::string_view name, const AnyTensor& x);
 /// i32 or i64.
 void check_integer(std::string_view op, std::string_view name, const AnyTensor& x);
+/// Exactly this type, device or shape.
 void check_dtype(std::string_view op, std::string_view name, const AnyTensor& x, DType dtype);
 void check_device(std::string_view op, std::string_view name, const AnyTensor& x, Device device);
 void check_shape(std::string_view op, std::string_view name, const AnyTensor& x,
                  const Shape& shape);
+/// At least `rank` axes.
 void check_min_rank(std::string_view op, std::string_view name, const AnyTensor& x, int rank);
 
 /// A power of two from 1 to 256.
 void check_block_size(std::string_view op, int block_size);
+/// Exactly this block size.
 void check_block_size(std::string_view op, std::string_view name, const Layout& layout,
                       int block_size);
 void check_block_size(std::string_view op, std::string_view name, const BlksprsTensor& x,
                       int block_size);
+/// Exactly these blocks.
 void check_layout(std::string_view op, std::string_view name, const BlksprsTensor& x,
                   const Layout& layout);
 

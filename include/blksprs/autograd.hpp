@@ -43,6 +43,22 @@ class Autocast {
 /// The type of this thread's innermost Autocast.
 std::optional<DType> autocast_dtype();
 
+/// For a scope, an op of this thread throws an Error that names it if its result, or a gradient
+/// from its closure, holds a NaN. Each op then waits for the GPU.
+class DetectAnomaly {
+ public:
+  DetectAnomaly();
+  ~DetectAnomaly();
+  DetectAnomaly(const DetectAnomaly&) = delete;
+  DetectAnomaly& operator=(const DetectAnomaly&) = delete;
+
+ private:
+  bool previous_;
+};
+
+/// Whether this thread is inside DetectAnomaly.
+bool anomaly_detection_enabled();
+
 namespace detail {
 uint64_t version_of(const Tensor& tensor);
 inline uint64_t version_of(const BlksprsTensor& tensor) { return version_of(tensor.values()); }
@@ -54,6 +70,7 @@ template <class T>
 class Saved {
  public:
   Saved() = default;
+  /// `tensor` may be undefined.
   explicit Saved(const T& tensor)
       : tensor_(tensor.defined() ? tensor.detach() : T()), version_(detail::version_of(tensor)) {}
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "blksprs/archive.hpp"
 #include "blksprs/arguments.hpp"
 #include "blksprs/autograd.hpp"
 #include "blksprs/blksprs_tensor.hpp"
@@ -16,6 +17,7 @@
 #include "blksprs/nn/loss_scaler.hpp"
 #include "blksprs/nn/module.hpp"
 #include "blksprs/nn/optimizers.hpp"
+#include "blksprs/nn/schedule.hpp"
 #include "blksprs/nn/transformer.hpp"
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/attention.hpp"

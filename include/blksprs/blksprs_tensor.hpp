@@ -19,11 +19,14 @@ class BlksprsTensor {
   /// shared, unless blocks overhang the shape: then a copy with zero padding is made.
   BlksprsTensor(Layout layout, const Tensor& values);
 
+  /// Zeros, ones or standard normal values in the stored entries.
   static BlksprsTensor zeros(const Layout& layout, Options options = {});
   static BlksprsTensor ones(const Layout& layout, Options options = {});
   static BlksprsTensor randn(const Layout& layout, Options options = {});
 
+  /// False for a default-constructed one.
   bool defined() const { return values_.defined(); }
+  /// Which blocks are stored.
   const Layout& layout() const& { return layout_; }
   Layout layout() const&& { return layout_; }
   /// The blocks in storage order; gradients flow back through them. If you write to them in place,
@@ -45,6 +48,7 @@ class BlksprsTensor {
   BlksprsTensor reshape(const Shape& shape) const;
   /// With exactly one batch axis.
   BlksprsTensor flatten_batch() const;
+  // As for a Tensor.
   bool requires_grad() const { return values_.requires_grad(); }
   BlksprsTensor& set_requires_grad(bool wanted = true) &;
   BlksprsTensor set_requires_grad(bool wanted = true) && { return set_requires_grad(wanted); }
@@ -80,11 +84,14 @@ class AnyTensor {
   AnyTensor(Tensor dense) : dense_(std::move(dense)) {}
   AnyTensor(BlksprsTensor sparse) : sparse_(std::move(sparse)) {}
 
+  /// Whether it holds a tensor of either kind.
   bool defined() const { return dense_.defined() || sparse_.defined(); }
+  /// Whether that is a BlksprsTensor.
   bool is_sparse() const { return sparse_.defined(); }
   /// The tensor held; undefined if it is of the other kind.
   Tensor dense() const { return dense_; }
   BlksprsTensor sparse() const { return sparse_; }
+  /// Of the tensor held.
   Shape shape() const { return is_sparse() ? sparse_.shape() : dense_.shape(); }
   DType dtype() const { return is_sparse() ? sparse_.dtype() : dense_.dtype(); }
   Device device() const { return is_sparse() ? sparse_.device() : dense_.device(); }
@@ -96,6 +103,21 @@ class AnyTensor {
   BlksprsTensor sparse_;
 };
 
+namespace detail {
+
+/// What `any` holds, as a T.
+template <class T>
+T held_as(const AnyTensor& any) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    return any.dense();
+  } else if constexpr (std::is_same_v<T, BlksprsTensor>) {
+    return any.sparse();
+  } else {
+    return any;
+  }
+}
+
+}  // namespace detail
 }  // namespace blksprs
 
 #pragma GCC visibility pop

@@ -26,6 +26,7 @@ class CapturedStep {
   /// Gets copies of the inputs, on the device. Its result may be undefined.
   using Function = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 
+  /// Nothing runs until the first call.
   explicit CapturedStep(Function step, Device device = Device::best());
   CapturedStep(CapturedStep&& other) noexcept;
   CapturedStep& operator=(CapturedStep&& other) noexcept;

@@ -27,18 +27,6 @@ using CheckedFunction = std::function<AnyTensor(const std::vector<AnyTensor>&)>;
 CheckReport gradcheck(const CheckedFunction& f, const std::vector<AnyTensor>& inputs);
 CheckReport check_against_reference(const CheckedFunction& f, const std::vector<AnyTensor>& inputs);
 
-/// What `any` holds, as a T.
-template <class T>
-T held_as(const AnyTensor& any) {
-  if constexpr (std::is_same_v<T, Tensor>) {
-    return any.dense();
-  } else if constexpr (std::is_same_v<T, BlksprsTensor>) {
-    return any.sparse();
-  } else {
-    return any;
-  }
-}
-
 template <class... Inputs, class F, size_t... kIndex>
 CheckedFunction taking_list(F& f, std::index_sequence<kIndex...> /*indices*/) {
   return [&f](const std::vector<AnyTensor>& list) -> AnyTensor {

@@ -4,7 +4,6 @@
 #include <type_traits>
 
 #include "blksprs/blksprs_tensor.hpp"
-#include "blksprs/check.hpp"
 
 #pragma GCC visibility push(default)
 

@@ -110,6 +110,7 @@ inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& x) {
   return managed;
 }
 
+/// Read-only memory gives a tensor that is not writable.
 inline Tensor from_dlpack(DLManagedTensorVersioned* managed) {
   if (managed == nullptr) detail::fail_undefined("from_dlpack", "the tensor");
   if (managed->version.major != DLPACK_MAJOR_VERSION)

@@ -23,6 +23,7 @@ constexpr int element_size(DType dtype) {
   return dtype == DType::boolean ? 1 : 2;
 }
 
+/// The enumerator's name.
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 

@@ -1,24 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
-#include <string>
 
-#include "blksprs/blksprs_tensor.hpp"
+#include "blksprs/archive.hpp"
 #include "blksprs/pattern.hpp"
-#include "blksprs/tensor.hpp"
 
 #pragma GCC visibility push(default)
 
 namespace blksprs {
-
-/// The contents of a safetensors file.
-struct Archive {
-  std::map<std::string, Tensor> tensors{};
-  std::map<std::string, BlksprsTensor> sparse{};
-  /// UTF-8. Keys that start with "blksprs." are the format's own, and are not in here.
-  std::map<std::string, std::string> metadata{};
-};
 
 /// Writes a safetensors file, from tensors on any device. The file is replaced whole, or not at
 /// all.

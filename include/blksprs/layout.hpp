@@ -25,6 +25,7 @@ struct Block {
   Block(detail::AnyInteger batch_index, detail::AnyInteger block_row, detail::AnyInteger block_col)
       : batch(batch_index.value), row(block_row.value), col(block_col.value) {}
 
+  /// Storage order.
   friend auto operator<=>(const Block&, const Block&) = default;
 
   int64_t batch = 0;
@@ -80,10 +81,14 @@ class Layout {
   /// Those in which such a pair also has i - j < width.
   static Layout window(const Tensor& lengths, int64_t width, int block_size);
 
+  /// False for a default-constructed one.
   bool defined() const { return impl_ != nullptr; }
+  /// [batch..., rows, cols], in elements.
   const Shape& shape() const&;
   Shape shape() const&& { return shape(); }
+  /// The side of a block.
   int block_size() const;
+  /// Over all batch entries.
   int64_t block_count() const;
   /// The share of the grid's blocks that are present; 0 for an empty grid.
   double density() const;

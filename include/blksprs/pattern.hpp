@@ -66,6 +66,7 @@ class Pattern {
   static Pattern from_predicate(int64_t queries, int64_t keys,
                                 const std::function<bool(int64_t, int64_t)>& sees);
 
+  /// False for a default-constructed one.
   bool defined() const { return impl_ != nullptr; }
   /// [batch..., queries, keys].
   Shape shape() const;

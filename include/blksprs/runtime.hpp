@@ -20,6 +20,7 @@ struct GeneratorState {
   uint64_t seed = 0;
   uint64_t offset = 0;
 };
+/// Read and restore it, to resume a run.
 GeneratorState generator_state();
 void set_generator_state(GeneratorState state);
 
@@ -83,11 +84,14 @@ struct MemoryStats {
   size_t reserved = 0;       ///< taken from the system: in use or cached
   size_t peak_reserved = 0;  ///< the most reserved since `reset_peak_memory`
 };
+/// Of this library's tensors, without waiting for the GPU.
 MemoryStats memory_stats(Device device = Device::best());
+/// Sets the peak to what is reserved now.
 void reset_peak_memory(Device device = Device::best());
 /// Gives cached memory back to the system.
 void empty_cache(Device device = Device::best());
 
+/// The settings of `benchmark`.
 struct BenchmarkOptions {
   Device device = Device::best();
   int warm_up = 3;

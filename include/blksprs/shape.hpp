@@ -36,6 +36,7 @@ class Shape {
   /// The most axes that a tensor can have.
   static constexpr int kMaxRank = 12;
 
+  /// No axes: the shape of a scalar.
   Shape() = default;
   Shape(std::initializer_list<detail::AnyInteger> values) {
     for (const auto entry : values) push_back(entry.value);
@@ -50,6 +51,7 @@ class Shape {
   Shape(const std::vector<T>& values) : Shape(values.begin(), values.end()) {}
   operator std::vector<int64_t>() const { return {begin(), end()}; }
 
+  // These and the modifiers below are std::vector's. Only `at` checks its argument.
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   int64_t* data() { return values_.data(); }
@@ -66,6 +68,7 @@ class Shape {
   int64_t& back() { return values_[size_ - 1]; }
   int64_t back() const { return values_[size_ - 1]; }
 
+  /// Throws beyond `kMaxRank` axes.
   void push_back(int64_t value) {
     if (size_ == kMaxRank) throw_too_many_axes();
     values_[size_++] = value;
@@ -83,6 +86,7 @@ class Shape {
     return product;
   }
 
+  /// Whether all extents are equal.
   friend bool operator==(const Shape& a, const Shape& b) {
     return std::equal(a.begin(), a.end(), b.begin(), b.end());
   }
@@ -94,6 +98,7 @@ class Shape {
   size_t size_ = 0;
 };
 
+/// Such as "[2, 3]".
 std::string to_string(const Shape& shape);
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 

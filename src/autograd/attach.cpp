@@ -1,8 +1,8 @@
 // Recording: attach_gradient in all its forms, and Saved.
 #include <algorithm>
 
+#include "autograd/anomaly.hpp"
 #include "autograd/node.hpp"
-#include "blksprs/check.hpp"
 #include "core/access.hpp"
 #include "core/checks.hpp"
 #include "core/fail.hpp"
@@ -19,9 +19,11 @@ bool should_record(const std::vector<Tensor>& inputs) {
                                        [](const Tensor& input) { return input.requires_grad(); });
 }
 
-/// The result under a handle of its own, outside any graph, so that no other handle changes.
-Tensor fresh_handle(Tensor result) {
+/// The checked result under a handle of its own, outside any graph, so that no other handle
+/// changes.
+Tensor fresh_handle(Tensor result, const std::vector<Tensor>& inputs) {
   check_defined(kOp, "result", result);
+  check_result_for_nan(result, inputs);
   const bool fresh = detail::Access::pointer(result).use_count() == 1 && !result.requires_grad();
   return fresh ? std::move(result) : result.detach();
 }
@@ -29,7 +31,7 @@ Tensor fresh_handle(Tensor result) {
 void record(std::span<const Tensor> results, const std::vector<Tensor>& inputs, Closure closure) {
   const auto node = std::make_shared<Node>();
   const OpCall call = OpScope::current();
-  node->made_by = call.name.empty() ? OpCall{"other"} : call;
+  node->made_by = call.name.empty() ? OpCall{kUnnamedOp} : call;
   node->closure = std::move(closure);
   node->inputs.reserve(inputs.size());
   for (const Tensor& input : inputs) {
@@ -104,7 +106,7 @@ void detail::check_version(const AnyTensor& tensor, uint64_t saved) {
 std::vector<Tensor> attach_gradient(std::vector<Tensor> results, const std::vector<Tensor>& inputs,
                                     GradientClosure<std::vector<Tensor>, Tensor> closure) {
   if (!closure) fail_undefined(kOp, "closure");
-  for (Tensor& result : results) result = fresh_handle(std::move(result));
+  for (Tensor& result : results) result = fresh_handle(std::move(result), inputs);
   if (should_record(inputs)) record(results, inputs, std::move(closure));
   return results;
 }
@@ -112,7 +114,7 @@ std::vector<Tensor> attach_gradient(std::vector<Tensor> results, const std::vect
 Tensor attach_gradient(Tensor result, const std::vector<Tensor>& inputs,
                        GradientClosure<Tensor, Tensor> closure) {
   if (!closure) fail_undefined(kOp, "closure");
-  result = fresh_handle(std::move(result));
+  result = fresh_handle(std::move(result), inputs);
   if (should_record(inputs)) record({&result, 1}, inputs, std::move(closure));
   return result;
 }

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <map>
 
+#include "autograd/anomaly.hpp"
 #include "autograd/captured_gradients.hpp"
 #include "core/backend.hpp"
 #include "core/checks.hpp"
 #include "core/copy.hpp"
 #include "core/fail.hpp"
 #include "core/kernels/blocks.hpp"
+#include "core/overloaded.hpp"
 
 namespace blksprs {
 namespace {
@@ -49,10 +51,11 @@ class BackwardPass {
     }
     const NoGrad no_grad;
     const Autocast no_autocast(std::nullopt);
+    const UncheckedResults only_whole_closures;
     BackwardPass pass;
-    pass.send(edge_of(result), grad.defined()
-                                   ? grad.detach()
-                                   : filled(result.shape(), 1, result.dtype(), result.device()));
+    pass.send({"the caller"}, edge_of(result),
+              grad.defined() ? grad.detach()
+                             : filled(result.shape(), 1, result.dtype(), result.device()));
     while (!pass.pending_.empty() && pass.pending_.rbegin()->first >= oldest)
       pass.visit_newest(observe);
     for (const auto& [order, beyond] : pass.pending_) {
@@ -67,14 +70,15 @@ class BackwardPass {
     std::vector<Tensor> grads;
   };
 
-  void send(const Edge& edge, Tensor grad) {
-    const DType dtype = edge.node->slots[edge.slot].dtype;
-    if (grad.dtype() != dtype) grad = copy_of(grad, dtype);
+  void send(const OpCall& sender, const Edge& edge, Tensor grad) {
+    const Slot& slot = edge.node->slots[edge.slot];
+    if (grad.dtype() != slot.dtype) grad = copy_of(grad, slot.dtype);
     if (grad.requires_grad()) grad = grad.detach();
     Pending& pending = pending_[edge.node->order];
     pending.node = edge.node;
     pending.grads.resize(edge.node->slots.size());
     accumulate(pending.grads[edge.slot], std::move(grad));
+    check_gradient_for_nan(sender, pending.grads[edge.slot], slot);
   }
 
   void visit_newest(const Observer& observe) {
@@ -102,19 +106,25 @@ class BackwardPass {
         fail("backward", "expected a closure's gradient for input {} to be {} on {}, got {} on {}",
              input, slot.shape, slot.device, found[input].shape(), found[input].device());
       }
-      send(edge, std::move(found[input]));
+      send(node->made_by, edge, std::move(found[input]));
     }
   }
 
   static std::vector<Tensor> call_closure(Node& node, std::vector<Tensor>&& incoming) {
-    if (std::holds_alternative<std::monostate>(node.closure)) {
-      fail("backward", "this graph was freed by an earlier backward pass; run the forward again");
-    }
     // Both end with this call, which frees what was saved and lets the gradients be reused.
     const std::vector<Tensor> grads = std::move(incoming);
     const Closure closure = node.reusable ? node.closure : std::exchange(node.closure, {});
-    std::vector<Tensor> found =
-        closure.index() == 1 ? get<1>(closure)(grads[0]) : get<2>(closure)(grads);
+    std::vector<Tensor> found = std::visit(
+        Overloaded{[](std::monostate) -> std::vector<Tensor> {
+                     fail(
+                         "backward",
+                         "this graph was freed by an earlier backward pass; run the forward again");
+                   },
+                   [&](const GradientClosure<Tensor, Tensor>& of_one) { return of_one(grads[0]); },
+                   [&](const GradientClosure<std::vector<Tensor>, Tensor>& of_all) {
+                     return of_all(grads);
+                   }},
+        closure);
     if (found.size() != node.inputs.size()) {
       fail("backward", "expected a closure to return {} gradients, one for each input, got {}",
            node.inputs.size(), found.size());
@@ -137,6 +147,7 @@ void backward_into_leaves(const Tensor& result, const Tensor& grad) {
   BackwardPass::run("backward", result, grad, [&](const Edge& edge, const Tensor& found) {
     if (edge.node->slots[edge.slot].collects) arrived.emplace_back(edge, found);
   });
+  const std::lock_guard lock(collected_gradients_mutex());
   for (auto& [edge, found] : arrived) {
     CapturedGradients::note(edge.node, CapturedGradients::Use::add);
     Tensor& total = edge.node->slots[edge.slot].grad;

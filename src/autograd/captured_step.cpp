@@ -99,6 +99,7 @@ class detail::StepCapture {
   Tensor call(const std::vector<Tensor>& inputs) {
     check_inputs(inputs);
     if (!has_run_ || device_.is_cpu()) return call_plainly(inputs);
+    if (anomaly_detection_enabled()) fail(kOp, "a replay cannot look for NaN under DetectAnomaly");
     if (!replay_) replay_ = std::make_unique<Replay>(step_, handles(), device_);
     const OpScope scope(kOp, inputs);
     replay_->check();

@@ -45,6 +45,11 @@ Node::~Node() {
 
 int64_t next_node_order() { return nodes_made + 1; }
 
+std::mutex& collected_gradients_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
 Edge edge_of(const Tensor& tensor) {
   const auto& impl = detail::Access::pointer(tensor);
   return impl && impl->node ? Edge{impl->node, impl->slot} : Edge();
@@ -88,12 +93,14 @@ Tensor& Tensor::set_requires_grad(bool wanted) & {
 Tensor Tensor::grad() const {
   if (!impl_of(*this).node) return {};
   CapturedGradients::note(impl_->node, CapturedGradients::Use::read);
+  const std::lock_guard lock(collected_gradients_mutex());
   return slot_of(*this).grad;
 }
 
 void Tensor::zero_grad() {
   if (!impl_of(*this).node) return;
   CapturedGradients::note(impl_->node, CapturedGradients::Use::drop);
+  const std::lock_guard lock(collected_gradients_mutex());
   slot_of(*this).grad = {};
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <variant>
 #include <vector>
 
@@ -60,6 +61,9 @@ struct Node {
 
 /// Nodes made from now on have this order or a larger one.
 int64_t next_node_order();
+
+/// Guards every slot's `grad`, so that threads can share a leaf.
+std::mutex& collected_gradients_mutex();
 
 Edge edge_of(const Tensor& tensor);
 /// For a tensor that requires a gradient.

@@ -10,6 +10,8 @@
 #include <optional>
 #include <span>
 
+#include "core/host_memory.hpp"
+
 namespace blksprs {
 
 /// Identifies an immutable object in cache keys. Unlike an address, an id is never reused.
@@ -32,7 +34,7 @@ class Cache {
     std::unique_lock lock(mutex_);
     if (!index_.contains(key)) {
       lock.unlock();
-      Value value = make();
+      Value value = in_host_memory("allocate", "a table of blocks or tiles", make);
       lock.lock();
       if (!index_.contains(key)) insert(key, std::move(value));
     }

@@ -23,9 +23,10 @@ GeneratorState advance(uint64_t ops) {
 RandomStream next_from(Recording& recording) {
   if (recording.random_ops == 0) {
     recording.generator =
-        varying<GeneratorState>(1, [&](size_t) { return advance(recording.random_ops); })[0];
+        varying<GeneratorState>(1, [&](size_t) { return advance(recording.random_ops); })[0]
+            .replayed;
   }
-  return {.offset = recording.random_ops++, .replayed = recording.generator.replayed};
+  return {.offset = recording.random_ops++, .replayed = recording.generator};
 }
 
 RandomStream next_from(RandomTape* tape) {

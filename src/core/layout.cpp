@@ -107,7 +107,7 @@ Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
       offsets.push_back(std::ssize(columns));
     }
   } catch (const std::bad_alloc&) {
-    fail(op, "out of host memory for a layout of shape {} in blocks of {}", shape, block_size);
+    fail_host_memory(op, formatted("a layout of shape {} in blocks of {}", shape, block_size));
   }
   return finished(op, impl, std::ssize(columns));
 }

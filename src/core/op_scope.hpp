@@ -16,6 +16,9 @@ struct OpCall {
   uint64_t id = 0;
 };
 
+/// Stands for a user's op or a plain view, which open no scope.
+constexpr std::string_view kUnnamedOp = "other";
+
 /// Opens every op that does work, and names the tensors that it reads: for the Profiler, to which
 /// only a thread's outermost scope counts, and for a ReadLog. It checks no argument.
 class OpScope {

@@ -79,7 +79,8 @@ Pattern combine(std::string_view op, PatternKind kind, const Pattern& a, const P
                      BinaryTerm{kind == kOrPattern,
                                 {detail::Access::pointer(a), BatchMap(*left_batch, batch)},
                                 {detail::Access::pointer(b), BatchMap(*right_batch, batch)}},
-                     GpuPlans::younger(left.gpu_plans, right.gpu_plans)});
+                     GpuPlans::younger(left.gpu_plans, right.gpu_plans),
+                     left.term_count + right.term_count + 1});
 }
 
 }  // namespace
@@ -98,6 +99,10 @@ void check_pattern_lengths(std::string_view op, int64_t queries, int64_t keys) {
 }
 
 Pattern pattern_of(PatternNode node) {
+  if (node.term_count > kMostPatternTerms) {
+    fail("Pattern", "expected at most {} parts and operators, got {}; use a Layout or a mask",
+         kMostPatternTerms, node.term_count);
+  }
   return detail::Access::wrap<Pattern>(std::make_shared<const PatternNode>(std::move(node)));
 }
 
@@ -216,7 +221,8 @@ Pattern Pattern::last_queries(int64_t count) const {
   if (count == node.queries) return *this;
   return pattern_of({shared_pattern_id({kLastQueriesPattern, node.id, count}), node.batch,
                      node.per_sequence, count, node.keys,
-                     LastQueriesTerm{impl_, node.queries - count}, node.gpu_plans});
+                     LastQueriesTerm{impl_, node.queries - count}, node.gpu_plans,
+                     node.term_count + 1});
 }
 
 Pattern operator&(const Pattern& a, const Pattern& b) {
@@ -230,7 +236,7 @@ Pattern operator~(const Pattern& pattern) {
   const PatternNode& node = node_of(pattern);
   return pattern_of({shared_pattern_id({kNotPattern, node.id}), node.batch, node.per_sequence,
                      node.queries, node.keys, NotTerm{detail::Access::pointer(pattern)},
-                     node.gpu_plans});
+                     node.gpu_plans, node.term_count + 1});
 }
 
 }  // namespace blksprs

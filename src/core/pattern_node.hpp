@@ -23,6 +23,9 @@ struct GpuPlans;
 /// Positions, rounded up to whole tiles, stay within 32 bits in the kernels.
 constexpr int64_t kLongestPattern = int64_t{1} << 30;
 
+/// Patterns are walked recursively, and a shared operand once for each use.
+constexpr int64_t kMostPatternTerms = 4096;
+
 /// lowest <= j - i <= highest, and `step` divides j - i.
 struct BandTerm {
   int64_t lowest;
@@ -102,6 +105,8 @@ struct detail::PatternNode {
   Term term;
   /// Set if a term's tensors are on a GPU. The whole pattern is then planned there.
   std::shared_ptr<GpuPlans> gpu_plans{};
+  /// This one, and those below it.
+  int64_t term_count = 1;
 };
 
 /// The first entry of a pattern's description; its operands' ids and parameters follow.
@@ -135,13 +140,5 @@ Layout layout_for(std::string_view op, const Pattern& pattern, const Shape& scor
 /// The definition of a pattern: the keys that one query sees. Tile plans do not use it, so that
 /// the CPU kernels and `Pattern::mask`, which do, can catch their mistakes.
 Intervals visible_keys(const PatternNode& node, int64_t batch, int64_t query);
-
-/// Joins lambdas into one visitor of a term.
-template <class... Cases>
-struct Overloaded : Cases... {
-  using Cases::operator()...;
-};
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
 
 }  // namespace blksprs

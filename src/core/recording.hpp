@@ -61,8 +61,9 @@ class Recording {
   const uintptr_t pool;
   /// The stream that is being captured.
   CUstream_st* stream = nullptr;
-  /// The generator's state as a replay begins, and the offsets that it takes from there.
-  Varying<GeneratorState> generator{};
+  /// In device memory, the generator's state as a replay begins; and the offsets that it takes from
+  /// there.
+  const GeneratorState* generator = nullptr;
   uint64_t random_ops = 0;
 
  private:

@@ -67,15 +67,14 @@ Pattern Pattern::segments(const Tensor& ids) {
 }
 
 Pattern Pattern::documents(const std::vector<int64_t>& lengths) {
-  std::vector<int64_t> ids;
-  for (int64_t document = 0; document < std::ssize(lengths); ++document) {
-    const int64_t length = lengths[document];
-    check_pattern_lengths("Pattern::documents", length,
-                          std::min(length, kLongestPattern) + std::ssize(ids));
-    ids.insert(ids.end(), length, document);
-  }
-  const Tensor own = uploaded(ids.data(), {ids.size()}, DType::i64, Device::cpu());
-  return make_segments(own, own);
+  int64_t total = 0;
+  for (const int64_t length : lengths)
+    check_pattern_lengths("Pattern::documents", length, total += std::min(length, kLongestPattern));
+  const Tensor ids = allocate({total}, DType::i64, Device::cpu());
+  auto* next = ids.data<int64_t>();
+  for (int64_t document = 0; document < std::ssize(lengths); ++document)
+    next = std::fill_n(next, lengths[document], document);
+  return make_segments(ids, ids);
 }
 
 Pattern Pattern::padded(const Tensor& lengths, int64_t length) {

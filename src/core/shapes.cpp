@@ -22,6 +22,14 @@ Shape with_rank(const Shape& shape, size_t rank) {
   return concatenated(Shape(rank - shape.size(), 1), shape);
 }
 
+Shape coordinates_of(const Shape& shape, int64_t position) {
+  Shape coordinates = shape;
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
+    coordinates[axis] = position % shape[axis];
+  }
+  return coordinates;
+}
+
 Shape contiguous_strides(const Shape& shape) {
   Shape strides = shape;
   int64_t stride = 1;

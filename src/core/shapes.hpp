@@ -26,6 +26,9 @@ Shape with_rank(const Shape& shape, size_t rank);
 /// The `wanted` shape of a reshape, with its -1 worked out. Throws unless it fits `source`.
 Shape resolved(const Shape& wanted, const Shape& source);
 
+/// Of the element at a row-major position.
+Shape coordinates_of(const Shape& shape, int64_t position);
+
 Shape contiguous_strides(const Shape& shape);
 /// The strides with which `target` views the same elements in row-major order, if there are any.
 std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/overloaded.hpp"
 #include "core/pattern_node.hpp"
 
 namespace blksprs {

@@ -98,10 +98,12 @@ int64_t estimate_tile_count(const Pattern& pattern, TileShape shape) {
 
 Layout Pattern::layout(int block_size) const {
   check_block_size("Pattern::layout", block_size);
-  std::vector<Block> blocks;
-  for_each_tile(*this, {block_size, block_size},
-                [&](const Block& tile, auto) { blocks.push_back(tile); });
-  return Layout::from_blocks(shape(), block_size, blocks);
+  return in_host_memory("Pattern::layout", "a list of blocks", [&] {
+    std::vector<Block> blocks;
+    for_each_tile(*this, {block_size, block_size},
+                  [&](const Block& tile, auto) { blocks.push_back(tile); });
+    return Layout::from_blocks(shape(), block_size, blocks);
+  });
 }
 
 }  // namespace blksprs

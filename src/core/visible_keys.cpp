@@ -3,6 +3,7 @@
 
 #include "core/copy.hpp"
 #include "core/layout_impl.hpp"
+#include "core/overloaded.hpp"
 #include "core/pattern_node.hpp"
 
 namespace blksprs {

@@ -213,7 +213,7 @@ struct KeyGradients {
 };
 
 template <class T>
-void backward_as(const AttentionProblem& problem, const AttentionResults& incoming,
+void backward_as(const AttentionProblem& problem, const AttentionOutputs& incoming,
                  const AttentionGradients& gradients, const TermGradients& term_gradients) {
   const Heads<T> q(problem.q, Heads<T>::kRead);
   const Heads<T> k(problem.k, Heads<T>::kRead);
@@ -297,8 +297,8 @@ class Attention : public AttentionKernels {
     return with_float_type(out.dtype(), [&]<class T>(T) { return forward_as<T>(problem, out); });
   }
 
-  void backward(const AttentionProblem& problem, const AttentionResults& /*results*/,
-                const AttentionResults& incoming, const AttentionGradients& gradients,
+  void backward(const AttentionProblem& problem, const AttentionOutputs& /*results*/,
+                const AttentionOutputs& incoming, const AttentionGradients& gradients,
                 const TermGradients& term_gradients) const override {
     with_float_type(problem.q.dtype(), [&]<class T>(T) {
       backward_as<T>(problem, incoming, gradients, term_gradients);

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "core/fail.hpp"
+#include "core/host_memory.hpp"
 #include "core/settings.hpp"
 #include "core/tensor_impl.hpp"
 #include "core/wall_clock.hpp"
@@ -29,10 +30,7 @@ class HostStorage : public Storage {
  public:
   explicit HostStorage(size_t bytes) : bytes_(bytes) {
     data = static_cast<std::byte*>(::operator new(bytes, kAlignment, std::nothrow));
-    if (data == nullptr) {
-      fail("allocate", "out of host memory: asked for {} bytes with {} in use", bytes,
-           bytes_in_use.load());
-    }
+    if (data == nullptr) fail_host_memory("allocate", formatted("{} bytes", bytes));
     if (nan_fill_enabled()) std::memset(data, kNanByte, bytes);
     const size_t now = bytes_in_use += bytes;
     for (size_t peak = peak_bytes; peak < now && !peak_bytes.compare_exchange_weak(peak, now);) {

@@ -8,6 +8,7 @@
 
 #include "blksprs/runtime.hpp"
 #include "core/fail.hpp"
+#include "core/host_memory.hpp"
 #include "core/shapes.hpp"
 
 namespace blksprs {
@@ -38,15 +39,18 @@ int available_threads() { return omp_in_parallel() != 0 ? 1 : thread_count(); }
 void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& body) {
   constexpr int64_t kPieceCost = 16384;  // a few microseconds, more than handing a piece out
   const int64_t piece = ceil_div(kPieceCost, std::max<int64_t>(cost, 1));
+  const auto run = [&](int64_t begin, int64_t end) {
+    in_host_memory("allocate", "a kernel's scratch arrays", [&] { body(begin, end); });
+  };
   if (count <= piece) {
-    if (count > 0) body(0, count);
+    if (count > 0) run(0, count);
     return;
   }
   std::exception_ptr failure;
 #pragma omp parallel for schedule(guided) num_threads(available_threads())
   for (int64_t begin = 0; begin < count; begin += piece) {
     try {
-      body(begin, std::min(begin + piece, count));
+      run(begin, std::min(begin + piece, count));
     } catch (...) {
 #pragma omp critical
       failure = std::current_exception();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autograd/anomaly.hpp"
 #include "blksprs/nn/optimizers.hpp"
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/unary.hpp"
@@ -34,6 +35,7 @@ Tensor sum_of_squares(const std::vector<Tensor>& grads) {
 void scale_all(const std::vector<Tensor>& grads, const Tensor& factor) {
   backend(factor.device()).optimizer.scale(grads, factor);
   for (const Tensor& grad : grads) mark_changed(grad);
+  for (const Tensor& grad : grads) check_result_for_nan(grad);
 }
 
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {

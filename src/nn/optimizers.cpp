@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 #include <map>
-#include <numbers>
 
+#include "autograd/anomaly.hpp"
 #include "autograd/node.hpp"
 #include "core/kernels/optimizer.hpp"
 #include "core/recording.hpp"
@@ -137,6 +137,8 @@ void Optimizer::step() {
   });
   update(due);
   for (const Entry* entry : due) mark_changed(entry->parameter);
+  for (const Entry* entry : due)
+    check_result_for_nan(entry->parameter, std::array{entry->parameter.grad()});
 }
 
 SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options)
@@ -177,20 +179,6 @@ void AdamW::update(const std::vector<Entry*>& entries) {
   };
   update_all(entries, state().learning_rate, rates_of,
              [&](const OptimizerKernels& kernels, const auto& all) { kernels.adamw(all, adam); });
-}
-
-double CosineSchedule::operator()(int64_t step) const {
-  if (step < 0 || warm_up_steps < 0 || total_steps < 0) {
-    fail("CosineSchedule", "expected steps of 0 or more, got step {} of {} with {} to warm up",
-         step, total_steps, warm_up_steps);
-  }
-  const auto ratio = [](int64_t a, int64_t b) {
-    return static_cast<double>(a) / static_cast<double>(b);
-  };
-  if (step < warm_up_steps) return peak * ratio(step + 1, warm_up_steps);
-  if (step >= total_steps) return floor;
-  const double progress = ratio(step - warm_up_steps, total_steps - warm_up_steps);
-  return floor + (peak - floor) * (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 
 }  // namespace blksprs::nn

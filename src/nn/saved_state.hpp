@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "blksprs/io.hpp"
+#include "blksprs/archive.hpp"
 
 namespace blksprs::nn {
 

@@ -28,7 +28,8 @@ class SavedOperand {
 template <class ForA, class ForB>
 Tensor attach_binary_gradient(Tensor y, const Operand& a, const Operand& b, ForA for_a,
                               ForB for_b) {
-  if (!grad_enabled() || !(requires_grad(a) || requires_grad(b))) return y;
+  const bool records = grad_enabled() && (requires_grad(a) || requires_grad(b));
+  if (!records && !anomaly_detection_enabled()) return y;
   const auto shape_if_wanted = [](const Operand& x) {
     return requires_grad(x) ? std::optional(x.tensor().shape()) : std::nullopt;
   };

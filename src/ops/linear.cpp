@@ -60,11 +60,7 @@ class SavedLayer {
     return kernels_for(dy).multiply(flipped(dy), input, {dweight_type_});
   }
 
-  Tensor dbias(const Tensor& dy) const {
-    if (!bias_learns_) return {};
-    const Tensor rows = reshaped(dy, with_rank(dy.shape(), 3));
-    return reshaped(backend(dy.device()).reduction.reduce(ReduceOp::sum, rows), {dy.size(1)});
-  }
+  Tensor dbias(const Tensor& dy) const { return bias_learns_ ? column_sums(dy) : Tensor(); }
 
  private:
   Saved<Tensor> input_;

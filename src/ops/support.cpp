@@ -29,34 +29,10 @@ Tensor elementwise(std::string_view name, ElementOp op, DType compute, DType res
   return out;
 }
 
-DType autocast_type(std::string_view op, std::string_view name, const Tensor& x) {
-  check_floating(op, name, x);
-  return x.dtype() == DType::f64 ? x.dtype() : autocast_dtype().value_or(x.dtype());
-}
-
-Tensor autocast_operand(std::string_view op, std::string_view name, const Tensor& x) {
-  return x.to(autocast_type(op, name, x));
-}
-
-void check_operand(std::string_view op, std::string_view name, const Tensor& x, DType dtype,
-                   Device device) {
-  const bool fits = autocast_type(op, name, x) == dtype;
-  check_device(op, name, x, device);
-  if (!fits) check_dtype(op, name, x, dtype);
-}
-
-DType autocast_result(DType dtype) { return autocast_dtype() ? compute_type(dtype) : dtype; }
-
 std::optional<std::pair<int64_t, int64_t>> integer_range(const Tensor& x) {
   if (x.numel() == 0) return std::nullopt;
   const auto ends = stack({min(x), max(x)}).to_vector<int64_t>();
   return std::pair(ends[0], ends[1]);
-}
-
-Tensor operand_like(std::string_view op, std::string_view name, const Tensor& x,
-                    const Tensor& first) {
-  check_operand(op, name, x, first.dtype(), first.device());
-  return x.to(first.dtype());
 }
 
 Tensor per_position(std::string_view op, std::string_view name, const Tensor& values,
@@ -108,11 +84,7 @@ std::string coordinates_text(const AnyTensor& x, int64_t position) {
         block.batch * x.sparse().size(-2) + block.row * size + position / size % size;
     position = row * shape.back() + block.col * size + position % size;
   }
-  Shape coordinates = shape;
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
-    coordinates[axis] = position % shape[axis];
-  }
-  return to_string(coordinates);
+  return to_string(coordinates_of(shape, position));
 }
 
 }  // namespace blksprs

@@ -14,6 +14,7 @@
 #include "core/op_scope.hpp"
 #include "core/shapes.hpp"
 #include "core/types.hpp"
+#include "ops/autocast.hpp"
 
 namespace blksprs {
 
@@ -31,19 +32,6 @@ DType common_type(std::string_view op, const Operand& a, const Operand& b);
 /// Checks that they broadcast and share a device. At least one is a tensor.
 Tensor elementwise(std::string_view name, ElementOp op, DType compute, DType result,
                    std::initializer_list<Operand> inputs);
-
-/// The type in which a product takes a floating operand, as Autocast asks.
-DType autocast_type(std::string_view op, std::string_view name, const Tensor& x);
-/// Throws unless a product would take x in that type, on that device.
-void check_operand(std::string_view op, std::string_view name, const Tensor& x, DType dtype,
-                   Device device);
-/// A floating operand of a product, cast as Autocast asks.
-Tensor autocast_operand(std::string_view op, std::string_view name, const Tensor& x);
-/// The same, checked to be of the type and on the device of the `first` operand.
-Tensor operand_like(std::string_view op, std::string_view name, const Tensor& x,
-                    const Tensor& first);
-/// The result type of a norm or a loss on `dtype`: at least f32 under Autocast.
-DType autocast_result(DType dtype);
 
 /// `values` for the positions of x [batch..., heads, length, size], as a view that broadcasts to
 /// x's rows. They are [length], or have x's batch axes, with or without the heads, each equal or 1.

@@ -23,6 +23,7 @@ class KeyValueCache {
   /// Keeps the first `length` positions. After `truncate(0)`, shapes and types may change.
   void truncate(int64_t length);
 
+  /// The number of positions held.
   int64_t length() const { return length_; }
   /// Views of all positions; undefined while the cache has none.
   Tensor keys() const;

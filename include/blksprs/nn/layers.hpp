@@ -8,6 +8,7 @@
 // Parameters start in f32 on the CPU, with PyTorch's initial values; `to` moves them.
 namespace blksprs::nn {
 
+/// The settings of a Linear.
 struct LinearOptions {
   bool bias = true;
 };
@@ -16,6 +17,7 @@ struct LinearOptions {
 class Linear : public Module {
  public:
   Linear(int64_t in, int64_t out, const LinearOptions& options = {});
+  /// x is [..., in].
   Tensor operator()(const Tensor& x) const;
   BlksprsTensor operator()(const BlksprsTensor& x) const;
 
@@ -42,11 +44,13 @@ class SparseLinear : public Module {
 class Embedding : public Module {
  public:
   Embedding(int64_t count, int64_t width);
+  /// [ids' shape..., width].
   Tensor operator()(const Tensor& ids) const;
 
   Tensor weight;  ///< [count, width]
 };
 
+/// The settings of a LayerNorm.
 struct LayerNormOptions {
   bool bias = true;
   double eps = 1e-5;
@@ -58,6 +62,7 @@ class LayerNorm : public Module {
   explicit LayerNorm(int64_t width, const LayerNormOptions& options = {});
   Tensor operator()(const Tensor& x) const;
   BlksprsTensor operator()(const BlksprsTensor& x) const;
+  /// What is added to the variance.
   double eps() const { return eps_; }
 
   Tensor weight;  ///< [width]

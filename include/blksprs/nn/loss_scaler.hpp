@@ -8,7 +8,9 @@
 
 namespace blksprs::nn {
 
+/// The settings of a LossScaler.
 struct LossScalerOptions {
+  /// From 1 to 2^64.
   double initial_scale = 65536;
   /// The scale doubles after this many steps in a row without an overflow.
   int64_t growth_interval = 2000;
@@ -29,7 +31,9 @@ class LossScaler {
   /// halves the scale, down to 1. Waits for the GPU.
   void step(Optimizer& optimizer);
 
+  /// What `scaled` multiplies by now.
   double scale() const { return scale_; }
+  /// How many steps have met an overflow.
   int64_t skipped_steps() const { return skipped_steps_; }
 
  private:

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "blksprs/io.hpp"
+#include "blksprs/archive.hpp"
 #include "blksprs/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -35,6 +35,7 @@ class Module {
   std::vector<Tensor> parameters() const;
   /// The number of elements in all parameters.
   int64_t parameter_count() const;
+  /// Drops every parameter's gradient.
   void zero_grad();
 
   /// Puts a copy of each parameter into the archive, on the CPU, under `prefix` and its name.
@@ -51,6 +52,7 @@ class Module {
   /// Switches dropout on (the default) or off, here and in every child.
   void train(bool training = true);
   void eval() { train(false); }
+  /// False after `eval`.
   bool is_training() const { return training_; }
 
  protected:

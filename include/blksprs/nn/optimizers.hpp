@@ -21,9 +21,13 @@ class Optimizer {
 
   /// Adds parameters that have a weight decay of their own, such as none for biases and norms.
   void add_parameters(const std::vector<Tensor>& parameters, double weight_decay);
+  /// In the order in which they were added.
   std::vector<Tensor> parameters() const;
+  /// Makes one update.
   void step();
+  /// Drops every parameter's gradient.
   void zero_grad();
+  /// That of the next step.
   double learning_rate() const;
   /// Not inside a CapturedStep: each replay takes the rate that was set before it.
   void set_learning_rate(double rate);
@@ -44,6 +48,7 @@ class Optimizer {
     std::vector<Tensor> moments{};  ///< start as zeros; f32, or f64 for an f64 parameter
   };
 
+  /// Each entry gets `moment_count` moments. Follow it with `add_parameters`.
   Optimizer(double learning_rate, int moment_count);
   /// Gets the entries whose parameters have a gradient, under NoGrad. A CapturedStep refuses it,
   /// since it would freeze the learning rate and the steps.
@@ -62,6 +67,7 @@ class Optimizer {
   std::shared_ptr<State> state_;
 };
 
+/// The settings of an SGD.
 struct SGDOptions {
   double learning_rate = 1e-3;
   double momentum = 0;
@@ -78,6 +84,7 @@ class SGD : public Optimizer {
   double momentum_;
 };
 
+/// The settings of an AdamW.
 struct AdamWOptions {
   double learning_rate = 1e-3;
   double beta1 = 0.9;
@@ -99,17 +106,6 @@ class AdamW : public Optimizer {
 /// Scales the gradients so that their joint 2-norm is at most `max_norm`, without waiting for the
 /// GPU. Returns the norm from before.
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm);
-
-/// A learning rate that rises linearly to `peak`, then falls along a half cosine to `floor`.
-struct CosineSchedule {
-  double peak = 1e-3;
-  double floor = 0;
-  int64_t warm_up_steps = 0;
-  int64_t total_steps = 1;
-
-  /// The rate at `step`, counted from 0.
-  double operator()(int64_t step) const;
-};
 
 }  // namespace blksprs::nn
 

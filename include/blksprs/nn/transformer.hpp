@@ -11,6 +11,7 @@
 
 namespace blksprs::nn {
 
+/// The settings of a MultiHeadAttention.
 struct MultiHeadAttentionOptions {
   bool bias = true;
   double dropout = 0;  ///< on the attention weights, while training
@@ -30,6 +31,7 @@ class MultiHeadAttention : public Module {
   /// and all the keys, x's included.
   Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache) const;
 
+  /// The projections; the first gives q, k and v side by side.
   Linear& qkv;
   Linear& output;
 
@@ -40,6 +42,7 @@ class MultiHeadAttention : public Module {
   MultiHeadAttentionOptions options_;
 };
 
+/// The settings of a TransformerBlock.
 struct TransformerBlockOptions {
   bool bias = true;
   double dropout = 0;     ///< on the attention weights and on both branches' results
@@ -58,6 +61,7 @@ class TransformerBlock : public Module {
   /// For decoding, as for MultiHeadAttention.
   Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache) const;
 
+  /// The parts, in the order of their use.
   LayerNorm& attention_norm;
   MultiHeadAttention& attention;
   LayerNorm& mlp_norm;

@@ -8,6 +8,7 @@
 // types promote (f16 with bf16 gives f32); a number never changes the type.
 namespace blksprs {
 
+/// Sums, differences and products; integers wrap.
 Tensor operator+(const Operand& a, const Operand& b);
 Tensor operator-(const Operand& a, const Operand& b);
 Tensor operator*(const Operand& a, const Operand& b);
@@ -26,6 +27,7 @@ Tensor& operator+=(Tensor& target, const Operand& other);
 Tensor& operator-=(Tensor& target, const Operand& other);
 Tensor& operator*=(Tensor& target, const Operand& other);
 Tensor& operator/=(Tensor& target, const Operand& other);
+// The same on a temporary view, as in `x[0] += 1`.
 inline Tensor operator+=(Tensor&& target, const Operand& other) { return target += other; }
 inline Tensor operator-=(Tensor&& target, const Operand& other) { return target -= other; }
 inline Tensor operator*=(Tensor&& target, const Operand& other) { return target *= other; }

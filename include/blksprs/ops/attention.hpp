@@ -73,6 +73,7 @@ BlksprsTensor attention(const BlksprsTensor& q, const BlksprsTensor& k, const Bl
 void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
                     const Pattern& pattern, const AttentionOptions& options = {});
 
+/// What `attention_with_log_sum_exp` gives.
 struct AttentionResults {
   Tensor out;
   /// Of each query's scores, [batch..., heads, queries], in f32 or f64; -∞ if it sees nothing.

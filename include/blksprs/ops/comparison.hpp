@@ -7,12 +7,14 @@
 // Ops that make or take boolean tensors. Operands broadcast.
 namespace blksprs {
 
+/// Element by element; with a NaN, only != holds.
 Tensor operator==(const Operand& a, const Operand& b);
 Tensor operator!=(const Operand& a, const Operand& b);
 Tensor operator<(const Operand& a, const Operand& b);
 Tensor operator<=(const Operand& a, const Operand& b);
 Tensor operator>(const Operand& a, const Operand& b);
 Tensor operator>=(const Operand& a, const Operand& b);
+/// True where x is NaN.
 Tensor isnan(const Tensor& x);
 
 /// And, or and not of boolean tensors.

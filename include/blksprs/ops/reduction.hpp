@@ -12,6 +12,7 @@ Tensor sum(const Tensor& x);
 Tensor sum(const Tensor& x, int dim, bool keepdim = false);
 /// Sums over the axes along which `shape` broadcasts to x's: the gradient of broadcasting.
 Tensor sum_to_size(const Tensor& x, const Shape& shape);
+/// For a floating x; NaN over no elements.
 Tensor mean(const Tensor& x);
 Tensor mean(const Tensor& x, int dim, bool keepdim = false);
 

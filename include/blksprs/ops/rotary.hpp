@@ -9,6 +9,7 @@
 
 namespace blksprs {
 
+/// The settings of `rotary`.
 struct RotaryOptions {
   /// Added to every position.
   int64_t offset = 0;

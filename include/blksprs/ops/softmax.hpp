@@ -16,6 +16,7 @@ Tensor log_softmax(const Tensor& x, int dim = -1);
 /// How a loss combines its rows.
 enum class Reduction { mean, sum, none };
 
+/// The settings of `cross_entropy`.
 struct CrossEntropyOptions {
   /// Rows with this target add nothing to the loss or its gradient, and do not count in the mean.
   int64_t ignore_index = -100;

@@ -10,6 +10,7 @@ namespace blksprs {
 /// The i64 positions that sort x along `dim`. Equal elements keep their order; NaN is the largest.
 Tensor argsort(const Tensor& x, int dim = -1, bool descending = false);
 
+/// What `topk` gives.
 struct TopK {
   Tensor values;   ///< gradients flow through them
   Tensor indices;  ///< i64

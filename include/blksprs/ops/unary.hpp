@@ -7,6 +7,7 @@
 // Functions of each element. All but negation and abs need a floating tensor.
 namespace blksprs {
 
+/// As in <cmath>.
 Tensor operator-(const Tensor& x);
 Tensor abs(const Tensor& x);
 Tensor exp(const Tensor& x);
@@ -14,6 +15,7 @@ Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 /// 1 / sqrt(x).
 Tensor rsqrt(const Tensor& x);
+/// As in <cmath>; angles are in radians.
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
 Tensor tanh(const Tensor& x);

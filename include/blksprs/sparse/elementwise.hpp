@@ -7,6 +7,7 @@
 // Elementwise ops act on the stored entries alone: absent blocks stay absent, even under `exp`.
 namespace blksprs {
 
+/// The dense functions of these names.
 BlksprsTensor operator-(const BlksprsTensor& x);
 BlksprsTensor abs(const BlksprsTensor& x);
 BlksprsTensor exp(const BlksprsTensor& x);

@@ -3,7 +3,8 @@
 #include <limits>
 #include <vector>
 
-#include "blksprs/ops/attention.hpp"
+#include "blksprs/blksprs_tensor.hpp"
+#include "blksprs/pattern.hpp"
 #include "core/philox.hpp"
 #include "core/strided_loop.hpp"
 
@@ -64,6 +65,12 @@ struct AttentionProblem {
   ScoreTerms terms;
 };
 
+/// What the forward pass gives, or the gradients of that.
+struct AttentionOutputs {
+  Tensor out;
+  Tensor log_sum_exp;
+};
+
 /// Each has the shape and type of its namesake, and any strides.
 struct AttentionGradients {
   Tensor dq;
@@ -104,8 +111,8 @@ class AttentionKernels {
   virtual Tensor forward(const AttentionProblem& problem, const Tensor& out) const = 0;
   /// `incoming` are the gradients of the results. That of the log-sum-exp is contiguous, or
   /// undefined for zeros.
-  virtual void backward(const AttentionProblem& problem, const AttentionResults& results,
-                        const AttentionResults& incoming, const AttentionGradients& gradients,
+  virtual void backward(const AttentionProblem& problem, const AttentionOutputs& results,
+                        const AttentionOutputs& incoming, const AttentionGradients& gradients,
                         const TermGradients& term_gradients) const = 0;
 };
 

@@ -15,4 +15,7 @@ class ReductionKernels {
   virtual Tensor reduce(ReduceOp op, const Tensor& x) const = 0;
 };
 
+/// The sum of each column of a matrix that is not empty, in its compute type.
+Tensor column_sums(const Tensor& matrix);
+
 }  // namespace blksprs

@@ -69,7 +69,7 @@ class HeadGradient {
 class Attention : public AttentionKernels {
   Tensor forward(const AttentionProblem& problem, const Tensor& out) const override {
     const Context context(out.device());
-    const AttentionResults results{
+    const AttentionOutputs results{
         writable(out), context.allocate(leading(out.shape(), 1), compute_type(out.dtype()))};
     const auto path = is_half(out.dtype()) ? tensor_cores::forward : generic::forward;
     path(context, with_aligned_rows(problem), results);
@@ -77,8 +77,8 @@ class Attention : public AttentionKernels {
     return results.log_sum_exp;
   }
 
-  void backward(const AttentionProblem& problem, const AttentionResults& results,
-                const AttentionResults& incoming, const AttentionGradients& gradients,
+  void backward(const AttentionProblem& problem, const AttentionOutputs& results,
+                const AttentionOutputs& incoming, const AttentionGradients& gradients,
                 const TermGradients& term_gradients) const override {
     const Context context(problem.q.device());
     const int64_t heads = problem.q.size(1);

@@ -145,8 +145,8 @@ __global__ void __launch_bounds__(Tiles::kThreads)
 }
 
 template <class T, int kSize, class Tiles>
-void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results,
-         const AttentionResults& incoming, const AttentionGradients& gradients) {
+void run(const Context& context, const AttentionProblem& problem, const AttentionOutputs& results,
+         const AttentionOutputs& incoming, const AttentionGradients& gradients) {
   const QuerySums sums(context, results, incoming, kSize);
   Arguments<T, Tiles> args{{context, problem},
                            {context, problem},

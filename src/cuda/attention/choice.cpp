@@ -94,14 +94,14 @@ void run_best(const Context& context, const AttentionProblem& problem, const Ten
 }  // namespace
 
 void forward(const Context& context, const AttentionProblem& problem,
-             const AttentionResults& results) {
+             const AttentionOutputs& results) {
   if (is_decoding(problem) && !problem.dropout.active() && forced_tile() == 0)
     return decode(context, problem, results);
   run_best<Forward>(context, problem, results);
 }
 
 void backward(const Context& context, const AttentionProblem& problem,
-              const AttentionResults& results, const AttentionResults& incoming,
+              const AttentionOutputs& results, const AttentionOutputs& incoming,
               const AttentionGradients& gradients, const TermGradients& term_gradients) {
   run_best<Backward>(context, problem, results, incoming, gradients);
   if (term_gradients.any()) add_term_gradients(context, problem, results, incoming, term_gradients);

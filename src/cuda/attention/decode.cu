@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kWarpSize, 1)
 }  // namespace
 
 void decode(const Context& context, const AttentionProblem& problem,
-            const AttentionResults& results) {
+            const AttentionOutputs& results) {
   const TileShape shape{static_cast<int>(problem.q.size(2)), kKeys};
   const bool shares_pattern =
       problem.pattern_batch(0) == problem.pattern_batch(problem.group() - 1);
@@ -146,7 +146,7 @@ void decode(const Context& context, const AttentionProblem& problem,
     const int64_t resident =
         blocks_that_fit(kBytes) * context.attribute(cudaDevAttrMultiProcessorCount);
     const int64_t splits = split_count(problem, shape, blocks, resident);
-    const AttentionResults parts = allocate_splits(context, results, splits);
+    const AttentionOutputs parts = allocate_splits(context, results, splits);
     launch(context, attend_split<T, kSize>,
            {blocks, kWarpSize, kBytes, static_cast<unsigned>(splits)},
            {{context, problem},

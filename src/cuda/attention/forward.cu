@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(Tiles::kThreads)
 }
 
 template <class T, int kSize, class Tiles>
-void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results) {
+void run(const Context& context, const AttentionProblem& problem, const AttentionOutputs& results) {
   const Schedule schedule(context, problem, PlanRows::queries, Tiles::kShape, Tiles::kResident);
   launch(context, attend<T, kSize, Tiles>,
          {schedule.task_count(), Tiles::kThreads, SharedMemory<T, kSize, Tiles>::kBytes},

@@ -194,7 +194,7 @@ __global__ void key_gradients(const __grid_constant__ Arguments<T, kHasTerms> ar
 
 template <class T, bool kHasTerms>
 Arguments<T, kHasTerms> arguments(const Context& context, const AttentionProblem& problem,
-                                  const AttentionResults& results) {
+                                  const AttentionOutputs& results) {
   return {{context, problem},
           {context, problem},
           {context, results.out},
@@ -212,12 +212,12 @@ void with_instance(const AttentionProblem& problem, F f) {
 }  // namespace
 
 void forward(const Context& context, const AttentionProblem& problem,
-             const AttentionResults& results) {
+             const AttentionOutputs& results) {
   const Schedule schedule(context, problem, PlanRows::queries, kShape, kResidentBlocks);
   const int64_t resident = kResidentBlocks * context.attribute(cudaDevAttrMultiProcessorCount);
   const int64_t splits =
       is_decoding(problem) ? split_count(problem, kShape, schedule.task_count(), resident) : 1;
-  const AttentionResults parts = splits > 1 ? allocate_splits(context, results, splits) : results;
+  const AttentionOutputs parts = splits > 1 ? allocate_splits(context, results, splits) : results;
   with_instance(problem, [&]<class T, bool kHasTerms>() {
     launch(context, attend<T, kHasTerms>,
            {schedule.task_count(), kBlockThreads, 0, static_cast<unsigned>(splits)},
@@ -227,7 +227,7 @@ void forward(const Context& context, const AttentionProblem& problem,
 }
 
 void backward(const Context& context, const AttentionProblem& problem,
-              const AttentionResults& results, const AttentionResults& incoming,
+              const AttentionOutputs& results, const AttentionOutputs& incoming,
               const AttentionGradients& gradients, const TermGradients& term_gradients) {
   const Tensor deltas = allocate_like(results.log_sum_exp);
   with_instance(problem, [&]<class T, bool kHasTerms>() {

@@ -251,8 +251,8 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
 }
 
 template <class C>
-void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results,
-         const AttentionResults& incoming, const AttentionGradients& gradients) {
+void run(const Context& context, const AttentionProblem& problem, const AttentionOutputs& results,
+         const AttentionOutputs& incoming, const AttentionGradients& gradients) {
   const Tensor counter = task_counter(context);
   const QuerySums sums(context, results, incoming, C::kSize);
   Arguments<C> args{tensor_map(context, problem.q, {C::kQueries, 64}),

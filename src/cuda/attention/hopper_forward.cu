@@ -218,7 +218,7 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
 }
 
 template <class C>
-void run(const Context& context, const AttentionProblem& problem, const AttentionResults& results) {
+void run(const Context& context, const AttentionProblem& problem, const AttentionOutputs& results) {
   const Tensor counter = task_counter(context);
   const TaskSource tasks(context, problem, PlanRows::queries, C::kShape, C::kBlocks, counter);
   launch_early(context, attend<C>,

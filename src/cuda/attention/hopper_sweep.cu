@@ -171,7 +171,7 @@ class KeyGradientPass {
 
 template <class C>
 void forward(const Context& context, const AttentionProblem& problem,
-             const AttentionResults& results) {
+             const AttentionOutputs& results) {
   run<C>(context, problem, problem.k, problem.v,
          {{context, problem.q},
           {context, results.out},
@@ -181,7 +181,7 @@ void forward(const Context& context, const AttentionProblem& problem,
 
 template <class ByQueries, class ByKeys>
 void backward(const Context& context, const AttentionProblem& problem,
-              const AttentionResults& results, const AttentionResults& incoming,
+              const AttentionOutputs& results, const AttentionOutputs& incoming,
               const AttentionGradients& gradients) {
   const Tensor& dout = incoming.out;
   const int64_t queries = round_up(dout.size(2), ByKeys::kRows);

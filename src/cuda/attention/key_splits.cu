@@ -77,7 +77,7 @@ int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t bl
   return std::max<int64_t>(std::min({wanted, keys / kFewestKeysInPart, kMostSplits}), 1);
 }
 
-AttentionResults allocate_splits(const Context& context, const AttentionResults& whole,
+AttentionOutputs allocate_splits(const Context& context, const AttentionOutputs& whole,
                                  int64_t splits) {
   Shape shape = whole.out.shape();
   shape[0] *= splits;
@@ -85,8 +85,8 @@ AttentionResults allocate_splits(const Context& context, const AttentionResults&
   return {context.allocate(shape, dtype), context.allocate(leading(shape, 1), dtype)};
 }
 
-void merge_splits(const Context& context, const AttentionResults& parts,
-                  const AttentionResults& whole) {
+void merge_splits(const Context& context, const AttentionOutputs& parts,
+                  const AttentionOutputs& whole) {
   const Shape& rows = whole.log_sum_exp.shape();
   const int64_t width = whole.out.size(3);
   const int64_t splits = parts.out.size(0) / rows[0];

@@ -21,9 +21,9 @@ int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t bl
 
 /// Room for the results of each of `splits`: contiguous, in the compute type, and with the splits
 /// outside the batch axis.
-AttentionResults allocate_splits(const Context& context, const AttentionResults& whole,
+AttentionOutputs allocate_splits(const Context& context, const AttentionOutputs& whole,
                                  int64_t splits);
-void merge_splits(const Context& context, const AttentionResults& parts,
-                  const AttentionResults& whole);
+void merge_splits(const Context& context, const AttentionOutputs& parts,
+                  const AttentionOutputs& whole);
 
 }  // namespace blksprs::cuda

@@ -10,12 +10,12 @@
 
 namespace blksprs::cuda {
 
-using Forward = void(const Context&, const AttentionProblem&, const AttentionResults&);
+using Forward = void(const Context&, const AttentionProblem&, const AttentionOutputs&);
 /// dk and dv have a head for each of q's.
-using Backward = void(const Context&, const AttentionProblem&, const AttentionResults&,
-                      const AttentionResults& incoming, const AttentionGradients&);
-using BackwardWithTerms = void(const Context&, const AttentionProblem&, const AttentionResults&,
-                               const AttentionResults& incoming, const AttentionGradients&,
+using Backward = void(const Context&, const AttentionProblem&, const AttentionOutputs&,
+                      const AttentionOutputs& incoming, const AttentionGradients&);
+using BackwardWithTerms = void(const Context&, const AttentionProblem&, const AttentionOutputs&,
+                               const AttentionOutputs& incoming, const AttentionGradients&,
                                const TermGradients&);
 
 /// Holds both q's and v's heads. Narrower ones are padded with zeros on their way to tensor cores.
@@ -67,7 +67,7 @@ BackwardWithTerms backward;
 /// For a problem that `is_decoding`, without dropout.
 Forward decode;
 void add_term_gradients(const Context& context, const AttentionProblem& problem,
-                        const AttentionResults& results, const AttentionResults& incoming,
+                        const AttentionOutputs& results, const AttentionOutputs& incoming,
                         const TermGradients& gradients);
 }  // namespace tensor_cores
 

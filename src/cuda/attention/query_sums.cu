@@ -61,8 +61,8 @@ __global__ void round_sums(QuerySums::View work, int size, float scale, MatrixSt
 
 }  // namespace
 
-QuerySums::QuerySums(const Context& context, const AttentionResults& results,
-                     const AttentionResults& incoming, int size)
+QuerySums::QuerySums(const Context& context, const AttentionOutputs& results,
+                     const AttentionOutputs& incoming, int size)
     : context_(context), size_(size) {
   const Tensor& dout = incoming.out;
   const int64_t queries = round_up(dout.size(2), kQueryPadding);

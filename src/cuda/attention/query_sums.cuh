@@ -49,8 +49,8 @@ class QuerySums {
   }
 
   /// Works out the shifts and deltas, and clears `size` sums for each query.
-  QuerySums(const Context& context, const AttentionResults& results,
-            const AttentionResults& incoming, int size);
+  QuerySums(const Context& context, const AttentionOutputs& results,
+            const AttentionOutputs& incoming, int size);
 
   View view() const { return view_; }
   /// Scales and rounds the sums.

@@ -153,7 +153,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void add_term_gradients(const Context& context, const AttentionProblem& problem,
-                        const AttentionResults& results, const AttentionResults& incoming,
+                        const AttentionOutputs& results, const AttentionOutputs& incoming,
                         const TermGradients& gradients) {
   const QuerySums vectors(context, results, incoming, 0);
   with_head_type(problem, [&]<class T, int kSize>() {

@@ -24,7 +24,7 @@ template <class T, int kSide>
 struct alignas(32) Staged {
   static constexpr int kPitch = kSide + 8;
 
-  __device__ void load(const MatrixStack& factor, const Part& part) {
+  __device__ void load(const ProductMatrices& factor, const Part& part) {
     const T* data = static_cast<const T*>(factor.memory) + part.offset;
     const bool depth_adjacent = factor.col_stride == 1;
 #pragma unroll

@@ -32,7 +32,7 @@ struct Tiling {
 /// One step of a factor in shared memory. If `kTurned`, its rows are adjacent and not its depth.
 template <class T, class Tiles, bool kTurned>
 struct FactorTile {
-  __device__ void load_async(const MatrixStack& factor, const Part& part) const {
+  __device__ void load_async(const ProductMatrices& factor, const Part& part) const {
     T* data = static_cast<T*>(factor.memory) + part.offset;
     tile.template load_async<Tiles::kThreads>(
         kTurned ? GlobalMatrix<T>{data, factor.col_stride, part.cols, part.rows}

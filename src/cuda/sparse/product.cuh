@@ -16,9 +16,9 @@ struct Part {
 };
 
 /// A stack of matrices: a factor [outer, depth], or the result.
-struct MatrixStack {
+struct ProductMatrices {
   /// `data` is dense, or values on `layout`.
-  MatrixStack(const Context& context, const Tensor& data, const Layout& blocks, bool transposed)
+  ProductMatrices(const Context& context, const Tensor& data, const Layout& blocks, bool transposed)
       : memory(context.use(data)),
         is_sparse(blocks.defined()),
         layout(is_sparse ? LayoutView(context, blocks, transposed) : LayoutView()),
@@ -87,9 +87,9 @@ struct ProductView {
     return {batch, top, left, c.part(batch, top, left)};
   }
 
-  MatrixStack a;
-  MatrixStack b;
-  MatrixStack c;
+  ProductMatrices a;
+  ProductMatrices b;
+  ProductMatrices c;
   BatchMap a_batch;
   BatchMap b_batch;
   int log_size;
@@ -127,7 +127,7 @@ class DepthWalk {
  private:
   /// A factor's block row. `at` is an entry of its list of blocks or, if it is dense, a depth.
   struct Cursor {
-    __device__ Cursor(const ProductView& product, const MatrixStack& factor, int batch_index,
+    __device__ Cursor(const ProductView& product, const ProductMatrices& factor, int batch_index,
                       int first_row)
         : batch(batch_index), row(first_row), at(0), end(product.block_depth) {
       if (!factor.is_sparse) return;
@@ -137,13 +137,13 @@ class DepthWalk {
       row &= factor.layout.size() - 1;
     }
 
-    __device__ int depth(const MatrixStack& factor) const {
+    __device__ int depth(const ProductMatrices& factor) const {
       return factor.is_sparse ? factor.layout.block_cols[at] : at;
     }
-    __device__ void skip_towards(const MatrixStack& factor, int depth) {
+    __device__ void skip_towards(const ProductMatrices& factor, int depth) {
       at = factor.is_sparse ? at + 1 : depth;
     }
-    __device__ Part part(const MatrixStack& factor, int log_size, int within) const {
+    __device__ Part part(const ProductMatrices& factor, int log_size, int within) const {
       return factor.is_sparse ? factor.part(factor.layout.positions[at], row, within)
                               : factor.part(batch, row, (at << log_size) + within);
     }

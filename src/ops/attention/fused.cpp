@@ -1,6 +1,7 @@
 // Attention on dense tensors, and its gradients.
 #include <cmath>
 
+#include "autograd/anomaly.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "ops/attention/problem.hpp"
 #include "ops/in_place.hpp"
@@ -39,13 +40,13 @@ Shape result_shape(const AttentionOperands& x) {
   return concatenated(leading(x.q.shape(), 1), {x.v.size(-1)});
 }
 
-AttentionResults run_forward(const AttentionProblem& problem, const Tensor& out) {
+AttentionOutputs run_forward(const AttentionProblem& problem, const Tensor& out) {
   if (!is_empty(problem)) return {out, backend(out.device()).attention.forward(problem, out)};
   fill(out, 0);
   return {out, filled(leading(out.shape(), 1), -INFINITY, compute_type(out.dtype()), out.device())};
 }
 
-AttentionResults run_forward(const AttentionProblem& problem) {
+AttentionOutputs run_forward(const AttentionProblem& problem) {
   return run_forward(problem, allocate_in_order_of(problem.q, problem.v.size(-1)));
 }
 
@@ -53,7 +54,7 @@ AttentionResults run_forward(const AttentionProblem& problem) {
 class Backward {
  public:
   Backward(const PreparedAttention& prepared, const AttentionOptions& options,
-           const AttentionResults& results)
+           const AttentionOutputs& results)
       : problem_(prepared.problem),
         shapes_{prepared.operands.q.shape(), prepared.operands.k.shape(),
                 prepared.operands.v.shape()},
@@ -75,8 +76,8 @@ class Backward {
     const AttentionGradients heads = room_for_gradients(problem_);
     const TermGradients terms = zeros_for_terms();
     if (!is_empty(problem_)) {
-      const AttentionResults results{out_.get(), log_sum_exp_.get()};
-      AttentionResults incoming{as_four_axes(dout), {}};
+      const AttentionOutputs results{out_.get(), log_sum_exp_.get()};
+      AttentionOutputs incoming{as_four_axes(dout), {}};
       if (dlog_sum_exp.defined())
         incoming.log_sum_exp = reshaped(contiguous_of(dlog_sum_exp), results.log_sum_exp.shape());
       backend(dout.device()).attention.backward(problem_, results, incoming, heads, terms);
@@ -121,7 +122,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Patter
                  const AttentionOptions& options) {
   const OpScope scope("attention", q, k, v);
   const PreparedAttention prepared = prepare_attention("attention", q, k, v, pattern, options);
-  const AttentionResults results = run_forward(prepared.problem);
+  const AttentionOutputs results = run_forward(prepared.problem);
   return attach_gradient(reshaped(results.out, result_shape(prepared.operands)),
                          prepared.operands.list(),
                          GradientClosure<Tensor, Tensor>(Backward(prepared, options, results)));
@@ -133,7 +134,7 @@ AttentionResults attention_with_log_sum_exp(const Tensor& q, const Tensor& k, co
   const OpScope scope("attention", q, k, v);
   const PreparedAttention prepared =
       prepare_attention("attention_with_log_sum_exp", q, k, v, pattern, options);
-  const AttentionResults results = run_forward(prepared.problem);
+  const AttentionOutputs results = run_forward(prepared.problem);
   const Shape shape = result_shape(prepared.operands);
   const std::vector<Tensor> recorded = attach_gradient(
       std::vector{reshaped(results.out, shape), reshaped(results.log_sum_exp, leading(shape, 1))},
@@ -165,18 +166,7 @@ void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const T
   run_forward(problem, as_four_axes(target));
   if (!direct) copy_into(out, target);
   mark_changed(out);
-}
-
-Tensor alibi_slopes(int64_t heads, Device device) {
-  check_positive("alibi_slopes", "heads", heads);
-  // Beyond a power of two come the slopes that twice as many heads would have in between.
-  const auto whole = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(heads)));
-  std::vector<double> slopes;
-  for (int64_t head = 0; head < heads; ++head) {
-    const int64_t halves = head < whole ? 2 * (head + 1) : 2 * (head - whole) + 1;
-    slopes.push_back(std::exp2(-4 * static_cast<double>(halves) / static_cast<double>(whole)));
-  }
-  return Tensor::from_vector(slopes, {heads}, device);
+  check_result_for_nan(out, operands.list());
 }
 
 }  // namespace blksprs

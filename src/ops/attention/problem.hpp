@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "blksprs/ops/attention.hpp"
 #include "core/kernels/attention.hpp"
 
 namespace blksprs {

@@ -1,5 +1,11 @@
 // The attention weights, stored, from the library's other ops.
-#include "blksprs/blksprs.hpp"
+#include "blksprs/ops/arithmetic.hpp"
+#include "blksprs/ops/comparison.hpp"
+#include "blksprs/ops/indexing.hpp"
+#include "blksprs/ops/unary.hpp"
+#include "blksprs/sparse/matmul.hpp"
+#include "blksprs/sparse/rearrange.hpp"
+#include "blksprs/sparse/rows.hpp"
 #include "core/pattern_node.hpp"
 #include "ops/attention/problem.hpp"
 #include "ops/sparse/support.hpp"

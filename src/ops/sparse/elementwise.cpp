@@ -2,6 +2,7 @@
 // of BlksprsTensor then restores the zero padding.
 #include "blksprs/sparse/elementwise.hpp"
 
+#include "autograd/anomaly.hpp"
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/dropout.hpp"
 #include "blksprs/ops/reduction.hpp"
@@ -16,12 +17,25 @@ Tensor stored(std::string_view op, const BlksprsTensor& x) {
   return x.values();
 }
 
-/// `other` at each of x's stored positions.
-Operand beside(std::string_view op, const BlksprsTensor& x, const Operand& other) {
+/// `combine` of x's values and of `other` at each of their positions.
+template <class Combine>
+BlksprsTensor beside(std::string_view op, const BlksprsTensor& x, const Operand& other,
+                     Combine combine) {
+  const OpScope scope(op, x, other);
   check_defined(op, "the sparse operand", x);
-  if (other.is_number()) return other;
-  check_device(op, "the dense operand", other.tensor(), x.device());
-  return spread(op, other.tensor(), x.layout()).values();
+  if (!other.is_number()) check_device(op, "the dense operand", other.tensor(), x.device());
+  const Operand stored_other =
+      other.is_number() ? other : spread(op, other.tensor(), x.layout()).values();
+  const Tensor values = [&] {
+    const UncheckedResults until_padding_is_zeroed(impl_of(x.layout()).is_ragged());
+    return combine(x.values(), stored_other);
+  }();
+  return {x.layout(), values};
+}
+
+template <class Combine>
+auto swapped(Combine combine) {
+  return [combine](const Operand& a, const Operand& b) { return combine(b, a); };
 }
 
 /// `combine` of the two tensors' values, on the layout that `join` makes of theirs.
@@ -98,35 +112,35 @@ BlksprsTensor operator*(const BlksprsTensor& a, const BlksprsTensor& b) {
 }
 
 BlksprsTensor operator+(const BlksprsTensor& a, const Operand& b) {
-  return {a.layout(), a.values() + beside("add", a, b)};
+  return beside("add", a, b, std::plus());
 }
 
 BlksprsTensor operator-(const BlksprsTensor& a, const Operand& b) {
-  return {a.layout(), a.values() - beside("subtract", a, b)};
+  return beside("subtract", a, b, std::minus());
 }
 
 BlksprsTensor operator*(const BlksprsTensor& a, const Operand& b) {
-  return {a.layout(), a.values() * beside("multiply", a, b)};
+  return beside("multiply", a, b, std::multiplies());
 }
 
 BlksprsTensor operator/(const BlksprsTensor& a, const Operand& b) {
-  return {a.layout(), a.values() / beside("divide", a, b)};
+  return beside("divide", a, b, std::divides());
 }
 
 BlksprsTensor operator+(const Operand& a, const BlksprsTensor& b) {
-  return {b.layout(), beside("add", b, a) + b.values()};
+  return beside("add", b, a, swapped(std::plus()));
 }
 
 BlksprsTensor operator-(const Operand& a, const BlksprsTensor& b) {
-  return {b.layout(), beside("subtract", b, a) - b.values()};
+  return beside("subtract", b, a, swapped(std::minus()));
 }
 
 BlksprsTensor operator*(const Operand& a, const BlksprsTensor& b) {
-  return {b.layout(), beside("multiply", b, a) * b.values()};
+  return beside("multiply", b, a, swapped(std::multiplies()));
 }
 
 BlksprsTensor operator/(const Operand& a, const BlksprsTensor& b) {
-  return {b.layout(), beside("divide", b, a) / b.values()};
+  return beside("divide", b, a, swapped(std::divides()));
 }
 
 BlksprsTensor broadcast_add(const Tensor& per_row, const Tensor& per_col, const Layout& layout) {
