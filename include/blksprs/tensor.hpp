@@ -231,16 +231,23 @@ class Operand {
  public:
   Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
   template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
-  Operand(T number) : number_(static_cast<double>(number)), is_number_(true) {}
+  Operand(T number) : number_(static_cast<double>(number)), is_number_(true) {
+    if constexpr (std::is_integral_v<T>) {
+      if (std::in_range<int64_t>(+number)) integer_ = static_cast<int64_t>(number);
+    }
+  }
 
   bool is_number() const { return is_number_; }
   double number() const { return number_; }
+  /// The number, if it came as an integer that i64 holds. A double would round it beyond 2^53.
+  std::optional<int64_t> integer() const { return integer_; }
   const Tensor& tensor() const& { return tensor_; }
   Tensor tensor() const&& { return tensor_; }
 
  private:
   Tensor tensor_;
   double number_ = 0;
+  std::optional<int64_t> integer_;
   bool is_number_ = false;
 };
 

@@ -5,6 +5,7 @@
 #include "blksprs/ops/comparison.hpp"
 #include "blksprs/ops/unary.hpp"
 #include "ops/binary_gradient.hpp"
+#include "ops/numbers.hpp"
 
 namespace blksprs {
 namespace {
@@ -16,7 +17,7 @@ Tensor compute(std::string_view name, ElementOp op, const Operand& a, const Oper
     fail(name, "expected a {} tensor, got {}; convert it with to()",
          needs_float ? "floating" : "numeric", dtype);
   }
-  check_representable(name, a.is_number() ? a.number() : b.number(), dtype);
+  check_number(name, a.is_number() ? a : b, dtype);
   return elementwise(name, op, dtype, dtype, {a, b});
 }
 
@@ -78,7 +79,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   // The limits at a base of 0 are 0, where the plain formulas give 0 times ∞.
   const auto for_base = [=](const Tensor& dy) {
     const Tensor p = as_tensor(saved_exponent.get(), dy);
-    return dy * where(p == 0, 0, p * pow(saved_base.get(), p - 1));
+    return where(p == 0, 0, dy * (p * pow(saved_base.get(), p - 1)));
   };
   const auto for_exponent = [=](const Tensor& dy) {
     const Tensor x = as_tensor(saved_base.get(), dy);

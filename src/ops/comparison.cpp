@@ -3,17 +3,20 @@
 #include <cmath>
 
 #include "ops/binary_gradient.hpp"
+#include "ops/numbers.hpp"
 
 namespace blksprs {
 namespace {
 
+bool fits_i64(const Operand& x) {
+  return x.integer() || (x.number() == std::trunc(x.number()) && std::abs(x.number()) < 0x1p63);
+}
+
 Tensor compare(std::string_view name, ElementOp op, const Operand& a, const Operand& b) {
   const OpScope scope(name, a, b);
   DType dtype = common_type(name, a, b);
-  const double number = a.is_number() ? a.number() : b.number();
-  const bool is_whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
-  if (!is_floating(dtype) && !is_whole) dtype = DType::f64;
-  return elementwise(name, op, dtype, DType::boolean, {a, b});
+  if (!is_floating(dtype) && !fits_i64(a.is_number() ? a : b)) dtype = DType::f64;
+  return elementwise(name, op, dtype, DType::boolean, {as_stored(a, dtype), as_stored(b, dtype)});
 }
 
 Tensor logical(std::string_view name, ElementOp op, const Tensor& a, const Tensor& b) {
@@ -61,7 +64,7 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const OpScope scope("where", condition, a, b);
   check_dtype("where", "condition", condition, DType::boolean);
   const DType dtype = a.is_number() && b.is_number() ? DType::f32 : common_type("where", a, b);
-  check_representable("where", a.is_number() ? a.number() : b.number(), dtype);
+  check_number("where", a.is_number() ? a : b, dtype);
   const DType compute = dtype == DType::boolean ? DType::f64 : dtype;
   const auto saved = saved_if(requires_grad(a) || requires_grad(b), condition);
   return attach_binary_gradient(

@@ -1,6 +1,7 @@
 #include "ops/in_place.hpp"
 
 #include "blksprs/ops/arithmetic.hpp"
+#include "ops/numbers.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -23,7 +24,7 @@ Tensor& update(std::string_view name, ElementOp op, Tensor& target, const Operan
   if (op == ElementOp::div || is_floating(dtype)) check_floating(name, "the target", target);
   if (target.dtype() == DType::boolean) fail(name, "expected a numeric target, got boolean");
   if (other.is_number()) {
-    check_representable(name, other.number(), dtype);
+    check_number(name, other, dtype);
     apply(op, dtype, target, {target, other});
   } else {
     check_device(name, "the source", other.tensor(), target.device());

@@ -59,6 +59,12 @@ using ElementwiseLoop = StridedLoop<kMostInputs + 1>;
 
 ElementwiseLoop elementwise_loop(const Tensor& out, std::span<const Operand> inputs);
 
+/// An input's number in the compute type, which must hold it if that is i64.
+template <class T>
+T number_as(const Operand& input) {
+  return input.integer() ? static_cast<T>(*input.integer()) : static_cast<T>(input.number());
+}
+
 class ElementwiseKernels {
  public:
   virtual ~ElementwiseKernels() = default;
