@@ -25,6 +25,18 @@ Buffer<T> exp_of(const Expression& x) {
   return result;
 }
 
+/// `exponentiate` gives 0 below the normal range, where a later log would need the true value.
+template <class T>
+Buffer<T> exp_with_subnormals(const RowMap<T>& x) {
+  Buffer<T> result = exp_of<T>(x);
+  if (result.template minCoeff<Eigen::PropagateNumbers>() > 0) return result;
+  const T vanishing = std::log(std::numeric_limits<T>::denorm_min()) - 1;
+  for (Eigen::Index n = 0; n < x.size(); ++n) {
+    if (result[n] == 0 && x[n] > vanishing) result[n] = std::exp(x[n]);
+  }
+  return result;
+}
+
 template <class T, class Expression>
 Buffer<T> sigmoid_of(const Expression& x) {
   return (1 + exp_of<T>(-x)).inverse();
@@ -73,7 +85,7 @@ void evaluate_float(ElementOp op, RowMap<T> y, const RowMap<T>& a, const RowMap<
   switch (op) {
     case div: y = a / b; break;
     case pow: y = a.binaryExpr(b, [](T x, T p) { return std::pow(x, p); }); break;
-    case exp: y = exp_of<T>(a); break;
+    case exp: y = exp_with_subnormals(a); break;
     case log: y = a.unaryExpr([](T x) { return std::log(x); }); break;
     case sqrt: y = square_root(a); break;
     case rsqrt: y = square_root(a).inverse(); break;
@@ -154,7 +166,7 @@ void run(ElementOp op, const Tensor& out, std::span<const Operand> inputs) {
       T* values = buffers[n + 1].data();
       if (n >= inputs.size()) return RowMap<T>(values, 0);
       if (inputs[n].is_number()) {
-        std::fill_n(values, count, convert<T>(inputs[n].number()));
+        std::fill_n(values, count, number_as<T>(inputs[n]));
       } else if (const Run source = run_of(inputs[n].tensor(), n + 1); source.direct<T>()) {
         values = source.direct<T>();
       } else {

@@ -43,7 +43,7 @@ class Optimizers : public OptimizerKernels {
     update_all(updates, [&]<class T>(RowMap<T> p, const RowMap<T>& g, RowMap<T> m, RowMap<T> v,
                                      Rates rates) {
       m = T(adam.beta1) * m + T(1 - adam.beta1) * g;
-      v = T(adam.beta2) * v + T(1 - adam.beta2) * g.square();
+      v = T(adam.beta2) * v + T(1 - adam.beta2) * g * g;  // g² alone would overflow sooner
       p = T(rates.decay) * p -
           T(rates.step_size) * m / (square_root(v) / T(rates.root_correction) + T(adam.eps));
     });

@@ -57,7 +57,7 @@ __device__ void with_float_function(ElementOp op, Map map) {
     case Op::sigmoid: return map([](T a, T, T) { return logistic(a); });
     case Op::relu: return map([](T a, T, T) { return a < 0 ? 0 : a; });
     case Op::gelu: return map([](T a, T, T) { return a * normal_cdf(a); });
-    case Op::gelu_tanh: return map([](T a, T, T) { return a * (1 + gelu_tanh_term(a)) / 2; });
+    case Op::gelu_tanh: return map([](T a, T, T) { return a / 2 * (1 + gelu_tanh_term(a)); });
     case Op::silu: return map([](T a, T, T) { return a * logistic(a); });
     case Op::tanh_grad: return map([](T y, T dy, T) { return dy * (1 - y * y); });
     case Op::sigmoid_grad: return map([](T y, T dy, T) { return dy * y * (1 - y); });
@@ -146,7 +146,7 @@ void run(ElementOp op, const Tensor& out, std::span<const Operand> inputs) {
       call.loop.extents[0] % kWidth == 0 && moves_in_packs(call.loop, 0, call.out, kWidth);
   for (int n = 0; n < std::ssize(inputs); ++n) {
     call.inputs[n] = {context, inputs[n].tensor()};
-    call.numbers[n] = static_cast<T>(inputs[n].number());
+    call.numbers[n] = number_as<T>(inputs[n]);
     packed = packed && moves_in_packs(call.loop, n + 1, call.inputs[n], kWidth);
   }
   launch_early(context, packed ? map_elements<T, kWidth> : map_elements<T, 1>,
