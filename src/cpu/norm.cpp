@@ -27,8 +27,14 @@ NormResult forward_as(const NormProblem& problem, const Tensor& sum) {
   const Rows<T> y(problem.x.shape());
   const Rows<T> statistics(Shape{problem.x.size(0), 2});
   for_each_row(problem.x, [&](int64_t row) {
-    const T mean = problem.centred ? mean_of(x[row]) : 0;
-    const T scale = 1 / std::sqrt(mean_of((x[row] - mean).square()) + static_cast<T>(problem.eps));
+    T mean = problem.centred ? mean_of(x[row]) : 0;
+    T variance = mean_of((x[row] - mean).square());
+    // Far from 0, the mean's rounding error would pass for the row's spread.
+    if (256 * variance < mean * mean) {
+      mean += mean_of(x[row] - mean);
+      variance = mean_of((x[row] - mean).square());
+    }
+    const T scale = 1 / std::sqrt(variance + static_cast<T>(problem.eps));
     y[row] = (x[row] - mean) * scale * weight + bias;
     statistics[row] << mean, scale;
   });

@@ -29,8 +29,13 @@ __global__ void normalize_rows(RowShape shape, Floats x, Floats weight, Floats b
     });
     return reduce_row(static_cast<T>(total), Plus()) / shape.width;
   };
-  const T mean = centred ? row_mean([](T value) { return value; }) : 0;
-  const T variance = row_mean([&](T value) { return (value - mean) * (value - mean); });
+  T mean = centred ? row_mean([](T value) { return value; }) : 0;
+  const auto squared_deviation = [&](T value) { return (value - mean) * (value - mean); };
+  T variance = row_mean(squared_deviation);
+  if (is_far_from_zero(mean, variance)) {
+    mean += row_mean([&](T value) { return value - mean; });
+    variance = row_mean(squared_deviation);
+  }
   const T r = ::rsqrt(variance + eps);
   const NormStatistics<T> row{mean, r, r};
   if (threadIdx.x == 0) statistics[shape.row()] = row;

@@ -21,6 +21,13 @@ struct NormStatistics {
   T inverse_deviation;
 };
 
+/// Whether the mean's rounding error could pass for the row's spread, and turn a constant row into
+/// ±1. Such a mean is corrected by the mean of what it leaves.
+template <class T>
+__device__ bool is_far_from_zero(T mean, T variance) {
+  return 256 * variance < mean * mean;
+}
+
 template <class T, int kWidth>
 __device__ Pack<T, kWidth> load_or(const Floats& vector, int64_t col, T absent) {
   return vector ? vector.load<T, kWidth>(col) : Pack<T, kWidth>::of(absent);

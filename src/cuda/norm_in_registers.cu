@@ -103,12 +103,28 @@ __global__ void __launch_bounds__(kMostThreads) normalize(RowShape shape, Forwar
     }
     share.store(call.sum, col, s[pack], Reuse::none);
   });
-  const float mean = call.centred ? reduce_row(total, Plus()) / shape.width : 0;
-  float squares = 0;
-  share.for_each([&](int pack, int) {
-    for (float& value : s[pack].values) value -= mean, squares += value * value;
-  });
-  const float r = ::rsqrt(reduce_row(squares, Plus()) / shape.width + call.eps);
+  const auto variance_after_subtracting = [&](float shift) {
+    float squares = 0;
+    share.for_each([&](int pack, int) {
+      for (float& value : s[pack].values) value -= shift, squares += value * value;
+    });
+    return reduce_row(squares, Plus()) / shape.width;
+  };
+  float mean = call.centred ? reduce_row(total, Plus()) / shape.width : 0;
+  float variance = variance_after_subtracting(mean);
+  const bool is_far = is_far_from_zero(mean, variance);
+  // Rows of several warps share the block's barriers, so they take this rare branch together.
+  if (blockDim.x == kWarpSize ? is_far : __syncthreads_or(is_far)) {
+    float left = 0;
+    share.for_each([&](int pack, int) {
+      for (const float value : s[pack].values) left += value;
+    });
+    left = reduce_row(left, Plus()) / shape.width;
+    const float corrected = is_far ? mean + left : mean;
+    variance = variance_after_subtracting(is_far ? corrected - mean : 0);
+    mean = corrected;
+  }
+  const float r = ::rsqrt(variance + call.eps);
   if (share.leads())
     call.statistics[shape.row()] = call.normalized ? Statistics{0, 1, r} : Statistics{mean, r, r};
 
