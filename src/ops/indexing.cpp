@@ -1,6 +1,7 @@
 #include "blksprs/ops/indexing.hpp"
 
 #include "core/kernels/indexing.hpp"
+#include "ops/no_axes.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -50,12 +51,18 @@ Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
   const OpScope scope("index_select", x, index);
   check_arguments("index_select", x, index);
   if (index.dim() > 1) fail("index_select", "expected a vector of indices, got {}", index.shape());
+  if (x.dim() == 0) {
+    check_shape("index_select", "the indices", index.flatten(), {1});
+    return index_select(as_vector("index_select", x, dim), 0, index).reshape({});
+  }
   return select_along("index_select", x, axis_of("index_select", dim, x.shape()), index.flatten());
 }
 
 Tensor gather(const Tensor& x, int dim, const Tensor& index) {
   const OpScope scope("gather", x, index);
   check_arguments("gather", x, index);
+  if (x.dim() == 0) return gather(as_vector("gather", x, dim), 0, index);
+  if (x.dim() == 1 && index.dim() == 0) return gather(x, dim, index.flatten()).reshape({});
   const int axis = axis_of("gather", dim, x.shape());
   Tensor source = x;
   for (int other = 0; other < x.dim(); ++other) {
@@ -78,6 +85,10 @@ Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& so
   check_arguments(kOp, x, index);
   if (index.dim() > 1) fail(kOp, "expected a vector of indices, got {}", index.shape());
   if (x.dtype() == DType::boolean) fail(kOp, "expected a numeric tensor, got boolean");
+  if (x.dim() == 0) {
+    check_shape(kOp, "source", source, {});
+    return index_add(as_vector(kOp, x, dim), 0, index, source.flatten()).reshape({});
+  }
   const int axis = axis_of(kOp, dim, x.shape());
   Shape shape = x.shape();
   shape[axis] = index.numel();

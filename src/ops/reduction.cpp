@@ -3,6 +3,7 @@
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/comparison.hpp"
 #include "core/kernels/reduction.hpp"
+#include "ops/no_axes.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -34,6 +35,10 @@ Axes all_axes(std::string_view op, const Tensor& x) {
 
 Axes one_axis(std::string_view op, const Tensor& x, int dim, bool keepdim) {
   check_defined(op, "x", x);
+  if (x.dim() == 0) {
+    check_only_dim(op, dim);
+    return all_axes(op, x);
+  }
   const int axis = axis_of(op, dim, x.shape());
   Shape result = x.shape();
   result[axis] = 1;
@@ -88,6 +93,7 @@ Tensor extreme_over(std::string_view name, ReduceOp op, const Tensor& x, const A
 
 Tensor first_extreme(std::string_view name, ReduceOp op, const Tensor& x, const Axes& axes) {
   const OpScope scope(name, x);
+  if (x.dim() == 0) return filled({}, 0, DType::i64, x.device());
   const int64_t extent = x.size(axes.first);
   Shape along(x.shape().size(), 1);
   along[axes.first] = extent;

@@ -4,6 +4,7 @@
 #include "blksprs/ops/comparison.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "core/kernels/softmax.hpp"
+#include "ops/no_axes.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -12,6 +13,7 @@ namespace {
 Tensor normalize(std::string_view op, const Tensor& x, int dim, bool logarithm) {
   const OpScope scope(op, x);
   check_floating(op, "x", x);
+  if (x.dim() == 0) return normalize(op, as_vector(op, x, dim), 0, logarithm).reshape({});
   if (axis_of(op, dim, x.shape()) != x.dim() - 1) {
     return normalize(op, x.transpose(dim, -1), -1, logarithm).transpose(dim, -1).contiguous();
   }

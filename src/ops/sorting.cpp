@@ -3,6 +3,7 @@
 #include "blksprs/ops/indexing.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "core/kernels/sorting.hpp"
+#include "ops/no_axes.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -28,6 +29,7 @@ Tensor running_sums(const Tensor& x, int axis, bool from_end) {
 Tensor argsort(const Tensor& x, int dim, bool descending) {
   const OpScope scope("argsort", x);
   check_defined("argsort", "x", x);
+  if (x.dim() == 0) return argsort(as_vector("argsort", x, dim)).reshape({});
   return along(x, axis_of("argsort", dim, x.shape()), DType::i64,
                [=](const SortingKernels& kernels, const Tensor& rows) {
                  return kernels.argsort(rows, descending);
@@ -37,6 +39,10 @@ Tensor argsort(const Tensor& x, int dim, bool descending) {
 TopK topk(const Tensor& x, int64_t k, int dim, bool largest) {
   const OpScope scope("topk", x);
   check_defined("topk", "x", x);
+  if (x.dim() == 0) {
+    const TopK top = topk(as_vector("topk", x, dim), k);
+    return k == 0 ? top : TopK{top.values.reshape({}), top.indices.reshape({})};
+  }
   const int64_t extent = x.shape()[axis_of("topk", dim, x.shape())];
   if (k < 0 || k > extent) fail("topk", "expected k from 0 to {}, got {}", extent, k);
   const Tensor indices = argsort(x, dim, largest).slice(dim, 0, k).contiguous();
@@ -46,6 +52,7 @@ TopK topk(const Tensor& x, int64_t k, int dim, bool largest) {
 Tensor cumsum(const Tensor& x, int dim) {
   const OpScope scope("cumsum", x);
   check_defined("cumsum", "x", x);
+  if (x.dim() == 0) return cumsum(as_vector("cumsum", x, dim)).reshape({});
   const int axis = axis_of("cumsum", dim, x.shape());
   return attach_gradient(running_sums(x, axis, false), {x}, [axis](const Tensor& dy) {
     return Gradients{running_sums(dy, axis, true)};

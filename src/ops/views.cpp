@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "blksprs/ops/reduction.hpp"
+#include "ops/no_axes.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -37,7 +38,7 @@ Tensor Tensor::reshape(const Shape& wanted) const {
 }
 
 Tensor Tensor::flatten(int first, int last) const {
-  if (dim() == 0) return reshape({1});
+  if (dim() == 0) return as_vector("flatten", *this, first).flatten(0, last);
   const int64_t* begin = shape().begin() + axis_of("flatten", first, shape());
   const int64_t* end = shape().begin() + axis_of("flatten", last, shape()) + 1;
   if (begin >= end) fail("flatten", "expected axis {} to come before axis {}", first, last);
@@ -57,6 +58,7 @@ Tensor Tensor::unsqueeze(int dim) const {
 }
 
 Tensor Tensor::squeeze(int dim) const {
+  if (shape().empty()) return as_vector("squeeze", *this, dim).squeeze(0);
   const int axis = axis_of("squeeze", dim, shape());
   if (shape()[axis] != 1) return *this;
   Shape narrower = shape();
@@ -78,6 +80,7 @@ Tensor Tensor::expand(const Shape& wanted) const {
 }
 
 Tensor Tensor::transpose(int first, int second) const {
+  if (dim() == 0) return as_vector("transpose", *this, first).transpose(0, second).reshape({});
   const int a = axis_of("transpose", first, shape());
   const int b = axis_of("transpose", second, shape());
   return attach_gradient(transposed_view(*this, a, b), {*this},
