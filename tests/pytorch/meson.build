@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += files('agreement.cpp', 'operations.cpp', 'recording.cpp', 'replay_test.cpp', 'training.cpp')
