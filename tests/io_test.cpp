@@ -1,3 +1,4 @@
+#include "bad_input/safetensors_bytes.hpp"
 #include "files.hpp"
 
 using namespace blksprs;
@@ -6,19 +7,8 @@ using namespace std::string_literals;
 
 namespace {
 
-Archive load_bytes(const std::string& bytes, Device device = Device::cpu()) {
+Archive load_bytes(const std::string& bytes, Device device) {
   return load(TemporaryFolder().write("file", bytes), device);
-}
-
-std::string file_of(const std::string& header, const std::string& data = "") {
-  const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header + data;
-}
-
-std::string entry(const std::string& name, const std::string& type, const std::string& shape,
-                  const std::string& range) {
-  return '"' + name + R"(":{"dtype":")" + type + R"(","shape":[)" + shape +
-         R"(],"data_offsets":[)" + range + "]}";
 }
 
 }  // namespace
@@ -43,26 +33,11 @@ DEVICE_TEST("load reads scalars, empty tensors and narrow integers, at any align
   }
 }
 
-TEST_CASE("load refuses bad files") {
-  const auto one = [](const std::string& type, const std::string& shape, const std::string& range) {
-    return load_bytes(file_of("{" + entry("x", type, shape, range) + "}", "1234"));
-  };
-  CHECK_ERROR("No such file", load("/no/such/file"));
-  CHECK_ERROR("directory", load("/"));
-  CHECK_ERROR("ends too early", load_bytes("abc"));
-  CHECK_ERROR("expected a safetensors file", load_bytes("this is some other file"));
-  CHECK_ERROR("Git LFS pointer", load_bytes("version 1\noid sha256:0\nsize 5\n"));
-  CHECK_ERROR("pickle", load_bytes("PK\3\4\0\0\b\b and so on"s));
-  CHECK_ERROR("pickle", load_bytes("\x80\x02\x8A\nl\xFC\x9C"
-                                   "F and so on"));
-  CHECK_ERROR("malformed", load_bytes(file_of("{")));
-  CHECK_ERROR("malformed", load_bytes(file_of(R"({"x":{}})")));
-  CHECK_ERROR("JSON object", load_bytes(file_of("[]")));
-  CHECK_ERROR("nested", load_bytes(file_of(std::string(100000, '['))));
-  CHECK_ERROR("the type C64", one("C64", "1", "0,4"));
-  CHECK_ERROR("counts", one("F32", "-1", "0,4"));
-  CHECK_ERROR("too many elements", one("F32", "4294967296,4294967296", "0,4"));
-  CHECK_ERROR("to take 8 bytes", one("F32", "2", "0,4"));
-  CHECK_ERROR("but the file has 4", one("F32", "1000000000000", "0,4000000000000"));
-  CHECK_ERROR("to start at byte 0", one("F16", "1", "2,4"));
+DEVICE_TEST("f32 data after a header whose length is 2 modulo 4 load exactly, and aligned") {
+  std::string header = '{' + entry("x", "F32", "2", "0,8") + '}';
+  while (header.size() % 4 != 2) header += ' ';
+  const Tensor x =
+      load_bytes(file_of(header, "\x01\x00\x80\x3F\x00\x00\x20\xC0"s), device).tensors.at("x");
+  CHECK(reinterpret_cast<uintptr_t>(x.data<float>()) % 16 == 0);
+  CHECK((x * 2).to_vector<float>() == std::vector{0x1.000002p1F, -5.0F});
 }

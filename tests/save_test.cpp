@@ -5,7 +5,6 @@
 #include <csignal>
 
 #include "files.hpp"
-#include "io/safetensors.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
@@ -128,33 +127,6 @@ TEST_CASE("a save keeps a link and the file's permissions") {
         (fs::perms::owner_read | fs::perms::owner_write));
 }
 
-TEST_CASE("load refuses a later format, and a sparse tensor that is not whole") {
-  const TemporaryFolder folder;
-  save(folder / "good", {.sparse = {{"x", BlksprsTensor::ones(Layout::full({4, 4}, 2))}}});
-  const auto changed = [&](const std::function<void(Archive&)>& change) {
-    Archive raw = safetensors::read("test", folder / "good", Device::cpu());
-    change(raw);
-    safetensors::write("test", folder / "bad", raw);
-    return load(folder / "bad");
-  };
-  const auto with_part = [&](const std::string& part, const Tensor& x) {
-    return changed([&](Archive& raw) { raw.tensors["x." + part] = x; });
-  };
-  const auto described_as = [&](const std::string& text) {
-    return changed([&](Archive& raw) { raw.metadata["blksprs.sparse.x"] = text; });
-  };
-  CHECK_ERROR("a later blksprs",
-              changed([](Archive& raw) { raw.metadata["blksprs.format"] = "2"; }));
-  CHECK_ERROR("x.columns", changed([](Archive& raw) { raw.tensors.erase("x.columns"); }));
-  CHECK_ERROR("to rise", with_part("columns", integers({1, 0, 0, 1})));
-  CHECK_ERROR("in [0, 2), got 2", with_part("columns", integers({0, 2, 0, 1})));
-  CHECK_ERROR("offsets that rise", with_part("row_offsets", integers({0, 9, 4})));
-  CHECK_ERROR("values of shape", with_part("values", values({1})));
-  CHECK_ERROR("malformed", described_as("{}"));
-  CHECK_ERROR("block size", described_as(R"({"shape":[4,4],"block_size":4294967298})"));
-  CHECK_ERROR("row_offsets of shape", described_as(R"({"shape":[400000000,4],"block_size":2})"));
-}
-
 DEVICE_TEST("a model and its optimiser go on from a file as if never stopped") {
   const Enabled deterministic(set_deterministic);
   const Tensor x = Tensor::randn({5, 6}, device);
@@ -182,16 +154,35 @@ DEVICE_TEST("a model and its optimiser go on from a file as if never stopped") {
   const TemporaryFolder folder;
   save(folder / "state", archive);
 
-  size_t in_use = 0;
-  for (int round = 0; round < 3; ++round) {
-    const Archive loaded = load(folder / "state");
-    models[1].load_from(loaded, "model.");
-    optimizers[1].load_from(loaded, models[1]);
-    if (round > 0) CHECK(memory_stats(device).in_use == in_use);
-    in_use = memory_stats(device).in_use;
-  }
+  const Archive loaded = load(folder / "state");
+  models[1].load_from(loaded, "model.");
+  optimizers[1].load_from(loaded, models[1]);
   steps[1]();
   CHECK(weights_of(models[1]) == weights_of(models[0]));
+}
+
+DEVICE_TEST("memory stays flat while a model and its optimiser load 1,000 times") {
+  nn::SparseLinear model(kLayout);
+  model.to(device);
+  nn::AdamW optimizer(model.parameters());
+  sum(model(Tensor::randn({5, 6}, device))).backward();
+  optimizer.step();
+  Archive archive;
+  model.save_to(archive, "model.");
+  optimizer.save_to(archive, model);
+  const TemporaryFolder folder;
+  save(folder / "state", archive);
+
+  const auto in_use_after = [&](int loads) {
+    for (int n = 0; n < loads; ++n) {
+      const Archive loaded = load(folder / "state", device);
+      model.load_from(loaded, "model.");
+      optimizer.load_from(loaded, model);
+    }
+    return std::pair(memory_stats(device).in_use, memory_stats(Device::cpu()).in_use);
+  };
+  const auto first = in_use_after(1);
+  CHECK(in_use_after(999) == first);
 }
 
 TEST_CASE("a mismatch is listed in full, and changes nothing") {

@@ -1,6 +1,8 @@
 // How an Archive lies in a safetensors file: its version, and its sparse tensors as dense ones.
 // docs/files.md is the format's definition.
 #include <algorithm>
+#include <climits>
+#include <optional>
 
 #include "core/checks.hpp"
 #include "core/fail.hpp"
@@ -20,50 +22,77 @@ const std::string kVersionKey = kOwnPrefix + "format";
 const std::string kVersion = "1";
 /// Then the tensor's name.
 const std::string kSparsePrefix = kOwnPrefix + "sparse.";
+// After a sparse tensor's name.
+constexpr auto kOffsetsPart = ".row_offsets";
+constexpr auto kColumnsPart = ".columns";
+constexpr auto kValuesPart = ".values";
 
 void add_parts(Archive& file, const std::string& name, const BlksprsTensor& x) {
   const auto& [offsets, columns] = impl_of(x.layout()).host();
   for (const auto& [part, tensor] :
-       {std::pair(".row_offsets", Tensor::from_vector(offsets, {offsets.size()}, DType::i64)),
-        {".columns", Tensor::from_vector(columns, {columns.size()}, DType::i32)},
-        {".values", x.values()}}) {
+       {std::pair(kOffsetsPart, Tensor::from_vector(offsets, {offsets.size()}, DType::i64)),
+        {kColumnsPart, Tensor::from_vector(columns, {columns.size()}, DType::i32)},
+        {kValuesPart, x.values()}}) {
     if (!file.tensors.emplace(name + part, tensor).second)
       fail("save", R"(the sparse "{}" needs the name "{}{}", which is taken)", name, name, part);
   }
-  file.metadata[kSparsePrefix + name] = Json{
-      {"shape", std::vector<int64_t>(x.shape())},
-      {"block_size",
-       x.layout().block_size()}}.dump();
+  const Json description{{"shape", std::vector<int64_t>(x.shape())},
+                         {"block_size", x.layout().block_size()}};
+  file.metadata[kSparsePrefix + name] = description.dump();
 }
 
-/// Takes its parts out of the file's tensors.
-BlksprsTensor from_parts(const std::string& op, Archive& file, const std::string& name,
-                         const Json& description) {
-  const auto take = [&](const char* part) {
-    auto entry = file.tensors.extract(name + part);
-    if (entry.empty()) fail(op, "expected a tensor \"{}{}\"", name, part);
-    return entry.mapped();
-  };
-  const Tensor offsets = take(".row_offsets");
-  const Tensor columns = take(".columns");
-  const Tensor values = take(".values");
-  const Shape shape = safetensors::counts_in(op, name, description.at("shape"));
-  const int64_t side =
-      safetensors::counts_in(op, name, Json::array({description.at("block_size")}))[0];
-  const auto size = static_cast<int>(std::min<int64_t>(side, INT32_MAX));
-  const Shape grid = grid_shape(op, shape, size);
-  check_integer(op, "row_offsets", offsets);
-  check_integer(op, "columns", columns);
-  check_shape(op, "row_offsets", offsets, {leading(grid, 1).numel() + 1});
-  check_shape(op, "values", values, {columns.numel(), size, size});
+struct Description {
+  Shape shape;
+  int block_size;
+};
 
-  std::vector<Block> blocks =
-      blocks_of_rows(op, offsets.to_vector<int64_t>(), columns.to_vector<int64_t>(), grid.back());
+Description parse_description(std::string_view op, const std::string& text) {
+  std::optional<Shape> shape;
+  std::optional<int64_t> block_size;
+  safetensors::for_each_member(op, text, [&](const std::string& key, const Json& value) {
+    if (key == "shape") shape = safetensors::counts_in(op, key, value);
+    if (key == "block_size") block_size = safetensors::count_in(op, key, value);
+  });
+  if (!shape || !block_size) fail(op, "expected a description with a shape and a block_size");
+  if (*block_size > INT_MAX) fail(op, "a block size of {} is too large", *block_size);
+  return {*shape, static_cast<int>(*block_size)};
+}
+
+/// Takes a sparse tensor's offsets and columns from the file, once all its parts have the shapes
+/// that they should. So memory is in proportion to the file, whatever the description says.
+Layout take_layout(std::string_view op, safetensors::Reader& file, const std::string& name,
+                   const Description& description) {
+  const auto shape_of = [&](const char* part) {
+    const Shape* found = file.shape_of(name + part);
+    if (found == nullptr) fail(op, "expected a tensor \"{:.200}{}\"", name, part);
+    return *found;
+  };
+  const auto require_shape = [&](const char* part, const Shape& wanted) {
+    if (shape_of(part) != wanted)
+      fail(op, "expected {:.200}{} of shape {}, got {}", name, part, wanted, shape_of(part));
+  };
+  const auto take_indices = [&](const char* part) {
+    const Tensor indices = file.take(name + part, Device::cpu());
+    check_integer(op, name + part, indices);
+    return indices.to_vector<int64_t>();
+  };
+  const Shape grid = grid_shape(op, description.shape, description.block_size);
+  const int64_t count = shape_of(kColumnsPart).numel();
+  require_shape(kOffsetsPart, {leading(grid, 1).numel() + 1});
+  require_shape(kColumnsPart, {count});
+  require_shape(kValuesPart, {count, description.block_size, description.block_size});
+
+  const std::vector<int64_t> offsets = take_indices(kOffsetsPart);
+  if (offsets.front() != 0 || offsets.back() != count || !std::ranges::is_sorted(offsets)) {
+    fail(op, "expected row offsets that rise from 0 to {}, got some from {} to {}", count,
+         offsets.front(), offsets.back());
+  }
+  std::vector<Block> blocks = blocks_of_rows(op, offsets, take_indices(kColumnsPart), grid.back());
   if (std::adjacent_find(blocks.begin(), blocks.end(), std::greater_equal()) != blocks.end())
     fail(op, "expected each row's columns to rise");
   const int64_t rows = grid[grid.size() - 2];
   for (Block& block : blocks) block = {block.row / rows, block.row % rows, block.col};
-  return {Layout::from_blocks(shape, size, blocks), values};
+  return Layout::from_blocks(description.shape, description.block_size, blocks);
 }
 
 }  // namespace
@@ -83,26 +112,28 @@ void save(const std::filesystem::path& path, const Archive& archive) {
     check_defined(kOp, '"' + name + '"', x);
     add_parts(file, name, x);
   }
-  safetensors::write(kOp, path, file);
+  safetensors::write(kOp, path, file.tensors, file.metadata);
 }
 
 Archive load(const std::filesystem::path& path, Device device) {
   const std::string op = "load: " + path.string();
-  Archive archive = safetensors::read(op, path, device);
+  safetensors::Reader file(op, path);
+  Archive archive{.metadata = file.metadata()};
   const auto version = archive.metadata.find(kVersionKey);
   if (version != archive.metadata.end() && version->second != kVersion)
-    fail(op, "expected format {}, got {}; a later blksprs wrote it", kVersion, version->second);
-  for (const auto& [key, value] : archive.metadata) {
+    fail(op, "expected format {}, got {:.40}; a later blksprs wrote it", kVersion, version->second);
+
+  // Every layout is checked before any values are read.
+  std::map<std::string, Layout> layouts;
+  for (const auto& [key, text] : archive.metadata) {
     if (!key.starts_with(kSparsePrefix)) continue;
     const std::string name = key.substr(kSparsePrefix.size());
-    const std::string where = formatted("{}: the sparse \"{}\"", op, name);
-    try {
-      archive.sparse[name] =
-          from_parts(where, archive, name, safetensors::parse_shallow(where, value));
-    } catch (const Json::exception& error) {
-      fail(where, "its description is malformed: {}", error.what());
-    }
+    const std::string where = formatted("{}: the sparse \"{:.200}\"", op, name);
+    layouts[name] = take_layout(where, file, name, parse_description(where, text));
   }
+  for (const auto& [name, layout] : layouts)
+    archive.sparse[name] = {layout, file.take(name + kValuesPart, device)};
+  archive.tensors = file.take_rest(device);
   std::erase_if(archive.metadata,
                 [](const auto& entry) { return entry.first.starts_with(kOwnPrefix); });
   return archive;

@@ -1,6 +1,6 @@
 #include <cerrno>
 #include <cstring>
-#include <fstream>
+#include <optional>
 
 #include "core/checks.hpp"
 #include "core/copy.hpp"
@@ -11,8 +11,7 @@
 namespace blksprs::safetensors {
 namespace {
 
-/// The header, a tensor, its shape.
-constexpr int kDeepestNesting = 3;
+using Event = Json::parse_event_t;
 
 template <class Stored, class Wide = int32_t>
 Tensor widened(const Tensor& bytes, const Shape& shape) {
@@ -54,133 +53,207 @@ std::string_view foreign_kind(std::string_view start) {
   return start.starts_with("GGUF") ? "a GGUF file; convert it to safetensors" : "";
 }
 
-struct Entry {
-  std::string name;
-  const StoredType* type;
-  Shape shape;
-  int64_t begin;
-  int64_t end;
-};
-
-class Reader {
+/// Follows the parser, and stops it at the first thing that no header has.
+class HeaderLimits {
  public:
-  Reader(std::string_view op, const std::filesystem::path& path)
-      : op_(op), file_(path, std::ios::binary) {
-    if (!file_) fail(op_, "{}", std::strerror(errno));
-    std::error_code problem;
-    bytes_left_ = std::filesystem::file_size(path, problem);
-    if (problem) fail(op_, "{}", problem.message());
-  }
+  explicit HeaderLimits(std::string_view op) : op_(op) {}
 
-  Archive read(Device device) try {
-    Archive archive;
-    std::vector<Entry> entries;
-    const Json header = read_header();
-    for (const auto& item : header.items()) {
-      if (item.key() != kMetadataKey) {
-        entries.push_back(parse_entry(item.key(), item.value()));
-      } else if (!item.value().is_null()) {
-        item.value().get_to(archive.metadata);
-      }
+  void check(int depth, Event event, const Json& parsed) {
+    if (depth == 0 && event != Event::object_start && event != Event::object_end)
+      fail(op_, "expected a JSON object");
+    switch (event) {
+      case Event::object_start:
+        if (list_size_ || depth > 1) fail_nested();
+        key_count_ = 0;
+        break;
+      case Event::key: ++key_count_; break;
+      case Event::object_end:
+        if (depth == 1 && parsed.size() != key_count_) fail(op_, "expected no key to come twice");
+        break;
+      case Event::array_start:
+        if (list_size_) fail_nested();
+        list_size_ = 0;
+        break;
+      case Event::value:
+        if (list_size_ && ++*list_size_ > Shape::kMaxRank)
+          fail(op_, "expected lists of at most {} counts", Shape::kMaxRank);
+        break;
+      case Event::array_end: list_size_.reset(); break;
     }
-    check_tiling(entries);
-    for (const Entry& entry : entries) {
-      const Tensor bytes = allocate({entry.end - entry.begin}, DType::boolean, Device::cpu());
-      read_bytes(bytes.data<void>(), bytes.numel());
-      const Tensor tensor = entry.type->decode(bytes, entry.shape);
-      archive.tensors[entry.name] = device.is_cpu() ? tensor : copy_to(tensor, device);
-    }
-    return archive;
-  } catch (const Json::exception& error) {
-    fail(op_, "expected a safetensors header, got one that is malformed: {}", error.what());
   }
 
  private:
-  void read_bytes(void* target, uint64_t count) {
-    if (!file_.read(static_cast<char*>(target), static_cast<std::streamsize>(count))) {
-      fail(op_, "the file ends too early");
-    }
-    bytes_left_ -= count;
-  }
-
-  Json read_header() {
-    uint64_t length = 0;
-    read_bytes(&length, sizeof(length));
-    if (length > std::min(kLargestHeader, bytes_left_)) {
-      const auto start = std::bit_cast<std::array<char, 8>>(length);
-      const std::string_view kind = foreign_kind({start.data(), start.size()});
-      if (!kind.empty()) fail(op_, "expected a safetensors file, got {}", kind);
-      fail(op_, "expected a safetensors file, but its header would take {} bytes of {}", length,
-           bytes_left_);
-    }
-    std::string text(length, '\0');
-    read_bytes(text.data(), length);
-    Json header = parse_shallow(op_, text);
-    if (!header.is_object()) fail(op_, "expected the header to be a JSON object");
-    return header;
-  }
-
-  Entry parse_entry(const std::string& name, const Json& description) const {
-    const auto type_name = description.at("dtype").get<std::string>();
-    const auto* type =
-        std::find_if(kStoredTypes.begin(), kStoredTypes.end(),
-                     [&](const StoredType& known) { return known.name == type_name; });
-    if (type == kStoredTypes.end())
-      fail(op_, "\"{}\" has the type {}, which blksprs lacks", name, type_name);
-    const Shape shape = counts_in(op_, name, description.at("shape"));
-    const Shape range = counts_in(op_, name, description.at("data_offsets"));
-    check_extents(op_, shape);
-    if (range.size() != 2 || range[1] - range[0] != shape.numel() * type->size) {
-      fail(op_, "expected \"{}\" of shape {} to take {} bytes, got the range {}", name, shape,
-           shape.numel() * type->size, range);
-    }
-    return {name, type, shape, range[0], range[1]};
-  }
-
-  /// Sorts the entries, which must cover the rest of the file with no gap or overlap.
-  void check_tiling(std::vector<Entry>& entries) const {
-    std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
-      return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
-    });
-    int64_t next = 0;
-    for (const Entry& entry : entries) {
-      if (entry.begin != next)
-        fail(op_, "expected \"{}\" to start at byte {}, got {}", entry.name, next, entry.begin);
-      next = entry.end;
-    }
-    if (static_cast<uint64_t>(next) != bytes_left_) {
-      fail(op_, "the header describes {} bytes of tensors, but the file has {}", next, bytes_left_);
-    }
+  [[noreturn]] void fail_nested() const {
+    fail(op_, "expected JSON nested at most 3 deep, as an object of objects of lists");
   }
 
   std::string_view op_;
-  std::ifstream file_;
-  uint64_t bytes_left_ = 0;
+  /// So far, of the last object that was opened, and of the list that is open.
+  size_t key_count_ = 0;
+  std::optional<int> list_size_;
 };
+
+const Json& field(std::string_view op, const Json& description, const char* key) {
+  const auto found = description.find(key);
+  if (found == description.end()) fail(op, "expected an object that has \"{}\"", key);
+  return *found;
+}
+
+const StoredType& stored_type(std::string_view op, const Json& name) {
+  if (!name.is_string()) fail(op, "expected dtype to be a string, got {}", name.type_name());
+  const auto& text = name.get_ref<const std::string&>();
+  for (const StoredType& type : kStoredTypes) {
+    if (type.name == text) return type;
+  }
+  fail(op, "blksprs lacks the type {:.40}", text);
+}
 
 }  // namespace
 
-Json parse_shallow(std::string_view op, const std::string& text) {
-  return Json::parse(text, [&](int depth, auto&&...) {
-    if (depth > kDeepestNesting)
-      fail(op, "expected a header nested at most {} deep", kDeepestNesting);
-    return true;
-  });
-}
-
-Shape counts_in(std::string_view op, const std::string& name, const Json& list) {
-  const auto is_count = [](const Json& x) {
-    return x.is_number_unsigned() && x.get<int64_t>() >= 0;
+void for_each_member(std::string_view op, const std::string& text,
+                     const std::function<void(const std::string&, const Json&)>& visit) try {
+  HeaderLimits limits(op);
+  std::string key;
+  // Members are dropped also because the parser walks all that are kept after each one.
+  const auto is_kept = [&](int depth, Event event, const Json& parsed) {
+    limits.check(depth, event, parsed);
+    if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
+    if (event == Event::key) {
+      key = parsed;
+      return true;
+    }
+    visit(key, parsed);
+    return false;
   };
-  if (!list.is_array() || list.size() > Shape::kMaxRank ||
-      !std::all_of(list.begin(), list.end(), is_count)) {
-    fail(op, "expected \"{}\" to have lists of at most {} counts", name, Shape::kMaxRank);
-  }
-  return list.get<std::vector<int64_t>>();
+  std::ignore = Json::parse(text, is_kept);
+} catch (const Json::exception& error) {
+  fail(op, "expected JSON, got some that is malformed: {:.200}", error.what());
 }
 
-Archive read(std::string_view op, const std::filesystem::path& path, Device device) {
-  return Reader(op, path).read(device);
+int64_t count_in(std::string_view op, std::string_view name, const Json& number) {
+  if (!number.is_number_unsigned() || number.get<uint64_t>() > INT64_MAX)
+    fail(op, "expected counts below 2^63 for {}, got {:.40}", name, number.dump());
+  return number.get<int64_t>();
+}
+
+Shape counts_in(std::string_view op, std::string_view name, const Json& list) {
+  if (!list.is_array()) fail(op, "expected {} to be a list, got {}", name, list.type_name());
+  Shape counts;
+  for (const Json& number : list) counts.push_back(count_in(op, name, number));
+  return counts;
+}
+
+Reader::Reader(std::string op, const std::filesystem::path& path) : op_(std::move(op)) {
+  // First, since opening a pipe would wait for its writer.
+  std::error_code problem;
+  if (is_other(status(path, problem))) fail(op_, "expected a regular file");
+  const uint64_t size = file_size(path, problem);
+  if (problem) fail(op_, "{}", problem.message());
+  file_.open(path, std::ios::binary);
+  if (!file_) fail(op_, "{}", std::strerror(errno));
+
+  int metadata_count = 0;
+  for_each_member(op_, read_header(size), [&](const std::string& key, const Json& value) {
+    if (key != kMetadataKey) {
+      add_entry(key, value);
+    } else if (++metadata_count > 1) {
+      fail(op_, "\"{}\" comes twice", key);
+    } else if (!value.is_null()) {
+      add_metadata(value);
+    }
+  });
+  check_tiling(size - header_end_);
+}
+
+const Shape* Reader::shape_of(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second.shape;
+}
+
+Tensor Reader::take(const std::string& name, Device device) {
+  const Entry entry = entries_.at(name);
+  entries_.erase(name);
+  const Tensor bytes = allocate({entry.end - entry.begin}, DType::boolean, Device::cpu());
+  file_.seekg(header_end_ + entry.begin);
+  read_bytes(bytes.data<void>(), bytes.numel());
+  const Tensor tensor = entry.decode(bytes, entry.shape);
+  return device.is_cpu() ? tensor : copy_to(tensor, device);
+}
+
+Tensors Reader::take_rest(Device device) {
+  Tensors tensors;
+  for (const std::string& name : names_in_file_order()) tensors[name] = take(name, device);
+  return tensors;
+}
+
+void Reader::read_bytes(void* target, uint64_t count) {
+  if (!file_.read(static_cast<char*>(target), static_cast<std::streamsize>(count)))
+    fail(op_, "the file ends too early");
+}
+
+std::string Reader::read_header(uint64_t file_size) {
+  std::array<char, 8> start{};
+  read_bytes(start.data(), start.size());
+  const auto length = std::bit_cast<uint64_t>(start);
+  if (length > std::min(kLargestHeader, file_size - start.size())) {
+    const std::string_view kind = foreign_kind({start.data(), start.size()});
+    if (!kind.empty()) fail(op_, "expected a safetensors file, got {}", kind);
+    if (length > kLargestHeader) {
+      fail(op_, "expected a safetensors file, whose header takes at most {} bytes, got {}",
+           kLargestHeader, length);
+    }
+    fail(op_, "the file ends too early: it has {} bytes, and its header would take {}", file_size,
+         start.size() + length);
+  }
+  std::string text(length, '\0');
+  read_bytes(text.data(), length);
+  header_end_ = std::ssize(start) + std::ssize(text);
+  return text;
+}
+
+void Reader::add_metadata(const Json& object) {
+  const auto is_text = [](const Json& value) { return value.is_string(); };
+  if (!object.is_object() || !std::all_of(object.begin(), object.end(), is_text))
+    fail(op_, "expected \"{}\" to be an object of strings", kMetadataKey);
+  object.get_to(metadata_);
+}
+
+void Reader::add_entry(const std::string& name, const Json& description) {
+  const std::string op = formatted("{}: \"{:.200}\"", op_, name);
+  const StoredType& type = stored_type(op, field(op, description, "dtype"));
+  const Shape shape = counts_in(op, "shape", field(op, description, "shape"));
+  const Shape range = counts_in(op, "data_offsets", field(op, description, "data_offsets"));
+  check_extents(op, shape);
+  if (range.size() != 2 || range[1] - range[0] != shape.numel() * type.size) {
+    fail(op, "expected the shape {} to take {} bytes, got the range {}", shape,
+         shape.numel() * type.size, range);
+  }
+  if (!entries_.emplace(name, Entry{shape, range[0], range[1], type.decode}).second)
+    fail(op, "the name comes twice");
+}
+
+std::vector<std::string> Reader::names_in_file_order() const {
+  std::multimap<std::pair<int64_t, int64_t>, const std::string*> by_range;
+  for (const auto& [name, entry] : entries_)
+    by_range.emplace(std::pair(entry.begin, entry.end), &name);
+  std::vector<std::string> names;
+  names.reserve(by_range.size());
+  for (const auto& [range, name] : by_range) names.push_back(*name);
+  return names;
+}
+
+void Reader::check_tiling(uint64_t data_size) const {
+  int64_t next = 0;
+  for (const std::string& name : names_in_file_order()) {
+    const Entry& entry = entries_.at(name);
+    if (entry.begin != next) {
+      fail(op_, "expected \"{:.200}\" to start at byte {}, got {}, which {}", name, next,
+           entry.begin, entry.begin < next ? "overlaps another tensor" : "leaves a gap");
+    }
+    next = entry.end;
+  }
+  if (static_cast<uint64_t>(next) != data_size)
+    fail(op_, "the header describes {} bytes of tensors, but the file has {}", next, data_size);
 }
 
 }  // namespace blksprs::safetensors

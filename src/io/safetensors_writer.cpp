@@ -18,7 +18,7 @@ const char* name_of(DType dtype) {
 
 /// Padded, so that the tensors start at a multiple of 8.
 std::string header_of(std::string_view op, const std::vector<Named>& tensors,
-                      const std::map<std::string, std::string>& metadata) try {
+                      const Metadata& metadata) try {
   Json header = Json::object();
   header[kMetadataKey] = metadata;
   size_t offset = 0;
@@ -41,19 +41,20 @@ std::string header_of(std::string_view op, const std::vector<Named>& tensors,
 
 }  // namespace
 
-void write(std::string_view op, const std::filesystem::path& path, const Archive& archive) {
+void write(std::string_view op, const std::filesystem::path& path, const Tensors& tensors,
+           const Metadata& metadata) {
   // With the widest types first, every tensor is aligned, for readers that map the file.
-  std::vector<Named> tensors(archive.tensors.begin(), archive.tensors.end());
-  std::stable_sort(tensors.begin(), tensors.end(), [](const Named& a, const Named& b) {
+  std::vector<Named> ordered(tensors.begin(), tensors.end());
+  std::stable_sort(ordered.begin(), ordered.end(), [](const Named& a, const Named& b) {
     return element_size(a.second.dtype()) > element_size(b.second.dtype());
   });
-  const std::string header = header_of(op, tensors, archive.metadata);
+  const std::string header = header_of(op, ordered, metadata);
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
 
   WholeFile file(op, path);
   file.append({length.data(), length.size()});
   file.append(header);
-  for (const auto& [name, x] : tensors) {
+  for (const auto& [name, x] : ordered) {
     const Tensor host = x.device().is_cpu() ? contiguous_of(x) : copy_to(x, Device::cpu());
     file.append({static_cast<const char*>(host.data<void>()), bytes_of(host)});
   }

@@ -1,1 +1,1 @@
-test_sources += files()
+test_sources += files('archive_target.cpp', 'archive_test.cpp')
