@@ -2,15 +2,16 @@ cli = declare_dependency(
   dependencies: [blksprs_dep, fmt_headers, dependency('CLI11', include_type: 'system')],
   compile_args: '-DFMT_HEADER_ONLY',
 )
-utf8 = static_library('utf8', 'utf8.cpp')
+utf8_source = files('utf8.cpp')
+utf8 = static_library('utf8', utf8_source)
 
 example_programs = []
 example_programs += executable(
   'blksprs-char-lm',
+  'char_lm/alphabet.cpp',
   'char_lm/main.cpp',
   'char_lm/progress.cpp',
   'char_lm/settings.cpp',
-  'char_lm/text.cpp',
   'char_lm/trainer.cpp',
   link_with: utf8,
   dependencies: cli,
@@ -24,13 +25,16 @@ foreach name : ['composed_attention', 'custom_op', 'long_range_retrieval', 'mixt
   example_programs += executable(name, name + '.cpp', dependencies: blksprs_dep)
 endforeach
 
+tokenizer_sources = files('gpt2/tokenizer.cpp', 'gpt2/vocabulary.cpp')
+tokenizer_deps = [json_headers, dependency('libpcre2-8')]
 gpt2_parts = static_library(
   'gpt2',
+  'gpt2/config.cpp',
   'gpt2/model.cpp',
-  'gpt2/tokenizer.cpp',
+  tokenizer_sources,
   include_directories: public_includes,
   link_with: utf8,
-  dependencies: [json_headers, dependency('libpcre2-8')],
+  dependencies: tokenizer_deps,
 )
 example_programs += executable('blksprs-gpt2', 'gpt2/main.cpp', link_with: gpt2_parts, dependencies: cli)
 

@@ -1,7 +1,10 @@
 #include "utf8.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <iterator>
@@ -45,32 +48,31 @@ std::string foreign_encoding(std::string_view bytes) {
 
 }  // namespace
 
-std::string read_bytes(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) refuse(path.native(), std::strerror(errno));
-  if (is_directory(path)) refuse(path.native(), "this is a directory, not a file");
-  return {std::istreambuf_iterator<char>(file), {}};
+std::string plain_text(std::string_view source, std::string_view bytes) {
+  if (const std::string encoding = foreign_encoding(bytes); !encoding.empty())
+    refuse(source, "this is " + encoding + "; convert it to UTF-8");
+  std::string text;
+  for (size_t at = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; at < bytes.size(); ++at) {
+    if (!bytes.substr(at).starts_with("\r\n")) text += bytes[at] == '\r' ? '\n' : bytes[at];
+  }
+  require_valid(source, text);
+  if (text.empty()) refuse(source, "it is empty");
+  return text;
 }
 
 std::string read_text(const std::filesystem::path& path) {
-  const std::string bytes = read_bytes(path);
-  if (const std::string encoding = foreign_encoding(bytes); !encoding.empty())
-    refuse(path.native(), "this is " + encoding + "; convert it to UTF-8");
-  require_valid(path.native(), bytes);
-  std::string text;
-  for (size_t at = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; at < bytes.size(); ++at) {
-    if (bytes.compare(at, 2, "\r\n") != 0) text += bytes[at];
-  }
-  if (text.empty()) refuse(path.native(), "the file is empty");
-  return text;
+  std::ifstream file(path, std::ios::binary);
+  if (!file) refuse(path.native(), std::strerror(errno));
+  if (is_directory(path)) refuse(path.native(), "this is a directory, not a file");
+  return plain_text(path.native(), std::string(std::istreambuf_iterator<char>(file), {}));
 }
 
 void require_valid(std::string_view source, std::string_view bytes) {
   for (size_t at = 0; at < bytes.size();) {
     const Sequence next = first_of(bytes.substr(at));
     if (!next.is_whole) {
-      refuse(source, "byte " + std::to_string(at) +
-                         " is not UTF-8; if this is Latin-1 or UTF-16, convert it");
+      refuse(source, "line " + std::to_string(1 + std::ranges::count(bytes.substr(0, at), '\n')) +
+                         " is not UTF-8; if this is Latin-1 or another encoding, convert it");
     }
     at += next.size;
   }
@@ -81,6 +83,15 @@ std::vector<std::string_view> characters(std::string_view text) {
   for (; !text.empty(); text.remove_prefix(all.back().size()))
     all.push_back(text.substr(0, first_of(text).size));
   return all;
+}
+
+std::string described(std::string_view character) {
+  unsigned point = character[0] & (character.size() == 1 ? 0x7F : 0x7F >> character.size());
+  for (const char byte : character.substr(1)) point = point << 6 | (byte & 0x3F);
+  std::array<char, 12> number{};
+  std::snprintf(number.data(), number.size(), "U+%04X", point);
+  const bool is_control = point < 0x20 || (point >= 0x7F && point < 0xA0);
+  return is_control ? number.data() : '"' + std::string(character) + "\" (" + number.data() + ')';
 }
 
 std::string repaired(std::string_view bytes) {

@@ -8,9 +8,11 @@
 
 namespace utf8 {
 
-std::string read_bytes(const std::filesystem::path& path);
+/// Without a byte order mark, and with LF for CRLF and CR. Throws, naming `source`, if the bytes
+/// are not UTF-8 text or there are none.
+std::string plain_text(std::string_view source, std::string_view bytes);
 
-/// Reads UTF-8, dropping a byte order mark and reading CRLF as LF. Refuses anything else.
+/// The plain text of a file.
 std::string read_text(const std::filesystem::path& path);
 
 /// Throws, naming `source`, unless the bytes are UTF-8.
@@ -18,6 +20,9 @@ void require_valid(std::string_view source, std::string_view bytes);
 
 /// Of a valid text.
 std::vector<std::string_view> characters(std::string_view text);
+
+/// A valid character for a message, as "ß" (U+00DF), since some are invisible or look alike.
+std::string described(std::string_view character);
 
 /// With U+FFFD for each broken sequence.
 std::string repaired(std::string_view bytes);

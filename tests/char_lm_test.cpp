@@ -81,7 +81,10 @@ TEST_CASE("blksprs-char-lm refuses a checkpoint that does not fit, and leaves it
   const std::string before = contents_of(folder / "file");
   check_refusal(run_on(text, flag + " --heads 4"), "--heads differs");
   check_refusal(run_on(repeated("other words\n"), flag), "another text");
-  check_refusal(run(flag + " --prompt ß"), "had no \"ß\"");
+  check_refusal(run(flag + " --prompt ß"), "had no \"ß\" (U+00DF)");
+  check_refusal(run(flag + " --prompt '\t'"), "had no U+0009");
+  check_refusal(run(flag + " --prompt ''"), "empty");
+  CHECK(run(flag + " --prompt 'text\r\nsome'").output.starts_with("text\nsome"));
   check_refusal(run("--prompt some"), "needs a --checkpoint");
   CHECK(contents_of(folder / "file") == before);
   blksprs::save(folder / "file", {});

@@ -4,6 +4,7 @@
 
 #include "../examples/gpt2/model.hpp"
 #include "../examples/gpt2/tokenizer.hpp"
+#include "bad_input/fuzz_targets.hpp"
 #include "files.hpp"
 #include "programs.hpp"
 
@@ -14,18 +15,10 @@ using Ids = std::vector<int32_t>;
 
 namespace {
 
-/// Of width 32, with the 256 bytes and "ab" for tokens.
+/// Of width 32, with the 256 bytes and "ab" for tokens. The text files are as Windows saves them.
 void write_tiny_model(const TemporaryFolder& folder) {
-  Json vocabulary{{"ab", 256}};
-  for (int id = 0, point = 0x21; id < 256; ++id, point += point == 0x7E   ? 0x23
-                                                          : point == 0xAC ? 2
-                                                                          : 1) {
-    std::array<char, 16> escaped{};
-    std::snprintf(escaped.data(), escaped.size(), R"("\u%04x")", point);
-    vocabulary[Json::parse(escaped.data()).get<std::string>()] = id;
-  }
-  folder.write("vocab.json", vocabulary.dump());
-  folder.write("merges.txt", "#version: 0.2\r\na b\r\n");
+  folder.write("vocab.json", "\uFEFF" + fuzzing::byte_tokens() + R"(,"ab":256})");
+  folder.write("merges.txt", "\uFEFF#version: 0.2\r\na b\r\n");
   folder.write("config.json", R"({"n_layer": 1, "n_head": 2, "layer_norm_epsilon": 1e-5})");
   Archive archive{
       {{"wte.weight", Tensor::randn({257, 32}) / 4}, {"wpe.weight", Tensor::randn({48, 32})}}};
@@ -105,12 +98,16 @@ TEST_CASE("blksprs-gpt2 takes long texts, and refuses bad files in one line") {
       run("--prompt größe --text " + folder.write("text", std::string(99, 'a') + "b"));
   CHECK((good.status == 0 && good.output.starts_with("größe") &&
          good.says("over 99 tokens, causal")));
+  CHECK(run("--tokens 9 --prompt 'a\r\nb'").output == run("--tokens 9 --prompt 'a\nb'").output);
+  check_refusal(run("--prompt ''"), "--prompt: it is empty");
   check_refusal(run(""), "--prompt or --text");
   check_refusal(run("--prompt abab --tokens 47"), "leaves room");
   check_refusal(run("--prompt '\xFF'"), "not UTF-8");
   check_refusal(run("--text " + folder.write("text", "a")), "two tokens");
+  folder.write("config.json", R"({"n_layer": 1, "n_head": 5, "layer_norm_epsilon": 1e-5})");
+  check_refusal(run("--prompt a"), "n_head does not divide");
   folder.write("model.safetensors", "version 1\noid sha256:0\nsize 5\n");
   check_refusal(run("--prompt a"), "Git LFS pointer");
   folder.write("merges.txt", "a c\n");
-  check_refusal(run("--prompt a"), "lacks the token ac");
+  check_refusal(run("--prompt a"), "lacks the token \"ac\"");
 }

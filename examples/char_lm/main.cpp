@@ -5,8 +5,8 @@
 #include <iostream>
 
 #include "../utf8.hpp"
+#include "alphabet.hpp"
 #include "progress.hpp"
-#include "text.hpp"
 #include "trainer.hpp"
 
 namespace char_lm {
@@ -66,12 +66,12 @@ std::string sample(Trainer& trainer, const Alphabet& alphabet, Ids prompt) {
 }
 
 void continue_prompt(const Settings& settings, const Archive& checkpoint) {
-  utf8::require_valid("--prompt", *settings.prompt);
+  const std::string prompt = utf8::plain_text("--prompt", *settings.prompt);
   const Alphabet alphabet(checkpoint.metadata.at(kAlphabetKey));
-  const std::vector<int32_t> prompt = alphabet.ids_of(*settings.prompt);
+  const std::vector<int32_t> ids = alphabet.ids_of(prompt);
   Trainer trainer(settings, alphabet.size());
   trainer.load_model_from(checkpoint);
-  fmt::print("{}{}\n", *settings.prompt, sample(trainer, alphabet, prompt));
+  fmt::print("{}{}\n", prompt, sample(trainer, alphabet, ids));
 }
 
 void require_finite(double loss) {

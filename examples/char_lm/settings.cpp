@@ -42,7 +42,6 @@ void check_flags(const Settings& settings) {
   };
   require(settings.prompt || !settings.data.empty(), "--data is required");
   require(!settings.prompt || !settings.checkpoint.empty(), "--prompt needs a --checkpoint");
-  require(settings.prompt != "", "--prompt must not be empty");
   const GptShape& model = settings.model;
   require(model.width % model.heads == 0, "--heads must divide --width");
   require(model.width / model.heads <= 256, "--width / --heads must be at most 256");

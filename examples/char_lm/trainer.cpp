@@ -96,7 +96,8 @@ void Trainer::load_from(const Archive& archive) {
   std::istringstream progress(found == archive.metadata.end() ? "" : found->second);
   GeneratorState generator;
   progress >> steps_taken_ >> best_loss_ >> generator.seed >> generator.offset >> random_;
-  if (!progress) throw std::runtime_error("the checkpoint's record of its progress is damaged");
+  if (!progress || steps_taken_ < 0)
+    throw std::runtime_error("the checkpoint's record of its progress is damaged");
   load_model_from(archive);
   optimizer_.load_from(archive, model_);
   set_generator_state(generator);

@@ -16,7 +16,7 @@ struct Settings {
   std::string folder;
   std::string device = cuda_available() ? "cuda" : "cpu";
   std::optional<std::string> prompt;
-  std::optional<std::string> text;
+  std::optional<std::string> text_file;
   int64_t tokens = 40;
   int64_t window = 128;
   int64_t first = 4;
@@ -31,7 +31,7 @@ void add_flags(CLI::App& app, Settings& settings) {
   app.add_option("--device", settings.device)->check(CLI::IsMember({"cpu", "cuda"}));
   app.add_option("--prompt", settings.prompt, "A text to continue, greedily");
   app.add_option("--tokens", settings.tokens, "How far to continue it")->check(positive);
-  app.add_option("--text", settings.text, "A UTF-8 file to measure perplexity on");
+  app.add_option("--text", settings.text_file, "A UTF-8 file to measure perplexity on");
   app.add_option("--window", settings.window, "How far back a token sees")->check(positive);
   app.add_option("--first", settings.first, "How many of the first tokens all see too")
       ->check(positive);
@@ -53,21 +53,23 @@ void report_perplexities(const Settings& settings, const Model& model, Model::Id
 }
 
 void run(const Settings& settings) {
-  if (!settings.prompt && !settings.text) throw std::runtime_error("give --prompt or --text");
+  if (!settings.prompt && !settings.text_file) throw std::runtime_error("give --prompt or --text");
   const std::filesystem::path folder = settings.folder;
-  const Tokenizer tokenizer(utf8::read_bytes(folder / "vocab.json"),
-                            utf8::read_bytes(folder / "merges.txt"));
+  const Tokenizer tokenizer(utf8::read_text(folder / "vocab.json"),
+                            utf8::read_text(folder / "merges.txt"));
+  // Before the model, which is slow to load.
+  const std::string prompt = settings.prompt ? utf8::plain_text("--prompt", *settings.prompt) : "";
+  const std::string text = settings.text_file ? utf8::read_text(*settings.text_file) : "";
   const Model model(folder, settings.device == "cuda" ? Device::cuda() : Device::cpu());
   if (model.vocabulary() != tokenizer.size())
     throw std::runtime_error(fmt::format("the model has {} tokens, and vocab.json {}",
                                          model.vocabulary(), tokenizer.size()));
   if (settings.prompt) {
-    const auto written = model.continue_greedily(tokenizer.encode(*settings.prompt),
-                                                 settings.tokens, tokenizer.end_of_text());
-    std::cout << *settings.prompt << tokenizer.decode(written) << std::endl;
+    const auto written =
+        model.continue_greedily(tokenizer.encode(prompt), settings.tokens, tokenizer.end_of_text());
+    std::cout << prompt << tokenizer.decode(written) << std::endl;
   }
-  if (settings.text)
-    report_perplexities(settings, model, tokenizer.encode(utf8::read_text(*settings.text)));
+  if (settings.text_file) report_perplexities(settings, model, tokenizer.encode(text));
 }
 
 }  // namespace

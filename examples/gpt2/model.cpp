@@ -1,37 +1,23 @@
 #include "model.hpp"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "../utf8.hpp"
 
 namespace gpt2 {
 
-Model::Model(const std::filesystem::path& folder, Device device) : device_(device) {
-  const auto config = nlohmann::json::parse(utf8::read_text(folder / "config.json"));
-  // Some keys are left out where they have their usual value.
-  const nlohmann::json usual{{"model_type", "gpt2"},
-                             {"activation_function", "gelu_new"},
-                             {"scale_attn_weights", true},
-                             {"scale_attn_by_inverse_layer_idx", false},
-                             {"tie_word_embeddings", true}};
-  for (const auto& entry : usual.items()) {
-    if (config.value(entry.key(), entry.value()) != entry.value())
-      throw std::runtime_error("config.json: expected " + entry.key() + " to be " +
-                               entry.value().dump());
-  }
-  layers_ = config.at("n_layer");
-  heads_ = config.at("n_head");
-  eps_ = config.at("layer_norm_epsilon");
-
+Model::Model(const std::filesystem::path& folder, Device device)
+    : config_(parse_config(utf8::read_text(folder / "config.json"))), device_(device) {
   const std::string prefix = "transformer.";  // distilgpt2 has it, and gpt2 does not
   for (const auto& [name, x] : load(folder / "model.safetensors", device).tensors)
     weights_[name.starts_with(prefix) ? name.substr(prefix.size()) : name] = x.to(DType::f32);
   const auto has_layer = [&](int64_t n) {
     return weights_.contains("h." + std::to_string(n) + ".ln_1.weight");
   };
-  if (layers_ < 1 || !has_layer(layers_ - 1) || has_layer(layers_))
+  if (!has_layer(config_.layers - 1) || has_layer(config_.layers))
     throw std::runtime_error("config.json: n_layer does not match model.safetensors");
+  if (weight("wte.weight").size(1) % config_.heads != 0)
+    throw std::runtime_error("config.json: n_head does not divide the model's width");
 }
 
 const Tensor& Model::weight(const std::string& name) const {
@@ -41,7 +27,7 @@ const Tensor& Model::weight(const std::string& name) const {
 }
 
 Tensor Model::norm(const std::string& name, const Tensor& x) const {
-  return layer_norm(x, weight(name + ".weight"), weight(name + ".bias"), eps_);
+  return layer_norm(x, weight(name + ".weight"), weight(name + ".bias"), config_.norm_epsilon);
 }
 
 /// GPT-2 keeps its matrices as [in, out].
@@ -52,7 +38,7 @@ Tensor Model::project(const std::string& name, const Tensor& x) const {
 Tensor Model::attend(const std::string& name, const Tensor& x, const Pattern& pattern,
                      nn::KeyValueCache& cache) const {
   const Tensor qkv =
-      project(name + ".c_attn", x).reshape({x.size(0), 3, heads_, -1}).permute({1, 2, 0, 3});
+      project(name + ".c_attn", x).reshape({x.size(0), 3, config_.heads, -1}).permute({1, 2, 0, 3});
   cache.append(qkv[1], qkv[2]);
   const Tensor mixed = attention(qkv[0], cache.keys(), cache.values(), pattern);
   return project(name + ".c_proj", mixed.transpose(0, 1).flatten(1));
@@ -68,7 +54,7 @@ Tensor Model::hidden_states(Ids ids, const Pattern& pattern,
   const int64_t first = caches.front().length();
   Tensor x = embedding(weight("wte.weight"), on_device(ids)) +
              weight("wpe.weight").slice(0, first, first + std::ssize(ids));
-  for (int64_t layer = 0; layer < layers_; ++layer) {
+  for (int64_t layer = 0; layer < config_.layers; ++layer) {
     const std::string name = "h." + std::to_string(layer);
     x = x + attend(name + ".attn", norm(name + ".ln_1", x), pattern, caches[layer]);
     const Tensor hidden = gelu_tanh(project(name + ".mlp.c_fc", norm(name + ".ln_2", x)));
@@ -78,7 +64,7 @@ Tensor Model::hidden_states(Ids ids, const Pattern& pattern,
 }
 
 Tensor Model::logits(Ids ids, const Pattern& pattern) const {
-  std::vector<nn::KeyValueCache> caches(layers_);
+  std::vector<nn::KeyValueCache> caches(config_.layers);
   return linear(hidden_states(ids, pattern, caches), weight("wte.weight"));
 }
 
@@ -88,7 +74,7 @@ std::vector<int32_t> Model::continue_greedily(Ids prompt, int64_t count, int32_t
                              " of " + std::to_string(context()) + " tokens, got one of " +
                              std::to_string(prompt.size()));
   }
-  std::vector<nn::KeyValueCache> caches(layers_);
+  std::vector<nn::KeyValueCache> caches(config_.layers);
   std::vector<int32_t> written;
   while (std::ssize(written) < count && (written.empty() || written.back() != stop)) {
     const Ids unread = written.empty() ? prompt : Ids(written).last(1);

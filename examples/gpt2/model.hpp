@@ -5,6 +5,8 @@
 #include <functional>
 #include <span>
 
+#include "config.hpp"
+
 namespace gpt2 {
 
 using namespace blksprs;
@@ -40,11 +42,9 @@ class Model {
                        std::vector<nn::KeyValueCache>& caches) const;
   Tensor on_device(Ids ids) const;
 
+  Config config_;
   Device device_;
   std::map<std::string, Tensor> weights_;
-  int64_t layers_;
-  int64_t heads_;
-  double eps_;
 };
 
 }  // namespace gpt2

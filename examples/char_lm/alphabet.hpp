@@ -17,7 +17,7 @@ class Alphabet {
   const std::string& operator[](int32_t id) const { return characters_[id]; }
   /// A text that gives this alphabet.
   std::string joined() const;
-  /// Throws std::runtime_error for a character that it lacks.
+  /// Of a valid text. Throws std::runtime_error for a character that it lacks.
   std::vector<int32_t> ids_of(std::string_view text) const;
 
  private:

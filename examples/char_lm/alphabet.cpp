@@ -1,4 +1,4 @@
-#include "text.hpp"
+#include "alphabet.hpp"
 
 #include <stdexcept>
 
@@ -24,7 +24,7 @@ std::vector<int32_t> Alphabet::ids_of(std::string_view text) const {
   for (const std::string_view character : utf8::characters(text)) {
     const auto found = ids_.find(character);
     if (found == ids_.end())
-      throw std::runtime_error("the model's text had no \"" + std::string(character) + '"');
+      throw std::runtime_error("the model's text had no " + utf8::described(character));
     ids.push_back(found->second);
   }
   return ids;
