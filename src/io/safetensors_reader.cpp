@@ -93,6 +93,17 @@ class HeaderLimits {
   std::optional<int> list_size_;
 };
 
+/// The parser's error would quote them all, in 8 bytes each and several copies.
+void check_line_breaks(std::string_view op, std::string_view text) {
+  constexpr int kMostBetweenStrings = 1000;
+  int count = 0;
+  for (const char byte : text) {
+    if (byte == '"') count = 0;
+    if ((byte == '\n' || byte == '\r' || byte == '\t') && ++count > kMostBetweenStrings)
+      fail(op, "expected at most {} line breaks and tabs between two strings", kMostBetweenStrings);
+  }
+}
+
 const Json& field(std::string_view op, const Json& description, const char* key) {
   const auto found = description.find(key);
   if (found == description.end()) fail(op, "expected an object that has \"{}\"", key);
@@ -112,6 +123,7 @@ const StoredType& stored_type(std::string_view op, const Json& name) {
 
 void for_each_member(std::string_view op, const std::string& text,
                      const std::function<void(const std::string&, const Json&)>& visit) try {
+  check_line_breaks(op, text);
   HeaderLimits limits(op);
   std::string key;
   // Members are dropped also because the parser walks all that are kept after each one.

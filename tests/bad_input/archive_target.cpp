@@ -88,6 +88,9 @@ std::vector<std::string> archive_seeds() {
           sparse(Layout::full({2, 2}, 1), DType::boolean),
           sparse(Layout::from_blocks({2, 3, 5}, 2, {{0, 0, 2}, {1, 1, 0}, {1, 1, 2}}), DType::f16),
           sparse(Layout::from_blocks({0, 8}, 4, {}), DType::f32),
+          sparse(Layout::from_blocks({1, 4'000'000'001}, 2, {{0, 2'000'000'000}}), DType::boolean),
+          sparse(Layout::from_blocks({0, int64_t{1} << 50, 3}, 2, {}), DType::f64),
+          sparse(Layout::from_blocks({int64_t{1} << 50, 0, 0}, 2, {}), DType::i32),
           file_of('{' + entry("x", "U16", "2", "0,4") + '}', "1234")};
 }
 

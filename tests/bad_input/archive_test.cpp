@@ -131,6 +131,8 @@ TEST_CASE("load refuses offsets that overlap, leave a gap or overflow, in little
 TEST_CASE("load refuses a header past its limits, in little memory") {
   CHECK_ERROR("at most 100000000 bytes", load_bytes(length_field(100'000'001), 100'000'001));
   CHECK_ERROR("at most 100000000 bytes", load_bytes(length_field(UINT64_MAX)));
+  CHECK_ERROR("at most 1000 line breaks", load_header(std::string(4'000'000, '\n') + 'x'));
+  CHECK(load_header("\r\n\t" + entry("x", "I8", "\n1", "0,1"), 1).tensors.size() == 1);
   CHECK_ERROR("at most 3 deep", load_header(R"("x":)" + std::string(100'000, '[')));
   CHECK_ERROR("at most 3 deep", load_header(R"("x":{"shape":[[]]})"));
   CHECK_ERROR("at most 3 deep", load_header(R"("x":{"a":{}})"));
