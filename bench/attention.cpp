@@ -119,10 +119,7 @@ Times measure(const std::string& name, const Shape& shape, const VisibilityFor& 
   const Problem problem(shape, dtype);
   const Visibility visibility = visibility_for(shape);
   verify(name, problem, visibility);
-  return {benchmark([&] {
-            const NoGrad no_grad;
-            problem.forward(visibility.pattern);
-          }),
+  return {time_forward([&] { problem.forward(visibility.pattern); }),
           benchmark([&] { problem.backward(problem.forward(visibility.pattern)); }),
           4 * shape[0] * shape[1] * visibility.pairs * shape[3]};
 }

@@ -1,6 +1,4 @@
 // What a user without a GPU waits for, and the host's cost of one op.
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "support.hpp"
@@ -30,11 +28,7 @@ std::string time_window(const std::string& name) {
 
   const BenchmarkOptions wall_clock{.device = Device::cpu()};
   const int64_t pairs = kLength * kWindow - kWindow * (kWindow - 1) / 2;
-  const auto forward = [&] {
-    const NoGrad no_grad;
-    attend();
-  };
-  return Times{benchmark(forward, wall_clock),
+  return Times{time_forward(attend, wall_clock),
                benchmark([&] { gradients(attend(), qkv, dout); }, wall_clock),
                4 * shape[1] * pairs * shape[3]}
       .as_json(name);
@@ -44,7 +38,7 @@ std::string time_window(const std::string& name) {
 std::string time_small_ops(const std::string& name, Device device) {
   constexpr int kCalls = 200;  // fewer than fill CUDA's queue
   const Tensor x = Tensor::randn({4, 4}, {.device = device, .requires_grad = true});
-  const auto microseconds = [&](const std::function<Tensor()>& op) {
+  const auto microseconds = [&](const char* figure, const std::function<Tensor()>& op) {
     std::vector<double> times(101);
     for (double& time : times) {
       synchronize(device);
@@ -54,15 +48,16 @@ std::string time_small_ops(const std::string& name, Device device) {
       time = benchmark(calls, {.device = Device::cpu(), .warm_up = 0, .rounds = 1});
     }
     std::sort(times.begin(), times.end());
-    return 1000 * times[times.size() / 2] / kCalls;
+    return Figure{figure, 1000 * times[times.size() / 2] / kCalls, 2};
   };
-  return fmt::format(
-      "{} add_us={:.2f} multiply_us={:.2f} gelu_us={:.2f} sum_us={:.2f} softmax_us={:.2f} "
-      "matmul_us={:.2f} transpose_us={:.2f}",
-      name, microseconds([&] { return x + x; }), microseconds([&] { return x * x; }),
-      microseconds([&] { return gelu(x); }), microseconds([&] { return sum(x); }),
-      microseconds([&] { return softmax(x); }), microseconds([&] { return matmul(x, x); }),
-      microseconds([&] { return x.transpose(0, 1); }));
+  return line_of(Form::text, name,
+                 {microseconds("add_us", [&] { return x + x; }),
+                  microseconds("multiply_us", [&] { return x * x; }),
+                  microseconds("gelu_us", [&] { return gelu(x); }),
+                  microseconds("sum_us", [&] { return sum(x); }),
+                  microseconds("softmax_us", [&] { return softmax(x); }),
+                  microseconds("matmul_us", [&] { return matmul(x, x); }),
+                  microseconds("transpose_us", [&] { return x.transpose(0, 1); })});
 }
 
 }  // namespace

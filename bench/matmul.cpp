@@ -55,11 +55,7 @@ Times measure(const std::string& name, const std::string& kind, RandomBlocks blo
   const int64_t pairs = kind == "sss"
                             ? sum(sum(first.grid(), 0) * sum(second.grid(), 1)).item<int64_t>()
                             : first.block_count() * (side / size);
-  return {benchmark([&] {
-            const NoGrad no_grad;
-            forward();
-          }),
-          benchmark([&] {
+  return {time_forward(forward), benchmark([&] {
             gradients(forward().values(), {a.values(), b.values()}, dout);
           }),
           2 * pairs * size * size * size};

@@ -1,6 +1,4 @@
 // Attention with each of its options, and decoding.
-#include <fmt/core.h>
-
 #include "support.hpp"
 #include "workloads.hpp"
 
@@ -17,13 +15,13 @@ constexpr int64_t kKeptBlocks = 26;
 using Inputs = std::vector<Tensor>;
 using Call = std::function<Tensor(const Inputs&)>;
 
-struct Heads {
+struct Extents {
   int64_t batch;
   int64_t heads;
   int64_t kv_heads;
   int64_t queries;
   int64_t keys;
-  int64_t size;
+  int64_t head_size;
 };
 
 /// A workload at any extents.
@@ -31,101 +29,104 @@ struct Setup {
   Inputs inputs;
   Call call;
 };
-using SetupFor = std::function<Setup(const Heads&)>;
+using SetupFor = std::function<Setup(const Extents&)>;
 
 Tensor learned(const Shape& shape, DType dtype = DType::bf16) {
   return Tensor::randn(shape, {dtype, Device::cuda(), true});
 }
 
-Inputs qkv(const Heads& h) {
-  return {learned({h.batch, h.heads, h.queries, h.size}),
-          learned({h.batch, h.kv_heads, h.keys, h.size}),
-          learned({h.batch, h.kv_heads, h.keys, h.size})};
+Inputs qkv(const Extents& extents) {
+  return {learned({extents.batch, extents.heads, extents.queries, extents.head_size}),
+          learned({extents.batch, extents.kv_heads, extents.keys, extents.head_size}),
+          learned({extents.batch, extents.kv_heads, extents.keys, extents.head_size})};
 }
 
 Tensor causal(const Inputs& x, const AttentionOptions& options = {}) {
   return attention(x[0], x[1], x[2], Pattern::causal(x[0].size(2), x[1].size(2)), options);
 }
 
-Setup plain(const Heads& h) {
-  return {qkv(h), [](const Inputs& x) { return causal(x); }};
+Setup plain(const Extents& extents) {
+  return {qkv(extents), [](const Inputs& x) { return causal(x); }};
 }
 
-Setup with_bias(const Heads& h) {
-  const Layout layout =
-      Layout::causal(Tensor::full({h.batch, h.heads}, h.keys, DType::i64), kBlock);
-  Inputs inputs = qkv(h);
+Setup with_bias(const Extents& extents) {
+  const Layout layout = Layout::causal(
+      Tensor::full({extents.batch, extents.heads}, extents.keys, DType::i64), kBlock);
+  Inputs inputs = qkv(extents);
   inputs.push_back(learned({layout.block_count(), kBlock, kBlock}));
   return {inputs,
           [layout](const Inputs& x) { return causal(x, {.bias = BlksprsTensor(layout, x[3])}); }};
 }
 
-Setup with_shared_bias(const Heads& h) {
-  Inputs inputs = qkv(h);
-  inputs.push_back(learned({1, h.heads, h.queries, h.keys}, DType::f32));
+Setup with_shared_bias(const Extents& extents) {
+  Inputs inputs = qkv(extents);
+  inputs.push_back(learned({1, extents.heads, extents.queries, extents.keys}, DType::f32));
   return {inputs, [](const Inputs& x) { return causal(x, {.bias = x[3]}); }};
 }
 
-Setup with_relative(const Heads& h) {
+Setup with_relative(const Extents& extents) {
   constexpr int64_t kFarthest = 128;
-  Inputs inputs = qkv(h);
+  Inputs inputs = qkv(extents);
   inputs.push_back(
-      (learned({h.batch, h.heads, kFarthest + 1, h.size}).detach() / 8).set_requires_grad());
-  const Tensor positions = Tensor::arange(h.keys, {DType::i32, Device::cuda()});
+      (learned({extents.batch, extents.heads, kFarthest + 1, extents.head_size}).detach() / 8)
+          .set_requires_grad());
+  const Tensor positions = Tensor::arange(extents.keys, {DType::i32, Device::cuda()});
   return {inputs, [positions](const Inputs& x) {
             const Tensor at = positions.to(x[0].device());
             return causal(x, {.relative = RelativeEmbeddings{x[3], {{at, at, 0, kFarthest}}}});
           }};
 }
 
-Setup with_alibi(const Heads& h) {
-  return {qkv(h), [slopes = alibi_slopes(h.heads, Device::cuda())](const Inputs& x) {
+Setup with_alibi(const Extents& extents) {
+  return {qkv(extents), [slopes = alibi_slopes(extents.heads, Device::cuda())](const Inputs& x) {
             return causal(x, {.alibi_slopes = slopes.to(x[0].device())});
           }};
 }
 
-SetupFor with(const AttentionOptions& options) {
-  return [options](const Heads& h) -> Setup {
-    return {qkv(h), [options](const Inputs& x) { return causal(x, options); }};
+SetupFor with_options(const AttentionOptions& options) {
+  return [options](const Extents& extents) -> Setup {
+    return {qkv(extents), [options](const Inputs& x) { return causal(x, options); }};
   };
 }
 
-Setup with_mask(const Heads& h) {
-  const BlksprsTensor mask = to_sparse(Tensor::rand({h.queries, h.keys}, Device::cuda()) < 0.1,
-                                       Layout::full({h.queries, h.keys}, kBlock));
-  return {qkv(h),
+Setup with_mask(const Extents& extents) {
+  const BlksprsTensor mask =
+      to_sparse(Tensor::rand({extents.queries, extents.keys}, Device::cuda()) < 0.1,
+                Layout::full({extents.queries, extents.keys}, kBlock));
+  return {qkv(extents),
           [mask](const Inputs& x) { return causal(x, {.masked_out = mask.to(x[0].device())}); }};
 }
 
-Setup with_fresh_segments(const Heads& h) {
-  const Tensor ids = cumsum(Tensor::rand({h.batch, h.keys}, Device::cuda()) < 1e-3);
-  return {qkv(h), [ids](const Inputs& x) {
+Setup with_fresh_segments(const Extents& extents) {
+  const Tensor ids = cumsum(Tensor::rand({extents.batch, extents.keys}, Device::cuda()) < 1e-3);
+  return {qkv(extents), [ids](const Inputs& x) {
             return attention(x[0], x[1], x[2],
                              Pattern::segments(ids) & Pattern::causal(ids.size(1)));
           }};
 }
 
-Tensor block_scores(const Heads& h) {
-  return Tensor::randn({h.batch, h.heads, h.queries / kBlock, h.keys / kBlock}, Device::cuda());
+Tensor block_scores(const Extents& extents) {
+  return Tensor::randn(
+      {extents.batch, extents.heads, extents.queries / kBlock, extents.keys / kBlock},
+      Device::cuda());
 }
 
-Setup with_fresh_top_k(const Heads& h) {
-  return {qkv(h), [scores = block_scores(h)](const Inputs& x) {
+Setup with_fresh_top_k(const Extents& extents) {
+  return {qkv(extents), [scores = block_scores(extents)](const Inputs& x) {
             return attention(x[0], x[1], x[2], Layout::top_k(scores, kKeptBlocks, kBlock));
           }};
 }
 
-Setup with_kept_top_k(const Heads& h) {
-  return {qkv(h), [layout = Layout::top_k(block_scores(h), kKeptBlocks, kBlock)](const Inputs& x) {
-            return attention(x[0], x[1], x[2], layout);
-          }};
+Setup with_kept_top_k(const Extents& extents) {
+  return {qkv(extents), [layout = Layout::top_k(block_scores(extents), kKeptBlocks, kBlock)](
+                            const Inputs& x) { return attention(x[0], x[1], x[2], layout); }};
 }
 
 /// Checks one group of heads, over up to 2,048 positions, against the CPU.
-void verify(const std::string& name, const SetupFor& setup_for, const Heads& h) {
-  const int64_t keys = h.queries == h.keys ? 2048 : h.keys;
-  const Setup setup =
-      setup_for({1, h.heads / h.kv_heads, 1, std::min(h.queries, keys), keys, h.size});
+void verify(const std::string& name, const SetupFor& setup_for, const Extents& extents) {
+  const int64_t keys = extents.queries == extents.keys ? 2048 : extents.keys;
+  const Setup setup = setup_for({1, extents.heads / extents.kv_heads, 1,
+                                 std::min(extents.queries, keys), keys, extents.head_size});
   const auto f = [&](const auto&... x) { return setup.call({x...}); };
   const Inputs& x = setup.inputs;
   const CheckReport report = x.size() == 3 ? check_against_reference(f, x[0], x[1], x[2])
@@ -133,56 +134,55 @@ void verify(const std::string& name, const SetupFor& setup_for, const Heads& h) 
   if (!report.ok) throw Error(name + ": " + report.message);
 }
 
-enum Form { kJson, kText };
+std::vector<Figure> measure(const std::string& name, const SetupFor& setup_for,
+                            const Extents& extents) {
+  verify(name, setup_for, extents);
+  const Setup setup = setup_for(extents);
+  const Figure forward{"fwd_ms", time_forward([&] { setup.call(setup.inputs); })};
+  const bool is_decoding = extents.queries < extents.keys;
+  if (is_decoding) return {forward};
+  const Tensor dout = learned(setup.inputs[0].shape()).detach();
+  return {
+      forward,
+      {"fwd_bwd_ms", benchmark([&] { gradients(setup.call(setup.inputs), setup.inputs, dout); })}};
+}
 
-Workload workload(const std::string& title, Form form, const SetupFor& setup_for, const Heads& h) {
-  return {title, [=](const std::string& name) {
-            verify(name, setup_for, h);
-            const Setup setup = setup_for(h);
-            const double forward = benchmark([&] {
-              const NoGrad no_grad;
-              setup.call(setup.inputs);
-            });
-            if (h.queries < h.keys) {
-              return form == kJson
-                         ? fmt::format(R"({{"case": "{}/ours", "fwd_ms": {:.4f}}})", name, forward)
-                         : fmt::format("{} fwd_ms={:.4f}", name, forward);
-            }
-            const Tensor dout = learned(setup.inputs[0].shape()).detach();
-            const double both =
-                benchmark([&] { gradients(setup.call(setup.inputs), setup.inputs, dout); });
-            return form == kJson
-                       ? fmt::format(
-                             R"({{"case": "{}/ours", "fwd_ms": {:.4f}, "fwd_bwd_ms": {:.4f}}})",
-                             name, forward, both)
-                       : fmt::format("{} fwd_ms={:.4f} fwd_bwd_ms={:.4f}", name, forward, both);
+Workload with_peers(const std::string& option, const SetupFor& setup_for, const Extents& extents) {
+  return {"options/" + option, [=](const std::string& name) {
+            return line_of(Form::json, name, measure(name, setup_for, extents));
+          }};
+}
+
+Workload cost_of(const std::string& option, const SetupFor& setup_for, const Extents& extents) {
+  return {"costs/" + option, [=](const std::string& name) {
+            return line_of(Form::text, name, measure(name, setup_for, extents));
           }};
 }
 
 }  // namespace
 
 std::vector<Workload> option_workloads() {
-  const Heads narrow{2, 16, 16, kLength, kLength, 64};
-  const Heads wide{2, 16, 16, kLength, kLength, 128};
-  const Heads sparse{1, 16, 16, 16384, 16384, 128};
-  return {workload("options/bias", kJson, with_bias, narrow),
-          workload("options/relative", kJson, with_relative, narrow),
-          workload("options/grouped", kJson, plain, {2, 32, 8, kLength, kLength, 128}),
-          workload("options/top-k", kJson, with_fresh_top_k, sparse),
-          workload("options/decode", kJson, plain, {1, 32, 8, 1, 32768, 128}),
-          workload("costs/plain", kText, plain, narrow),
-          workload("costs/masked-out", kText, with_mask, narrow),
-          workload("costs/fresh-segments", kText, with_fresh_segments, narrow),
-          workload("costs/alibi", kText, with_alibi, narrow),
-          workload("costs/soft-cap", kText, with({.soft_cap = 30}), narrow),
-          workload("costs/dropout", kText, with({.dropout = 0.1}), narrow),
-          workload("costs/shared-f32-bias", kText, with_shared_bias, narrow),
-          workload("costs/plain-d128", kText, plain, wide),
-          workload("costs/bias-d128", kText, with_bias, wide),
-          workload("costs/dropout-d128", kText, with({.dropout = 0.1}), wide),
-          workload("costs/kept-top-k", kText, with_kept_top_k, sparse),
-          workload("costs/decode-ungrouped", kText, plain, {1, 32, 32, 1, 32768, 128}),
-          workload("costs/decode-batch", kText, plain, {24, 32, 8, 4, 5000, 64})};
+  const Extents narrow{2, 16, 16, kLength, kLength, 64};
+  const Extents wide{2, 16, 16, kLength, kLength, 128};
+  const Extents sparse{1, 16, 16, 16384, 16384, 128};
+  return {with_peers("bias", with_bias, narrow),
+          with_peers("relative", with_relative, narrow),
+          with_peers("grouped", plain, {2, 32, 8, kLength, kLength, 128}),
+          with_peers("top-k", with_fresh_top_k, sparse),
+          with_peers("decode", plain, {1, 32, 8, 1, 32768, 128}),
+          cost_of("plain", plain, narrow),
+          cost_of("masked-out", with_mask, narrow),
+          cost_of("fresh-segments", with_fresh_segments, narrow),
+          cost_of("alibi", with_alibi, narrow),
+          cost_of("soft-cap", with_options({.soft_cap = 30}), narrow),
+          cost_of("dropout", with_options({.dropout = 0.1}), narrow),
+          cost_of("shared-f32-bias", with_shared_bias, narrow),
+          cost_of("plain-d128", plain, wide),
+          cost_of("bias-d128", with_bias, wide),
+          cost_of("dropout-d128", with_options({.dropout = 0.1}), wide),
+          cost_of("kept-top-k", with_kept_top_k, sparse),
+          cost_of("decode-ungrouped", plain, {1, 32, 32, 1, 32768, 128}),
+          cost_of("decode-batch", plain, {24, 32, 8, 4, 5000, 64})};
 }
 
 }  // namespace bench

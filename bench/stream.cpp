@@ -1,6 +1,4 @@
 // The ops that are bound by memory bandwidth.
-#include <fmt/core.h>
-
 #include "support.hpp"
 #include "workloads.hpp"
 
@@ -46,9 +44,9 @@ std::string time_op(const std::string& name, int inputs_read, const Op& op) {
   const Tensor result = op(inputs).values();
   verify_close(name, result.slice(0, 0, expected.size(0)), expected, 2e-5);
 
-  return fmt::format(R"({{"case": "{}/ours", "fwd_ms": {:.4f}, "bytes": {}}})", name,
-                     benchmark([&] { op(inputs); }),
-                     inputs_read * bytes_of(x.values()) + bytes_of(result));
+  return line_of(Form::json, name,
+                 {{"fwd_ms", benchmark([&] { op(inputs); })},
+                  whole("bytes", inputs_read * bytes_of(x.values()) + bytes_of(result))});
 }
 
 Workload streaming(const std::string& op_name, int inputs_read, const Op& op) {

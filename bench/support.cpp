@@ -21,7 +21,7 @@ uint64_t splitmix64(uint64_t z) {
 
 bool RandomBlocks::has(const Block& block) const {
   const int64_t n = side / block_size;
-  return block.row == block.col || block.row < full || block.col < full ||
+  return block.row == block.col || block.row < full_rows || block.col < full_rows ||
          splitmix64((seed << 40) + (block.batch * n + block.row) * n + block.col) % 100 < percent;
 }
 
@@ -36,15 +36,30 @@ Layout RandomBlocks::layout(Shape batch) const {
   return Layout::from_blocks(batch, block_size, blocks);
 }
 
+std::string line_of(Form form, const std::string& name, const std::vector<Figure>& figures) {
+  std::string line = form == Form::json ? R"({"case": ")" + name + R"(/ours")" : name;
+  for (const auto& [key, value, decimals] : figures) {
+    line += form == Form::json ? fmt::format(R"(, "{}": )", key) : fmt::format(" {}=", key);
+    line += fmt::format("{:.{}f}", value, decimals);
+  }
+  return form == Form::json ? line + '}' : line;
+}
+
+double time_forward(const std::function<void()>& call, const BenchmarkOptions& options) {
+  const NoGrad no_grad;
+  return benchmark(call, options);
+}
+
 std::string Times::as_json(const std::string& name) const {
-  return fmt::format(
-      R"({{"case": "{}/ours", "fwd_ms": {:.4f}, "fwd_bwd_ms": {:.4f}, "useful_flops": {}}})", name,
-      forward, with_backward, useful_flops);
+  return line_of(
+      Form::json, name,
+      {{"fwd_ms", forward}, {"fwd_bwd_ms", with_backward}, whole("useful_flops", useful_flops)});
 }
 
 std::string Times::as_text(const std::string& name) const {
-  return fmt::format("{} fwd_ms={:.4f} fwd_bwd_ms={:.4f} fwd_tflops={:.0f}", name, forward,
-                     with_backward, static_cast<double>(useful_flops) / forward / 1e9);
+  const double tflops = static_cast<double>(useful_flops) / forward / 1e9;
+  return line_of(Form::text, name,
+                 {{"fwd_ms", forward}, {"fwd_bwd_ms", with_backward}, {"fwd_tflops", tflops, 0}});
 }
 
 std::string by_density(const std::string& name, const std::function<Times()>& dense,

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "blksprs/blksprs.hpp"
 
@@ -18,8 +19,27 @@ struct RandomBlocks {
   uint64_t seed = 1;
   uint64_t percent = 10;
   /// How many of the first block rows and columns are full.
-  int64_t full = 0;
+  int64_t full_rows = 0;
 };
+
+/// JSON is for a workload that has peers. Text is for one that has none, so that a comparison
+/// passes it over.
+enum class Form { json, text };
+
+struct Figure {
+  const char* name;
+  double value;
+  int decimals = 4;
+};
+inline Figure whole(const char* name, int64_t value) {
+  return {name, static_cast<double>(value), 0};
+}
+
+std::string line_of(Form form, const std::string& name, const std::vector<Figure>& figures);
+
+/// `benchmark` of a call that records no graph.
+double time_forward(const std::function<void()>& call,
+                    const blksprs::BenchmarkOptions& options = {});
 
 /// In milliseconds.
 struct Times {
@@ -28,9 +48,7 @@ struct Times {
   /// Of the forward pass, on visible pairs or present blocks alone.
   int64_t useful_flops;
 
-  /// For a workload that has peers.
   std::string as_json(const std::string& name) const;
-  /// For one that has none, so that a comparison passes it over.
   std::string as_text(const std::string& name) const;
 };
 

@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include "char_lm/gpt.hpp"
 #include "support.hpp"
 #include "workloads.hpp"
@@ -51,9 +49,10 @@ std::string time_training(const std::string& name, Device device, int64_t batch,
   reset_peak_memory(device);
   const double uncaptured = milliseconds(step);
   const double time = device.is_cuda() ? milliseconds(CapturedStep(step, device)) : uncaptured;
-  return fmt::format(
-      R"({{"case": "{}/ours", "step_ms": {:.4f}, "uncaptured_ms": {:.4f}, "peak_mib": {}}})", name,
-      time, uncaptured, memory_stats(device).peak_reserved >> 20);
+  return line_of(Form::json, name,
+                 {{"step_ms", time},
+                  {"uncaptured_ms", uncaptured},
+                  whole("peak_mib", memory_stats(device).peak_reserved >> 20)});
 }
 
 Workload training(const std::string& title, Device device, int64_t batch,

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
-from .support import BF16, Case, Figures, python_blksprs, random_layout, time_both, visible
+from .support import Case, Figures, learned, python_blksprs, random_layout, time_both, visible
 
 
 class Workload(NamedTuple):
@@ -37,10 +37,7 @@ WORKLOADS = {
 
 
 def inputs(w: Workload) -> list[Tensor]:
-    return [
-        torch.randn(w.batch, w.heads, w.length, w.size, **BF16, requires_grad=True)
-        for _ in range(3)
-    ]
+    return [learned(w.batch, w.heads, w.length, w.size) for _ in range(3)]
 
 
 def sdpa(w: Workload, backend: SDPBackend) -> Figures:

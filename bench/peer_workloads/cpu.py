@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from .support import Case, Figures
-from .training import STEPS, GptShape, gpt, trainer
+from .train import STEPS, GptShape, gpt, trainer
 
 LENGTH, WINDOW = 8192, 512
 

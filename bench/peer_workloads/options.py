@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
 from .attention import Workload, allow_small_flex_tiles, in_blocks, inputs, small_flex_tiles
-from .support import BF16, Case, Figures, median_ms, python_blksprs, time_both, visible
+from .support import Case, Figures, learned, median_ms, python_blksprs, time_both, visible
 
 BLOCK = 64
 CAUSAL = Workload(2, 16, 4096, 64, "causal")  # with a bias, or relative embeddings
@@ -20,10 +20,6 @@ KEY_VALUE_HEADS = 8
 TOP_K = Workload(1, 16, 16384, 128, "top-k", BLOCK)
 KEPT_BLOCKS = 26
 DECODE = Workload(1, 32, 32768, 128, "full")
-
-
-def learned(*shape: int) -> Tensor:
-    return torch.randn(*shape, **BF16, requires_grad=True)
 
 
 def causal_block_mask(w: Workload) -> BlockMask:

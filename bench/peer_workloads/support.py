@@ -17,6 +17,10 @@ BF16 = {"device": "cuda", "dtype": torch.bfloat16}
 DOCUMENTS = [3000, 500, 1700, 4100, 900, 2300, 184, 3700]
 
 
+def learned(*shape: int) -> Tensor:
+    return torch.randn(*shape, **BF16, requires_grad=True)
+
+
 def random_layout(seed: int, batch: int, n: int, percent: int = 10) -> Tensor:
     """The grid of RandomBlocks in support.hpp."""
     z = np.arange(batch * n * n, dtype=np.uint64) + np.uint64(seed << 40)
