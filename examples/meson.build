@@ -9,6 +9,7 @@ example_programs = []
 example_programs += executable(
   'blksprs-char-lm',
   'char_lm/alphabet.cpp',
+  'char_lm/checkpoint.cpp',
   'char_lm/main.cpp',
   'char_lm/progress.cpp',
   'char_lm/settings.cpp',

@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "../utf8.hpp"
-#include "alphabet.hpp"
+#include "checkpoint.hpp"
 #include "progress.hpp"
 #include "trainer.hpp"
 
@@ -14,9 +14,6 @@ namespace {
 
 constexpr int64_t kValidationInterval = 250;
 constexpr int64_t kSampleLength = 400;
-// In a checkpoint's metadata.
-constexpr auto kFlagsKey = "flags";
-constexpr auto kAlphabetKey = "alphabet";
 
 volatile std::sig_atomic_t interruption = 0;
 
@@ -30,47 +27,18 @@ void catch_interruptions() {
   }
 }
 
-/// Nothing if there is no such file yet.
-std::optional<Archive> read_checkpoint(const Settings& settings) {
-  if (!settings.prompt && !std::filesystem::exists(settings.checkpoint)) return std::nullopt;
-  Archive archive = load(settings.checkpoint);
-  if (!archive.metadata.contains(kFlagsKey) || !archive.metadata.contains(kAlphabetKey))
-    throw std::runtime_error(settings.checkpoint + ": this program did not write it");
-  return archive;
-}
-
-void write_checkpoint(const Settings& settings, const Alphabet& alphabet, const Trainer& trainer) {
-  Archive archive{
-      .metadata = {{kFlagsKey, settings.lasting_flags()}, {kAlphabetKey, alphabet.joined()}}};
-  trainer.save_to(archive);
-  save(settings.checkpoint, archive);
-}
-
-/// The weights would fit other heads, and mean something else.
-void check_same_model(const Settings& settings, const Archive& checkpoint) {
-  const std::string& flags = checkpoint.metadata.at(kFlagsKey);
-  const GptShape& model = settings.model;
-  for (const auto& [flag, value] : {std::pair("layers", model.layers),
-                                    {"heads", model.heads},
-                                    {"width", model.width},
-                                    {"context", model.context}}) {
-    if (flags.find(fmt::format("--{}={} ", flag, value)) == std::string::npos)
-      throw std::runtime_error(fmt::format("--{} differs from the checkpoint's: {}", flag, flags));
-  }
-}
-
 std::string sample(Trainer& trainer, const Alphabet& alphabet, Ids prompt) {
   std::string text;
   for (const int32_t id : trainer.sample(prompt, kSampleLength)) text += alphabet[id];
   return text;
 }
 
-void continue_prompt(const Settings& settings, const Archive& checkpoint) {
+void continue_prompt(const Settings& settings, const Checkpoint& checkpoint) {
   const std::string prompt = utf8::plain_text("--prompt", *settings.prompt);
-  const Alphabet alphabet(checkpoint.metadata.at(kAlphabetKey));
+  const Alphabet alphabet(checkpoint.alphabet);
   const std::vector<int32_t> ids = alphabet.ids_of(prompt);
   Trainer trainer(settings, alphabet.size());
-  trainer.load_model_from(checkpoint);
+  trainer.load_model_from(checkpoint.state);
   fmt::print("{}{}\n", prompt, sample(trainer, alphabet, ids));
 }
 
@@ -113,7 +81,7 @@ bool take_steps(const Settings& settings, const Alphabet& alphabet, Trainer& tra
   return true;
 }
 
-int train(const Settings& settings, const std::optional<Archive>& checkpoint) {
+int train(const Settings& settings, const std::optional<Checkpoint>& checkpoint) {
   const std::string text = utf8::read_text(settings.data);
   const Alphabet alphabet(text);
   const std::vector<int32_t> ids = alphabet.ids_of(text);
@@ -124,12 +92,12 @@ int train(const Settings& settings, const std::optional<Archive>& checkpoint) {
         "{}: {} characters are too short a text to hold out a tenth and fill a context of {}",
         settings.data, ids.size(), settings.model.context));
   }
-  if (checkpoint && checkpoint->metadata.at(kAlphabetKey) != alphabet.joined())
+  if (checkpoint && checkpoint->alphabet != alphabet.joined())
     throw std::runtime_error(settings.checkpoint + " comes from another text than " +
                              settings.data);
 
   Trainer trainer(settings, alphabet.size());
-  if (checkpoint) trainer.load_from(*checkpoint);
+  if (checkpoint) trainer.load_from(checkpoint->state);
   fmt::print("{} characters ({} distinct), {} held out; {} parameters on {}\n", ids.size(),
              alphabet.size(), held_out.size(), trainer.model().parameter_count(), settings.device);
   if (checkpoint) fmt::print("resuming after step {}\n", trainer.steps_taken());
@@ -144,10 +112,10 @@ int train(const Settings& settings, const std::optional<Archive>& checkpoint) {
 int run(int argc, char** argv) {
   std::optional<Settings> settings = parse_settings("", argc, argv);
   if (!settings) return 0;
-  const std::optional<Archive> checkpoint = read_checkpoint(*settings);
+  const std::optional<Checkpoint> checkpoint = read_checkpoint(*settings);
   if (checkpoint) {
-    settings = parse_settings(checkpoint->metadata.at(kFlagsKey), argc, argv);
-    check_same_model(*settings, *checkpoint);
+    settings = parse_settings(checkpoint->flags, argc, argv);
+    check_same_model(settings->model, *checkpoint);
   }
   manual_seed(settings->seed);
   set_deterministic(settings->deterministic);
