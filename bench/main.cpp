@@ -13,7 +13,8 @@ int main(int argc, char** argv) try {
   int skipped = 0;
   for (const auto& family :
        {bench::attention_workloads(), bench::option_workloads(), bench::matmul_workloads(),
-        bench::stream_workloads(), bench::train_workloads(), bench::cpu_workloads()}) {
+        bench::stream_workloads(), bench::train_workloads(), bench::scaling_workloads(),
+        bench::cpu_workloads()}) {
     for (const auto& [name, run, needs] : family) {
       if (!std::regex_search(name + "/ours", chosen)) continue;
       ++matches;

@@ -5,6 +5,7 @@ executable(
   'main.cpp',
   'matmul.cpp',
   'options.cpp',
+  'scaling.cpp',
   'stream.cpp',
   'support.cpp',
   'train.cpp',
