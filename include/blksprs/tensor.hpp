@@ -4,6 +4,7 @@
 #include <functional>
 #include <iosfwd>
 #include <memory>
+#include <new>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -44,6 +45,7 @@ class Tensor {
 
   /// Uninitialised memory, for a kernel to fill.
   static Tensor empty(const Shape& shape, Options options = {});
+  /// The same value everywhere.
   static Tensor zeros(const Shape& shape, Options options = {});
   static Tensor ones(const Shape& shape, Options options = {});
   static Tensor full(const Shape& shape, double value, Options options = {});
@@ -78,19 +80,26 @@ class Tensor {
     return from_blob(data, shape, Shape(), options, std::move(release));
   }
 
+  /// False for a default-constructed one.
   bool defined() const { return impl_ != nullptr; }
+  /// The extent of each axis.
   const Shape& shape() const&;
   Shape shape() const&& { return shape(); }
+  /// In elements.
   const Shape& strides() const&;
   Shape strides() const&& { return strides(); }
   /// The number of axes.
   int dim() const { return static_cast<int>(shape().size()); }
+  /// The extent of one axis; a negative `dim` counts from the end.
   int64_t size(int dim) const;
+  /// The number of elements.
   int64_t numel() const { return shape().numel(); }
+  /// The elements' type, and where they live.
   DType dtype() const;
   Device device() const;
   /// The type and device, for making a tensor like this one; `requires_grad` is off.
   Options options() const { return {.dtype = dtype(), .device = device()}; }
+  /// Whether the elements lie in row-major order, without gaps.
   bool is_contiguous() const;
   /// False for one that wraps const data.
   bool is_writable() const;
@@ -99,12 +108,16 @@ class Tensor {
   template <class T>
   std::vector<T> to_vector() const {
     using Carrier = detail::Carrier<T>;
-    std::vector<Carrier> values(static_cast<size_t>(numel()));
-    to_host(values.data(), *detail::dtype_of<Carrier>());
-    if constexpr (std::is_same_v<T, Carrier>) {
-      return values;
-    } else {
-      return std::vector<T>(values.begin(), values.end());
+    try {
+      std::vector<Carrier> values(static_cast<size_t>(numel()));
+      to_host(values.data(), *detail::dtype_of<Carrier>());
+      if constexpr (std::is_same_v<T, Carrier>) {
+        return values;
+      } else {
+        return std::vector<T>(values.begin(), values.end());
+      }
+    } catch (const std::bad_alloc&) {
+      fail_to_hold_elements(sizeof(Carrier));
     }
   }
   /// The only element, converted. Waits for the GPU.
@@ -129,6 +142,7 @@ class Tensor {
   /// In-place ops are never recorded, so outside NoGrad they throw on a tensor in a graph.
   Tensor& copy_(const Tensor& source) &;
   Tensor copy_(const Tensor& source) && { return copy_(source); }
+  /// The same with one number.
   Tensor& fill_(double value) &;
   Tensor fill_(double value) && { return fill_(value); }
 
@@ -216,6 +230,7 @@ class Tensor {
   static Tensor from_host(const void* values, size_t count, DType dtype, const Shape& shape,
                           Options options);
   void to_host(void* values, DType dtype) const;
+  [[noreturn]] void fail_to_hold_elements(size_t bytes_each) const;
   void* address() const;
   void check_one_element() const;
   void check_element_type(std::optional<DType> dtype, size_t bytes) const;
@@ -237,10 +252,13 @@ class Operand {
     }
   }
 
+  /// Which of the two it is.
   bool is_number() const { return is_number_; }
+  /// 0 for a tensor.
   double number() const { return number_; }
   /// The number, if it came as an integer that i64 holds. A double would round it beyond 2^53.
   std::optional<int64_t> integer() const { return integer_; }
+  /// Undefined for a number.
   const Tensor& tensor() const& { return tensor_; }
   Tensor tensor() const&& { return tensor_; }
 

@@ -5,6 +5,7 @@
 #include "core/checks.hpp"
 #include "core/copy.hpp"
 #include "core/fail.hpp"
+#include "core/host_memory.hpp"
 #include "core/op_scope.hpp"
 #include "core/shapes.hpp"
 #include "core/tensor_impl.hpp"
@@ -117,6 +118,10 @@ bool Tensor::is_contiguous() const {
 void Tensor::to_host(void* values, DType dtype) const {
   const Tensor source = contiguous_as(*this, dtype);
   backend(device()).runtime.download(source, values);
+}
+
+void Tensor::fail_to_hold_elements(size_t bytes_each) const {
+  fail_host_memory("to_vector", formatted("{} bytes", numel() * bytes_each));
 }
 
 void Tensor::check_one_element() const {

@@ -127,11 +127,10 @@ NormGradients backward_in_passes(const Context& context, const NormGradientProbl
     launch(context, input_gradient<T, kWidth>, shape.grid(), shape, x, weight, problem.centred,
            saved, dy, {context, result.dx});
     if (!problem.weight.defined()) return;
-    const Tensor sums =
-        context.allocate({1, ceil_div(shape.rows, kRowsPerSum), shape.width}, compute);
+    const Tensor sums = context.allocate({ceil_div(shape.rows, kRowsPerSum), shape.width}, compute);
     launch(context, weight_gradient_sums<T, kWidth>, thread_per_item(sums.numel() / kWidth), shape,
            x, saved, dy, {context, sums});
-    result.dweight = reshaped(reduction_kernels().reduce(ReduceOp::sum, sums), {shape.width});
+    result.dweight = column_sums(sums);
   });
   return result;
 }

@@ -8,7 +8,6 @@
 #include "core/copy.hpp"
 #include "core/kernels/reduction.hpp"
 #include "cuda/early_launch.cuh"
-#include "cuda/kernels.hpp"
 #include "cuda/norm.cuh"
 #include "cuda/rows.cuh"
 #include "cuda/tile/ptx.cuh"
@@ -282,7 +281,7 @@ std::optional<NormGradients> norm_in_registers(const Context& context,
   Grid grid = grid_for(shape, kMostThreads);
   grid.blocks = std::min<int64_t>(grid.blocks, context.attribute(cudaDevAttrMultiProcessorCount));
   const auto block_sums = [&](bool wanted) {
-    return wanted ? context.allocate({1, grid.blocks, shape.width}, DType::f32) : Tensor();
+    return wanted ? context.allocate({grid.blocks, shape.width}, DType::f32) : Tensor();
   };
   const Tensor dweights = block_sums(problem.weight.defined());
   const Tensor dbiases = block_sums(problem.wants_dbias);
@@ -301,12 +300,8 @@ std::optional<NormGradients> norm_in_registers(const Context& context,
                   context.use_if_defined<float>(dweights),
                   context.use_if_defined<float>(dbiases)});
   });
-  const auto total = [&](const Tensor& sums) {
-    if (!sums.defined()) return sums;
-    return reshaped(reduction_kernels().reduce(ReduceOp::sum, sums), {shape.width});
-  };
-  result.dweight = total(dweights);
-  result.dbias = total(dbiases);
+  if (dweights.defined()) result.dweight = column_sums(dweights);
+  if (dbiases.defined()) result.dbias = column_sums(dbiases);
   return result;
 }
 

@@ -1,5 +1,6 @@
 #include "ops/in_place.hpp"
 
+#include "autograd/anomaly.hpp"
 #include "blksprs/ops/arithmetic.hpp"
 #include "ops/numbers.hpp"
 #include "ops/support.hpp"
@@ -31,6 +32,7 @@ Tensor& update(std::string_view name, ElementOp op, Tensor& target, const Operan
     apply(op, dtype, target, {target, readable_source(name, target, other.tensor())});
   }
   mark_changed(target);
+  check_result_for_nan(target);
   return target;
 }
 

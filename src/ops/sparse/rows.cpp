@@ -47,8 +47,10 @@ BlksprsTensor normalize(std::string_view op, const BlksprsTensor& input, const T
   const int64_t width = x.size(-1);
   Tensor squares;
   if (centred) {
-    const Tensor mean = row_wise_sum(x) / width;
     const Tensor absent = width - row_sums(BlksprsTensor::ones(x.layout(), x.options()));
+    Tensor mean = row_wise_sum(x) / width;
+    // Far from 0, the mean's rounding error would pass for the row's spread.
+    mean = mean + (row_sums(x.detach() - mean.detach()) - absent * mean.detach()) / width;
     x = x - mean;
     squares = row_wise_sum(x * x) + absent * mean * mean;
   } else {
