@@ -116,6 +116,8 @@ TEST_CASE("misuse of the graph is an error that changes no gradient") {
   CHECK_ERROR("return 1 gradients", backward_through([](auto& dy) { return std::vector{dy, dy}; }));
   CHECK_ERROR("mine", backward_through([](auto&) -> std::vector<Tensor> { throw Error("mine"); }));
   CHECK(grad_enabled());
+  CHECK_ERROR("backward: the tensor is undefined", Tensor().backward());
+  CHECK_ERROR("backward: grad is undefined", (x * 2).backward(Tensor()));
 
   const Tensor stale = sum(x * x);
   x.detach()[0].fill_(5);

@@ -79,6 +79,17 @@ TEST_CASE("bad layouts and patterns are refused") {
   CHECK_ERROR("same lengths", Pattern::causal(4) & Pattern::causal(5));
 }
 
+TEST_CASE("a pattern too large to walk is refused") {
+  Pattern chain = Pattern::causal(4);
+  for (int n = 0; n < 4095; ++n) chain = ~chain;
+  CHECK(same(chain.mask(), ~Pattern::causal(4).mask()));
+  CHECK_ERROR("at most 4096 parts and operators, got 4097", ~chain);
+  CHECK_ERROR("got 4097", chain.last_queries(1));
+  Pattern doubled = Pattern::causal(4);
+  for (int n = 0; n < 11; ++n) doubled = doubled | doubled;
+  CHECK_ERROR("got 8191", doubled & doubled);
+}
+
 TEST_CASE("a tile smaller than any kernel's is refused") {
   CHECK_ERROR("TileGuard: expected 16 rows or more", TileGuard(15));
   CHECK_ERROR("got -64", TileGuard(-64));

@@ -1,6 +1,7 @@
 doctest = dependency('doctest', include_type: 'system')
 
 test_sources = files(
+  'anomaly_test.cpp',
   'attention_options_test.cpp',
   'attention_test.cpp',
   'autograd_test.cpp',
@@ -14,6 +15,7 @@ test_sources = files(
   'layout_test.cpp',
   'loss_scaler_test.cpp',
   'main.cpp',
+  'memory_test.cpp',
   'nn_test.cpp',
   'op_table/attention_option_rows.cpp',
   'op_table/attention_rows.cpp',
@@ -35,6 +37,7 @@ test_sources = files(
   'sparse_test.cpp',
   'support.cpp',
   'tensor_test.cpp',
+  'threads_test.cpp',
 )
 tested_programs = []
 tested_libraries = [internal_library]
@@ -55,6 +58,7 @@ doc_samples = static_library(
 
 subdir('bad_input')
 subdir('graphs')
+subdir('large')
 subdir('pytorch')
 
 if have_cuda

@@ -1,5 +1,4 @@
 // Memory that belongs to other libraries too, and work in several threads.
-#include <thread>
 
 #include "blksprs/dlpack.hpp"
 #include "blksprs/eigen.hpp"
@@ -106,40 +105,4 @@ TEST_CASE("BSR arrays have PyTorch's batch axes, and bad ones are refused") {
   CHECK_ERROR("row_offsets of shape", from_bsr({integers({0, 1}), integers({0}), block}, {4, 2}));
   CHECK_ERROR("values of shape",
               from_bsr({integers({0, 1}), integers({0}), Tensor::ones({1, 4, 2})}, {2, 2}));
-}
-
-DEVICE_TEST("threads train their own models at once, on a layout that they share") {
-  const Enabled deterministic(set_deterministic);
-  const Layout layout =
-      random_layout({64, 64}, 16, 0.5) | Layout::from_blocks({64, 64}, 16, {{0, 0}});
-  const Tensor x = Tensor::randn({2, 64, 64}, device);
-  const auto fresh_layer = [&] {
-    manual_seed(5);
-    nn::SparseLinear layer(layout);
-    layer.to(device);
-    return layer;
-  };
-  const auto trained = [&](nn::SparseLinear layer) {
-    const Autocast precision(DType::bf16);
-    nn::AdamW optimizer(layer.parameters());
-    for (int step = 0; step < 10; ++step) {
-      optimizer.zero_grad();
-      const Tensor y = layer(x);
-      mean(pow(attention(y, y, y, layout), 2)).backward();
-      optimizer.step();
-    }
-    return numbers_of(layer.weight().values());
-  };
-  std::array<Numbers, 4> found;
-  std::vector<nn::SparseLinear> layers;
-  layers.reserve(found.size());
-  while (layers.size() < found.size()) layers.push_back(fresh_layer());
-  {
-    std::vector<std::jthread> threads;
-    threads.reserve(found.size());
-    for (size_t n = 0; n < found.size(); ++n)
-      threads.emplace_back([&, n] { found[n] = trained(std::move(layers[n])); });
-  }
-  const Numbers alone = trained(fresh_layer());
-  for (const Numbers& weights : found) CHECK(weights == alone);
 }

@@ -1,12 +1,11 @@
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <iomanip>
 #include <sstream>
 
-#include "../files.hpp"
+#include "files.hpp"
 #include "fuzz_targets.hpp"
+#include "little_memory.hpp"
 #include "safetensors_bytes.hpp"
 
 using namespace blksprs;
@@ -14,25 +13,6 @@ using namespace blksprs::testing;
 using namespace std::string_literals;
 
 namespace {
-
-/// Lets the process map only 64 MiB more, for a scope.
-class LittleMemory {
- public:
-  LittleMemory() {
-    rlim_t pages = 0;
-    REQUIRE(static_cast<bool>(std::ifstream("/proc/self/statm") >> pages));
-    getrlimit(RLIMIT_AS, &usual_);
-    const rlimit lower{std::min(pages * getpagesize() + (64 << 20), usual_.rlim_max),
-                       usual_.rlim_max};
-    REQUIRE(setrlimit(RLIMIT_AS, &lower) == 0);
-  }
-  ~LittleMemory() { setrlimit(RLIMIT_AS, &usual_); }
-  LittleMemory(const LittleMemory&) = delete;
-  LittleMemory& operator=(const LittleMemory&) = delete;
-
- private:
-  rlimit usual_{};
-};
 
 /// Loads in little memory a file of these bytes and then `zeros`, which take no room on the disk.
 Archive load_bytes(const std::string& bytes, uintmax_t zeros = 0) {

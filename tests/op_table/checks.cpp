@@ -138,6 +138,20 @@ void check_repeatable(const OpCase& row, Device device) {
   }
 }
 
+/// Each kernel of the row about once, which is as much as racecheck has time for.
+void check_briefly(const OpCase& row, Device device) {
+  const auto f = [&](const Inputs& inputs) { return row.f({inputs}); };
+  for (const auto& input_set : row.input_sets) {
+    const Inputs inputs = drawn(input_set);
+    const auto check_in = [&](DType dtype) {
+      check_ok(detail::check_against_reference(f, placed(inputs, dtype, device)));
+    };
+    on_kernels(row.kernels, [&] { check_in(DType::bf16); });
+    const Enabled deterministic(set_deterministic);
+    check_in(DType::f32);
+  }
+}
+
 std::map<std::string, std::function<void()>>& bodies() {
   static std::map<std::string, std::function<void()>> by_name;
   return by_name;
@@ -146,8 +160,9 @@ std::map<std::string, std::function<void()>>& bodies() {
 /// doctest takes only plain functions, so every test finds its body by its name.
 void run_current_test() { bodies().at(doctest::getContextOptions()->currentTest->m_name)(); }
 
-void register_test(const OpCase& row, const char* kind, void (*check)(const OpCase&, Device)) {
-  for (const Device device : {Device::cpu(), Device::cuda()}) {
+void register_test(const OpCase& row, const char* kind, void (*check)(const OpCase&, Device),
+                   const std::vector<Device>& devices = {Device::cpu(), Device::cuda()}) {
+  for (const Device device : devices) {
     const std::string name = (device.is_cpu() ? "cpu: " : "cuda: ") + row.name + ": " + kind;
     const auto entry = bodies().emplace(name, [=] { check(row, device); }).first;
     // Tests are told apart by their line, so each gets a number of its own.
@@ -174,6 +189,9 @@ std::vector<OpCase> all_rows() {
     if (row.differentiable) register_test(row, "gradcheck", check_gradient);
     register_test(row, "every type against the reference", check_types);
     register_test(row, "repeats bit for bit in deterministic mode", check_repeatable);
+    // Attention has shorter ones, in cuda_brief_test.cpp.
+    if (row.name.find("attention") == std::string::npos)
+      register_test(row, "in brief", check_briefly, {Device::cuda()});
   }
   return true;
 }();
@@ -186,6 +204,45 @@ TEST_CASE("the profiler sees every op that is more than a view") {
     const Profiler profiler(Device::cpu());
     const AnyTensor result = row.f({inputs});
     if (memory_stats(Device::cpu()).in_use > before) CHECK(!profiler.ops().empty());
+  }
+}
+
+/// The message of the Error that a call throws, or nothing.
+std::string refusal_of(const OpCase& row, const Inputs& inputs) {
+  try {
+    row.f({inputs});
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+TEST_CASE("every op says that its first input is undefined") {
+  for (const OpCase& row : all_rows()) {
+    Inputs inputs = drawn(row.input_sets.at(0));
+    if (inputs.empty()) continue;
+    inputs[0] = {};
+    const std::string message = refusal_of(row, inputs);
+    CHECK_MESSAGE(message.find("undefined") != std::string::npos, row.name, ": ", message);
+  }
+}
+
+GPU_TEST("every op names the devices of an input that is on the wrong one, or moves it") {
+  for (const OpCase& row : all_rows()) {
+    const Inputs on_host = drawn(row.input_sets.at(0));
+    for (size_t n = 0; n < 2 * on_host.size(); ++n) {
+      INFO(row.name, ", input ", n / 2);
+      const auto [usual, other] = n % 2 == 0 ? std::pair(Device::cpu(), Device::cuda())
+                                             : std::pair(Device::cuda(), Device::cpu());
+      Inputs inputs = placed(on_host, DType::f64, usual);
+      inputs[n / 2] = placed({on_host[n / 2]}, DType::f64, other)[0];
+      const std::string message = refusal_of(row, inputs);
+      if (message.empty()) {
+        check_close(all_outputs(row, inputs), all_outputs(row, on_host), 1e-9);
+      } else {
+        CHECK_MESSAGE(message.find("cuda:0") != std::string::npos, message);
+      }
+    }
   }
 }
 
