@@ -93,6 +93,8 @@ Tensor expand_plan(const TilePlan& plan, TileShape shape, int64_t batch, int64_t
   return shown;
 }
 
+}  // namespace
+
 Expected random_expression(std::mt19937& random, int64_t n, int depth, Device device) {
   if (depth == 0) return random_term(random, n, device);
   const Expected a = random_expression(random, n, depth - 1, device);
@@ -101,8 +103,6 @@ Expected random_expression(std::mt19937& random, int64_t n, int depth, Device de
   if (random() % 2 == 0) return {a.pattern & b.pattern, a.mask & b.mask};
   return {a.pattern | b.pattern, a.mask | b.mask};
 }
-
-}  // namespace
 
 Expected random_pattern(std::mt19937& random, int trial, Device device) {
   const int64_t n = 1 + static_cast<int64_t>(random() % kLongest);

@@ -1,1 +1,18 @@
-test_sources += files()
+test_sources += files(
+  'attention_ops.cpp',
+  'block_ops.cpp',
+  'builder.cpp',
+  'checks.cpp',
+  'comparison.cpp',
+  'dense_forms.cpp',
+  'elementwise_ops.cpp',
+  'generator.cpp',
+  'graph.cpp',
+  'graphs_test.cpp',
+  'indexing_ops.cpp',
+  'memory.cpp',
+  'patterns.cpp',
+  'product_ops.cpp',
+  'row_ops.cpp',
+  'shape_ops.cpp',
+)

@@ -1,0 +1,64 @@
+// Patterns for scores of any shape, each beside its mask.
+#include "graphs/recipes.hpp"
+
+namespace blksprs::testing::graphs {
+namespace {
+
+Expected simple_pattern(Builder& g, const Shape& scores) {
+  const int64_t queries = scores.end()[-2];
+  const int64_t keys = scores.back();
+  const Tensor i = query_index(queries);
+  const Tensor j = key_index(keys);
+  const Tensor behind = i + (keys - queries) - j;
+  if (queries > 0 && queries <= keys && g.percent(25)) {
+    const int64_t width = g.percent(20) ? 1 : g.between(1, keys);
+    return {Pattern::window(keys, width).last_queries(queries), (behind >= 0) & (behind < width)};
+  }
+  switch (g.below(5)) {
+    case 0: return {Pattern::full(queries, keys), (i >= 0) & (j >= 0)};
+    case 1: return {Pattern::causal(queries, keys), behind >= 0};
+    case 2: {
+      const Layout layout = g.layout_serving(scores, g.any_block_size_for(scores));
+      return {layout, stored(layout)};
+    }
+    case 3: {
+      const Shape batch = batch_of(scores);
+      const Tensor query_lengths = queries - g.indices(batch, queries / 2 + 1);
+      const Tensor key_lengths = g.indices(batch, keys + 1);
+      const Device device = g.percent(50) ? g.device() : Device::cpu();
+      return {Pattern::padded(query_lengths.to(device), key_lengths.to(device), queries, keys),
+              (i < query_lengths.reshape(matrices(batch, 1, 1))) &
+                  (j < key_lengths.reshape(matrices(batch, 1, 1)))};
+    }
+    default: {
+      const Tensor mask = g.flags(g.serving(scores), 60);
+      return {Pattern::from_mask(mask), mask};
+    }
+  }
+}
+
+Expected any_pattern(Builder& g, const Shape& scores) {
+  const int64_t queries = scores.end()[-2];
+  const int64_t keys = scores.back();
+  if (batch_of(scores) == Shape{2, 2} && queries > 0 && queries <= keys && keys <= kLongest) {
+    std::mt19937 random(static_cast<uint32_t>(g.bits()));
+    manual_seed(g.bits());
+    Expected whole = random_expression(random, keys, static_cast<int>(g.below(3)), g.device());
+    if (queries == keys) return whole;
+    return {whole.pattern.last_queries(queries), whole.mask.slice(-2, keys - queries, keys)};
+  }
+  Expected a = simple_pattern(g, scores);
+  if (g.percent(60)) return a;
+  const Expected b = simple_pattern(g, scores);
+  if (g.percent(50)) return {a.pattern & b.pattern, a.mask & b.mask};
+  return {a.pattern | ~b.pattern, a.mask | ~b.mask};
+}
+
+}  // namespace
+
+Expected pattern_for(Builder& g, const Shape& scores) {
+  const Expected drawn = any_pattern(g, scores);
+  return {drawn.pattern, drawn.mask.expand(scores)};
+}
+
+}  // namespace blksprs::testing::graphs
