@@ -223,6 +223,29 @@ Step weights(Builder& g, const Call& call, std::vector<Value> operands) {
           covering(call.under.mask, size)};
 }
 
+/// Gives the op q, k and v as the heads of one tensor, which is how a fused projection leaves them.
+Step from_one_tensor(Step step) {
+  step.name += " from one tensor";
+  step.op = [op = step.op](Operands x) {
+    const std::vector<Tensor> parts =
+        split_with_sizes(cat({x[kQuery], x[kKey], x[kValue]}, -3),
+                         {x[kQuery].size(-3), x[kKey].size(-3), x[kValue].size(-3)}, -3);
+    std::ranges::copy(parts, x.list.begin());
+    return op(x);
+  };
+  return step;
+}
+
+Step any_form(Builder& g, const Call& call, const std::vector<Value>& operands) {
+  const Value& q = operands[kQuery];
+  const Value& v = operands[kValue];
+  if (q.is_sparse()) return sparse_attention(g, call, operands);
+  if (g.percent(8)) return weights(g, call, operands);
+  const Step step = (g.percent(20) ? with_log_sum_exp : dense_attention)(call, operands);
+  const bool alike = q.dim() > 2 && q.size(-2) == v.size(-2) && q.size(-1) == v.size(-1);
+  return alike && g.percent(25) ? from_one_tensor(step) : step;
+}
+
 Value attend(Builder& g, const Value& q, int64_t keys, int64_t value_size) {
   const Shape scores = with_extent(q.shape(), -1, keys);
   Shape batch = batch_of(scores);
@@ -239,10 +262,7 @@ Value attend(Builder& g, const Value& q, int64_t keys, int64_t value_size) {
   if (g.percent(20)) call.numbers.scale = g.one_of({0.5, 1.5, -1.0, 0.0}) / std::sqrt(q.size(-1));
   if (g.percent(55)) add_options(g, scores, call, operands);
 
-  Step step = q.is_sparse()   ? sparse_attention(g, call, operands)
-              : g.percent(75) ? dense_attention(call, operands)
-              : g.percent(65) ? with_log_sum_exp(call, operands)
-                              : weights(g, call, operands);
+  Step step = any_form(g, call, operands);
   step.name += ", " + describe(call);
   return g.add(maybe_under_autocast(g, step));
 }
@@ -278,7 +298,7 @@ bool is_query(const Value& x) {
 
 Value attention_of_a_model(Builder& g) {
   const int64_t size = g.one_of({64, 64, 64, 128, 128, 32, 80, 20, 256});
-  const bool decodes = g.percent(12);
+  const bool decodes = g.percent(16);
   const bool is_long = decodes || g.percent(15);
   const int64_t keys = is_long ? g.between(decodes ? 256 : 129, 320) : g.between(1, 140);
   const int64_t queries = decodes         ? g.between(1, 16)

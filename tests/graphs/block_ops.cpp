@@ -57,6 +57,17 @@ Value through_values(Builder& g, const Value& x) {
        x.layout()});
 }
 
+Value through_bsr(Builder& g, const Value& x) {
+  return moved(
+      g, "from_bsr of to_bsr", x,
+      [](Args a) { return from_bsr(to_bsr(a.sparse(0)), a.sparse(0).shape()); }, unmoved);
+}
+
+Value through_host(Builder& g, const Value& x) {
+  return map(g, "to the CPU and back", x,
+             [](const auto& y) { return y.to(Device::cpu()).to(y.device()); });
+}
+
 Value transposed(Builder& g, const Value& x) {
   return moved(
       g, "transpose", x, [](Args a) { return transpose(a.sparse(0)); },
@@ -160,13 +171,15 @@ Value merged(Builder& g, const Value& x) {
       [=](Args a) { return merge(a.sparse(0), parts, dim); }, move);
 }
 
+bool is_one_sparse_matrix(const Value& x) { return x.is_sparse() && x.dim() == 2; }
 bool is_small_sparse(const Value& x) { return x.is_sparse() && x.shape().numel() <= 20000; }
 
 }  // namespace
 
 Recipes block_recipes() {
   return {{8, is_dense_matrix, sparsified}, {3, is_sparse, densified},
-          {1, is_sparse, through_values},   {3, is_sparse, transposed},
+          {1, is_sparse, through_values},   {1, is_one_sparse_matrix, through_bsr},
+          {1, is_anything, through_host},   {3, is_sparse, transposed},
           {1, is_sparse, rebatched},        {3, is_sparse, adapted},
           {2, is_small_sparse, repeated},   {2, is_small_sparse, interleaved},
           {2, is_sparse, split_up},         {2, is_sparse, merged}};

@@ -88,7 +88,15 @@ Value Builder::sparse(const Shape& shape, int block_size) {
   });
   if (old.defined() && percent(30)) return old;
   const Layout blocks = layout(shape, block_size);
-  return input(to_sparse(normal(shape), blocks));
+  if (blocks.block_count() == 0 || percent(85)) return input(to_sparse(normal(shape), blocks));
+  // These values are not zero in the padding, but their gradient must be.
+  return add({"BlksprsTensor",
+              {input(normal({blocks.block_count(), block_size, block_size}))},
+              [=](Args x) { return BlksprsTensor(blocks, x[0]); },
+              [=, places = storage_order(blocks).flatten()](Args x) {
+                return index_select(x[0].flatten(), 0, places).reshape(shape);
+              },
+              blocks});
 }
 
 int64_t Builder::extent() {

@@ -115,8 +115,10 @@ double Trial::input_scale() const {
 }
 
 std::string Trial::name_of(size_t id) const {
-  return formatted("{} {} ({})", graph_.nodes[id].is_input() ? "the gradient of input" : "result",
-                   id, describe(outcome_[id]));
+  const std::string value = describe(outcome_[id]);
+  if (graph_.nodes[id].is_input()) return formatted("the gradient of input {} ({})", id, value);
+  if (id + 1 == outcome_.size()) return formatted("the result ({})", value);
+  return formatted("the result %{} ({})", id, value);
 }
 
 Tensor Trial::checked_dense_form(size_t id) const {

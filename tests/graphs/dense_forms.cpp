@@ -51,6 +51,12 @@ Tensor stored(const Layout& layout) {
   return elements;
 }
 
+Tensor storage_order(const Layout& layout) {
+  const Shape shape{layout.block_count(), layout.block_size(), layout.block_size()};
+  const Tensor places = Tensor::arange(shape.numel(), DType::i64).reshape(shape);
+  return dense_on_host(BlksprsTensor(layout, places));
+}
+
 Layout covering(const Tensor& elements, int block_size) {
   Tensor counts = (elements != 0).to(DType::i32);
   for (const int dim : {-2, -1}) {

@@ -15,6 +15,8 @@ Tensor dense_on_host(const AnyTensor& x);
 
 /// Whether each element lies in one of the layout's blocks.
 Tensor stored(const Layout& layout);
+/// The place of each element among the values, or 0 if it is absent.
+Tensor storage_order(const Layout& layout);
 /// The blocks that hold an element other than zero.
 Layout covering(const Tensor& elements, int block_size);
 /// The layout for each entry of a batch.

@@ -64,7 +64,8 @@ void choose_results(Graph& graph, Dice& dice) {
 void choose_settings(Graph& graph, Dice& dice) {
   graph.dtype = dice.one_of({DType::f64, DType::f32, DType::f32, DType::f16, DType::f16, DType::f16,
                              DType::bf16, DType::bf16, DType::bf16});
-  graph.kernels = {dice.one_of({0, 0, 0, 16, 32, 64, 128, 256, 256}), dice.percent(20)};
+  graph.kernels = {dice.percent(40) ? 0 : dice.one_of({16, 32, 64, 128, 256, 256}),
+                   dice.percent(20)};
   graph.deterministic = dice.percent(20);
   constexpr double kSafeInF16 = 2e4;
   for (const Node& node : graph.nodes) {

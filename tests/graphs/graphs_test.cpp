@@ -12,7 +12,7 @@ namespace {
 
 struct Seeds {
   uint64_t first = 1;
-  uint64_t last = 100;
+  uint64_t last = 150;
 };
 
 Seeds chosen_seeds() {
@@ -42,13 +42,17 @@ DEVICE_TEST("random graphs agree with their dense twins and with finite differen
   const auto [first, last] = chosen_seeds();
   REQUIRE(first <= last);
   Tally tally;
+  std::string failed;
   for (uint64_t seed = first; seed <= last; ++seed) {
     INFO("repeat it with BLKSPRS_GRAPH_SEEDS=", seed);  // printed after a crash too
     const std::string failure = failure_of(seed, device, tally);
     CHECK_MESSAGE(failure.empty(), failure);
+    if (!failure.empty()) failed += formatted(" {}", seed);
   }
-  std::cout << formatted("{} graphs on {}: {} comparisons, {} of them ill-conditioned\n",
-                         last - first + 1, device, tally.comparisons, tally.ill_conditioned);
+  std::cout << formatted(
+      "{} graphs on {}: {} comparisons, {} ill-conditioned; seeds that failed:{}\n",
+      last - first + 1, device, tally.comparisons, tally.ill_conditioned,
+      failed.empty() ? " none" : failed);
 }
 
 }  // namespace

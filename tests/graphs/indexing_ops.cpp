@@ -78,12 +78,9 @@ Value gathered(Builder& g, const Value& x) {
        [=](Args a) { return index_select(a[0].flatten(), 0, at.positions).reshape(shape); }, from});
 }
 
-/// Whether each element is the last in storage order to address its position.
+/// Whether each stored element is the last in storage order to address its position.
 Tensor last_to_arrive(const Layout& from, const Tensor& positions, int64_t position_count) {
-  const int size = from.block_size();
-  const Tensor counted = Tensor::arange(from.block_count() * size * size, DType::i64) + 1;
-  const Tensor order =
-      dense_on_host(BlksprsTensor(from, counted.reshape({from.block_count(), size, size})));
+  const Tensor order = storage_order(from);
   Tensor latest = Tensor::zeros({position_count}, DType::i64);
   const int64_t* turn = order.data<int64_t>();
   auto* const latest_at = latest.data<int64_t>();

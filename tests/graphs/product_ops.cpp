@@ -17,8 +17,12 @@ Tensor dense_matmul(Args x) { return matmul(x[0], x[1]); }
 Value product(Builder& g, const Value& x) {
   const bool on_left = g.percent(50);
   const int free_dim = on_left ? -1 : -2;
-  const Shape result = with_extent(x.shape(), free_dim, g.extent());
-  const Shape batch = g.broadcasting_to(batch_of(x.shape()));
+  Shape result = with_extent(x.shape(), free_dim, g.extent());
+  Shape batch = g.broadcasting_to(batch_of(x.shape()));
+  if (batch_of(result).numel() == 1 && g.percent(20)) {  // then x is the one that broadcasts
+    result.insert(result.begin(), 2);
+    batch = batch_of(result);
+  }
   const Shape shape = on_left ? matrices(batch, x.size(-1), result.back())
                               : matrices(batch, result.end()[-2], x.size(-2));
   const int block_size =
