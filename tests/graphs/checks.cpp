@@ -1,7 +1,6 @@
 #include "graphs/checks.hpp"
 
 #include <cmath>
-#include <stdexcept>
 
 #include "core/fail.hpp"
 #include "graphs/comparison.hpp"
@@ -125,13 +124,14 @@ Tensor Trial::checked_dense_form(size_t id) const {
   const AnyTensor& x = outcome_[id];
   const Layout& layout = graph_.nodes[id].layout;
   if (x.dtype() != options_.dtype || x.device() != options_.device)
-    throw std::runtime_error(name_of(id) + " has the wrong type or device");
+    throw Error(name_of(id) + " has the wrong type or device");
   if (x.sparse().layout() != layout)
-    throw std::runtime_error(name_of(id) + " has the wrong layout");
+    throw Error(formatted("{} should be {}", name_of(id),
+                          layout.defined() ? "on " + describe(layout) : "dense"));
   try {
     return dense_on_host(x);
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(formatted("{}: {}", name_of(id), error.what()));
+  } catch (const Error& error) {
+    throw Error(formatted("{}: {}", name_of(id), error.what()));
   }
 }
 
@@ -153,7 +153,7 @@ void Trial::compare_with_twin(Tally& tally) const {
     for (const Outcome& outcome : rounded)
       comparison.rounded_references.push_back(outcome[id].dense().detach());
     if (const std::string text = comparison.disagreement(); !text.empty())
-      throw std::runtime_error(formatted("{} {}", name_of(id), text));
+      throw Error(formatted("{} {}", name_of(id), text));
     ++tally.ill_conditioned;
   }
 }
@@ -196,7 +196,7 @@ void Trial::compare_with_differences() const {
         std::abs(slope - difference) <= 1e-5 + 1e-3 * std::abs(difference))
       return;
   }
-  throw std::runtime_error(formatted(
+  throw Error(formatted(
       "along a random direction the gradients give {:.9g}, finite differences {:.9g} and {:.9g}",
       slope, backward, forward));
 }
@@ -223,7 +223,7 @@ void check_each_node(const Graph& graph, Options options, Tally& tally) {
         if (operands[n].defined())
           text += formatted("\n    input {}: {}", n, describe(operands[n]));
       }
-      throw std::runtime_error(text);
+      throw Error(text);
     }
   }
 }
@@ -236,7 +236,7 @@ void check_whole_graph(const Graph& graph, Device device, Tally& tally) {
     trial.compare_with_differences();
   } catch (const std::exception& error) {
     check_each_node(graph, options, tally);  // names the node, if one is to blame
-    throw std::runtime_error(formatted("the whole graph in f64: {}", error.what()));
+    throw Error(formatted("the whole graph in f64: {}", error.what()));
   }
 }
 

@@ -40,7 +40,8 @@ Tensor scales_of(const Comparison& c) {
   }
   const bool all_zero = sum(c.reference != 0).item<int64_t>() == 0;
   const double least = all_zero ? c.input_scale : smallest_normal(c.dtype);
-  return maximum(squares, least * least * static_cast<double>(c.got.numel() / squares.numel()));
+  const int64_t width = c.got.numel() / squares.numel();
+  return maximum(squares, least * least * width);
 }
 
 Shape coordinates_of(int64_t position, Shape shape) {

@@ -1,7 +1,6 @@
 #include "graphs/dense_forms.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace blksprs::testing::graphs {
 namespace {
@@ -29,8 +28,7 @@ Tensor assembled(const Layout& layout, const Tensor& blocks) {
                   target + (block.batch * rows + row) * cols + left);
     }
   }
-  if (count_nonzero(dense) != count_nonzero(blocks))
-    throw std::runtime_error("the padding is not zero");
+  if (count_nonzero(dense) != count_nonzero(blocks)) throw Error("the padding is not zero");
   return dense;
 }
 

@@ -43,8 +43,10 @@ Value tamed(Builder& g, Value x) {
 
 Value first_value(Builder& g) {
   if (g.percent(15)) return tamed(g, attention_of_a_model(g));
-  // Kernels for rows change with their length.
-  if (g.percent(4)) return g.dense({g.between(1, 3), g.one_of({8, 1}) * g.between(40, 600)});
+  if (g.percent(4)) {  // kernels for rows change with their length
+    const int64_t multiple = g.one_of({8, 1});
+    return g.dense({g.between(1, 3), multiple * g.between(40, 600)});
+  }
   const Shape batch = g.batch();
   const int64_t rows = g.extent();
   const Shape shape = matrices(batch, rows, g.extent());

@@ -6,21 +6,6 @@
 namespace blksprs::testing::graphs {
 namespace {
 
-/// The grid row by row, such as "#./.#", if it is small.
-std::string describe(const Layout& layout) {
-  constexpr int64_t kMostDrawn = 100;
-  std::string text = formatted("{} blocks of {} ", layout.block_count(), layout.block_size());
-  const Tensor grid = layout.grid();
-  if (grid.numel() > kMostDrawn) return text;
-  int64_t drawn = 0;
-  for (const bool present : grid.to_vector<bool>()) {
-    if (drawn > 0 && drawn % grid.size(-1) == 0) text += '/';
-    text += present ? '#' : '.';
-    ++drawn;
-  }
-  return text;
-}
-
 std::string describe_call(const Node& node) {
   std::string list;
   for (const int operand : node.operands) {
@@ -83,6 +68,20 @@ Graph Graph::only(int id) const {
   }
   part.nodes.push_back(node);
   return part;
+}
+
+std::string describe(const Layout& layout) {
+  constexpr int64_t kMostDrawn = 100;
+  std::string text = formatted("{} blocks of {} ", layout.block_count(), layout.block_size());
+  const Tensor grid = layout.grid();
+  if (grid.numel() > kMostDrawn) return text;
+  int64_t drawn = 0;
+  for (const bool present : grid.to_vector<bool>()) {
+    if (drawn > 0 && drawn % grid.size(-1) == 0) text += '/';
+    text += present ? '#' : '.';
+    ++drawn;
+  }
+  return text;
 }
 
 std::string describe(const AnyTensor& x) {

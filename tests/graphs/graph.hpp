@@ -71,6 +71,8 @@ struct Graph {
 
 Operands operands_of(const Node& node, const Values& values);
 
+/// With the grid row by row, such as "#./.#", if it is small.
+std::string describe(const Layout& layout);
 /// Type, shape, strides and layout.
 std::string describe(const AnyTensor& x);
 /// A line for each node.

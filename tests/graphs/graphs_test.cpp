@@ -55,5 +55,33 @@ DEVICE_TEST("random graphs agree with their dense twins and with finite differen
       failed.empty() ? " none" : failed);
 }
 
+TEST_CASE("the checks of random graphs notice a small mistake") {
+  // x times a factor, with a slope of its own.
+  const auto scaled = [](double factor, double slope) {
+    return [=](Args x) {
+      return attach_gradient(x[0].detach() * factor, {x[0]},
+                             [=](const Tensor& dy) { return std::vector{dy * slope}; });
+    };
+  };
+  const auto check = [](const Function& op, const Function& twin) {
+    const Tensor x = Tensor::randn({4, 5}, DType::f64);
+    const Graph graph{.nodes = {{.name = "input", .sample = x, .learns = true},
+                                {.name = "scaled",
+                                 .operands = {0},
+                                 .op = op,
+                                 .twin = twin,
+                                 .is_result = true,
+                                 .probe = x}}};
+    Tally tally;
+    check_each_node(graph, {DType::f16}, tally);
+    check_whole_graph(graph, Device::cpu(), tally);
+  };
+  CHECK_NOTHROW(check(scaled(1, 1), scaled(1, 1)));
+  CHECK_ERROR("in f16: the result", check(scaled(1.005, 1), scaled(1, 1)));
+  CHECK_ERROR("in f16: the gradient of input 0", check(scaled(1, 1.005), scaled(1, 1)));
+  CHECK_ERROR("in f64: the result", check(scaled(1 + 1e-9, 1), scaled(1, 1)));
+  CHECK_ERROR("finite differences", check(scaled(1, 1.005), scaled(1, 1.005)));
+}
+
 }  // namespace
 }  // namespace blksprs::testing::graphs

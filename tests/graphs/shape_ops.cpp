@@ -29,7 +29,7 @@ Value sliced(Builder& g, const Value& x) {
                     return a[0].select(dim, begin);
                   }});
   }
-  const int64_t end = g.between(x.size(dim) / 2, x.size(dim)) + g.below(2);
+  const int64_t end = g.between(x.size(dim) / 2, x.size(dim) + 1);
   return g.add({formatted("slice {} from {} to {}", dim, begin, end), {x}, [=](Args a) {
                   return a[0].slice(dim, begin, end);
                 }});
