@@ -72,7 +72,7 @@ Tensor Call::scores(Args x) const {
   const Tensor k = for_each_head(x[kKey], q.shape());
   Tensor scores =
       matmul(q, k.transpose(-2, -1)) * numbers.scale.value_or(1 / std::sqrt(q.size(-1)));
-  if (const auto cap = numbers.soft_cap) scores = *cap * x.rounded(tanh(scores / *cap));
+  if (const auto cap = numbers.soft_cap) scores = *cap * tanh_formula(scores / *cap, x.rounded);
   if (x[kBias].defined()) scores = scores + x[kBias];
   if (x[kTable].defined()) scores = scores + relative_terms(x, bounds, scores.shape());
   if (x[kSlopes].defined()) {

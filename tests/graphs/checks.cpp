@@ -1,6 +1,8 @@
 #include "graphs/checks.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "core/fail.hpp"
 #include "graphs/comparison.hpp"
@@ -41,7 +43,7 @@ class Trial {
 
   const Outcome& outcome() const { return outcome_; }
   void compare_with_twin(Tally& tally) const;
-  void compare_with_differences() const;
+  void compare_with_differences(Tally& tally) const;
 
  private:
   Outcome differentiate(Values leaves, const std::vector<Tensor>& probes,
@@ -50,7 +52,7 @@ class Trial {
   double input_scale() const;
   Tensor checked_dense_form(size_t id) const;
   std::string name_of(size_t id) const;
-  double probed_change(const Values& from, const Values& to) const;
+  double probed_change(const Values& to) const;
 
   const Graph& graph_;
   Options options_;
@@ -158,47 +160,63 @@ void Trial::compare_with_twin(Tally& tally) const {
   }
 }
 
-/// The change of the sum of each result times its probe.
-double Trial::probed_change(const Values& from, const Values& to) const {
+/// How much the sum of each result times its probe changes with these values.
+double Trial::probed_change(const Values& to) const {
   double change = 0;
-  for (size_t id = 0; id < from.size(); ++id) {
+  for (size_t id = 0; id < to.size(); ++id) {
     if (!graph_.nodes[id].is_result) continue;
-    const Tensor before = from[id].values();
+    const Tensor before = outcome_[id].values();
     const Tensor after = to[id].values();
     change += sum(where(before == after, 0, after - before) * probes_[id]).item<double>();
   }
   return change;
 }
 
-/// Along one random direction, in which each input moves by a vector of length 1, with the step and
-/// the tolerances of `gradcheck`.
-void Trial::compare_with_differences() const {
+/// Along one random direction, in which each input moves by a vector of length about 1, with the
+/// step and the tolerances of `gradcheck`.
+void Trial::compare_with_differences(Tally& tally) const {
   constexpr double kStep = 1e-6;
   const NoGrad no_grad;
   Dice dice(graph_.seed);
-  Values ahead = inputs_;
-  Values behind = inputs_;
+  std::map<size_t, Tensor> direction;
   double slope = 0;
   for (size_t id = 0; id < inputs_.size(); ++id) {
     if (!inputs_[id].defined() || !graph_.nodes[id].learns) continue;
-    const Tensor x = inputs_[id].values();
     const double reach = std::sqrt(3.0 / std::max<int64_t>(inputs_[id].shape().numel(), 1));
-    const Tensor direction = dice.uniform(x.shape(), -reach, reach).to(options_.device);
-    slope += sum(outcome_[id].values() * direction).item<double>();
-    ahead[id] = with_values(inputs_[id], x + direction * kStep);
-    behind[id] = with_values(inputs_[id], x - direction * kStep);
+    direction[id] = dice.uniform(inputs_[id].values().shape(), -reach, reach).to(options_.device);
+    slope += sum(outcome_[id].values() * direction[id]).item<double>();
   }
-  const double forward = probed_change(outcome_, graph_.run(ahead)) / kStep;
-  const double backward = probed_change(graph_.run(behind), outcome_) / kStep;
+  const auto change_at = [&](double step) {
+    Values moved = inputs_;
+    for (const auto& [id, part] : direction)
+      moved[id] = with_values(inputs_[id], inputs_[id].values() + part * step);
+    return probed_change(graph_.run(moved));
+  };
+  const double forward = change_at(kStep) / kStep;
+  const double backward = change_at(-kStep) / -kStep;
   // A kink within the step spoils the central difference, but only one of its two sides.
-  for (const double difference : {(forward + backward) / 2, forward, backward}) {
-    if (std::isfinite(difference) &&
-        std::abs(slope - difference) <= 1e-5 + 1e-3 * std::abs(difference))
-      return;
+  const auto agrees = [&](double noise) {
+    return std::ranges::any_of(std::array{(forward + backward) / 2, forward, backward},
+                               [&](double x) {
+                                 return std::isfinite(x + noise) &&
+                                        std::abs(slope - x) <= 1e-5 + 1e-3 * std::abs(x) + noise;
+                               });
+  };
+  ++tally.comparisons;
+  if (agrees(0)) return;
+
+  // A graph that magnifies rounding errors, as a norm of equal elements does, has noisy
+  // differences. Steps too small for a wrong slope to show in them measure that noise.
+  double noise = 0;
+  for (const double step : {-2e-12, -1e-12, 1e-12, 2e-12})
+    noise += std::abs(change_at(step) - slope * step) / kStep;
+  if (!agrees(noise)) {
+    throw Error(
+        formatted("along a random direction the gradients give {:.9g}, finite differences {:.9g} "
+                  "and {:.9g} (±{:.2g})",
+                  slope, backward, forward, noise));
   }
-  throw Error(formatted(
-      "along a random direction the gradients give {:.9g}, finite differences {:.9g} and {:.9g}",
-      slope, backward, forward));
+  ++tally.ill_conditioned;
 }
 
 }  // namespace
@@ -233,7 +251,7 @@ void check_whole_graph(const Graph& graph, Device device, Tally& tally) {
   try {
     const Trial trial(graph, graph.inputs(options), options);
     trial.compare_with_twin(tally);
-    trial.compare_with_differences();
+    trial.compare_with_differences(tally);
   } catch (const std::exception& error) {
     check_each_node(graph, options, tally);  // names the node, if one is to blame
     throw Error(formatted("the whole graph in f64: {}", error.what()));

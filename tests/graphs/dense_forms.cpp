@@ -89,6 +89,13 @@ Shape with_extent(Shape shape, int dim, int64_t extent) {
   return shape;
 }
 
+Tensor tanh_formula(const Tensor& x, Rounding rounded) {
+  const Tensor peak = abs(x.detach());
+  const Tensor rising = exp(x - peak);
+  const Tensor falling = exp(-x - peak);
+  return (rising - falling) / rounded(rising + falling);
+}
+
 Exponentials::Exponentials(const Tensor& x, Rounding rounded) {
   const Tensor largest = x.size(-1) == 0 ? sum(x.detach(), -1, true) : amax(x.detach(), -1, true);
   peak = where(largest == -kInfinity, 0, largest);

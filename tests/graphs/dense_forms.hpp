@@ -31,6 +31,9 @@ Shape matrices(Shape batch, int64_t rows, int64_t cols);
 /// The shape with one extent replaced.
 Shape with_extent(Shape shape, int dim, int64_t extent);
 
+/// Far from 0 its slope, 1 - tanh², is a small difference of terms near 1.
+Tensor tanh_formula(const Tensor& x, Rounding rounded);
+
 /// The parts of a softmax along the last axis. A row of -∞ has powers of 0 and a total of 1.
 struct Exponentials {
   Exponentials(const Tensor& x, Rounding rounded);

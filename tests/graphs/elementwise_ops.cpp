@@ -14,7 +14,7 @@ struct Unary {
 };
 
 // Far from 0, the slopes of these four are small differences of terms near 1.
-Tensor tanh_formula(Args x) { return (exp(x[0]) - exp(-x[0])) / x.rounded(exp(x[0]) + exp(-x[0])); }
+Tensor tanh_of(Args x) { return tanh_formula(x[0], x.rounded); }
 Tensor sigmoid_formula(Args x) { return exp(x[0]) / x.rounded(1 + exp(x[0])); }
 Tensor gelu_by_symmetry(Args x) { return x.rounded(x[0]) + gelu(-x[0]); }
 Tensor gelu_tanh_formula(Args x) {
@@ -40,7 +40,7 @@ Value function(Builder& g, const Value& x) {
                                   {"cos", cos, cos},
                                   {"relu", relu, relu},
                                   {"silu", silu, silu},
-                                  {"tanh", tanh, tanh, tanh_formula},
+                                  {"tanh", tanh, tanh, tanh_of},
                                   {"sigmoid", sigmoid, sigmoid, sigmoid_formula},
                                   {"gelu", gelu, gelu, gelu_by_symmetry},
                                   {"gelu_tanh", gelu_tanh, gelu_tanh, gelu_tanh_formula}});
