@@ -1,0 +1,87 @@
+// Differential tests on random graphs. BLKSPRS_GRAPH_SEEDS=first-last, or one seed, picks them.
+#include <cstdlib>
+#include <iostream>
+#include <optional>
+
+#include "core/fail.hpp"
+#include "graphs/checks.hpp"
+#include "graphs/generator.hpp"
+
+namespace blksprs::testing::graphs {
+namespace {
+
+struct Seeds {
+  uint64_t first = 1;
+  uint64_t last = 150;
+};
+
+Seeds chosen_seeds() {
+  const char* chosen = std::getenv("BLKSPRS_GRAPH_SEEDS");
+  if (chosen == nullptr) return {};
+  const std::string text = chosen;
+  const size_t dash = text.find('-');
+  return {std::stoull(text), std::stoull(dash == std::string::npos ? text : text.substr(dash + 1))};
+}
+
+/// What is wrong with the graph of this seed, if anything, and the graph as text.
+std::string failure_of(uint64_t seed, Device device, Tally& tally) {
+  Graph graph{seed};
+  try {
+    generate(graph, device);
+    std::optional<Enabled> deterministic;
+    if (graph.deterministic) deterministic.emplace(set_deterministic);
+    on_kernels({graph.kernels}, [&] { check_each_node(graph, {graph.dtype, device}, tally); });
+    check_whole_graph(graph, device, tally);
+    return "";
+  } catch (const std::exception& error) {
+    return formatted("{}\n{}", error.what(), describe(graph));
+  }
+}
+
+DEVICE_TEST("random graphs agree with their dense twins and with finite differences") {
+  const auto [first, last] = chosen_seeds();
+  REQUIRE(first <= last);
+  Tally tally;
+  std::string failed;
+  for (uint64_t seed = first; seed <= last; ++seed) {
+    INFO("repeat it with BLKSPRS_GRAPH_SEEDS=", seed);  // printed after a crash too
+    const std::string failure = failure_of(seed, device, tally);
+    CHECK_MESSAGE(failure.empty(), failure);
+    if (!failure.empty()) failed += formatted(" {}", seed);
+  }
+  std::cout << formatted(
+      "{} graphs on {}: {} comparisons, {} ill-conditioned; seeds that failed:{}\n",
+      last - first + 1, device, tally.comparisons, tally.ill_conditioned,
+      failed.empty() ? " none" : failed);
+}
+
+TEST_CASE("the checks of random graphs notice a small mistake") {
+  // x times a factor, with a slope of its own.
+  const auto scaled = [](double factor, double slope) {
+    return [=](Args x) {
+      return attach_gradient(x[0].detach() * factor, {x[0]},
+                             [=](const Tensor& dy) { return std::vector{dy * slope}; });
+    };
+  };
+  const auto check = [](const Function& op, const Function& twin) {
+    const Tensor x = Tensor::randn({4, 5}, DType::f64);
+    const Graph graph{.nodes = {{.name = "input", .sample = x, .learns = true},
+                                {.name = "scaled",
+                                 .operands = {0},
+                                 .op = op,
+                                 .twin = twin,
+                                 .is_result = true,
+                                 .probe = x}}};
+    Tally tally;
+    check_each_node(graph, {DType::f16}, tally);
+    check_whole_graph(graph, Device::cpu(), tally);
+  };
+  CHECK_NOTHROW(check(scaled(1, 1), scaled(1, 1)));
+  CHECK_ERROR("in f16: the result", check(scaled(1.005, 1), scaled(1, 1)));
+  CHECK_ERROR("in f16: the gradient of input 0", check(scaled(1, 1.005), scaled(1, 1)));
+  CHECK_ERROR("in f64: the result", check(scaled(1 + 1e-9, 1), scaled(1, 1)));
+  CHECK_ERROR("finite differences", check(scaled(1, 1.005), scaled(1, 1.005)));
+}
+
+}  // namespace
+}  // namespace blksprs::testing::graphs
