@@ -161,7 +161,8 @@ internal_library = static_library(
   cuda_host_sources,
   configure_file(input: 'core/version.cpp.in', output: 'version.cpp', configuration: {'version': meson.project_version()}),
   objects: cuda_objects,
-  include_directories: [public_includes, internal_includes],
+  include_directories: [public_includes, internal_includes, include_directories('pch')],
+  cpp_pch: 'pch/library_pch.hpp',
   # A small op is mostly calls between the library's own functions, which need not go through the PLT.
   cpp_args: cpu_arguments + cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt'),
   dependencies: [fmt_headers, eigen_headers, json_headers, link_deps],

@@ -1,4 +1,4 @@
-// Each kernel of attention and of a training step once, on inputs small enough for racecheck.
+// Each kernel once, on inputs small enough for racecheck. The op table adds its other rows.
 #include "ops/fused.hpp"
 #include "support.hpp"
 
@@ -71,4 +71,42 @@ GPU_TEST("in brief: norms and a hidden layer") {
                                      Tensor::randn({hidden, width}, options) * 0.05,
                                      Tensor::randn({width, hidden}, options) * 0.02));
   }
+}
+
+GPU_TEST("in brief: optimisers and clipping") {
+  const auto stepped = [](const Tensor& x, const Tensor& grad) {
+    const Tensor parameter = x.detach().clone().set_requires_grad();
+    parameter.backward(grad.detach());
+    nn::clip_grad_norm({parameter}, 1);
+    nn::AdamW({parameter}, {.learning_rate = 1}).step();
+    nn::SGD({parameter}, {.learning_rate = 1, .momentum = 0.5}).step();
+    return parameter.detach();
+  };
+  check_ok(check_against_reference(stepped, Tensor::randn({9001}, Device::cuda()),
+                                   Tensor::rand({9001}, Device::cuda()) + 1));
+}
+
+GPU_TEST("in brief: layouts from values") {
+  const auto layouts_on = [](Device device) {
+    manual_seed(1);
+    const Tensor x = Tensor::rand({2, 40, 70}, device);
+    const Layout sparse = Layout::nonzero(x > 0.99, 4);
+    const BlksprsTensor index = to_sparse((x * 70).to(DType::i32), sparse);
+    return std::array{sparse, Layout::top_k(x, 3, 2), Layout::nonzero(index, 2),
+                      Layout::distribution(index, -1, x.shape())};
+  };
+  CHECK(layouts_on(Device::cuda()) == layouts_on(Device::cpu()));
+}
+
+GPU_TEST("in brief: attention under every kind of term, planned on the GPU") {
+  const Layout blocks = random_layout({kLength, kLength}, 32, 0.5);
+  const Pattern host = Pattern(blocks) | Pattern::from_mask(Tensor::rand(blocks.shape()) < 0.01);
+  const BlksprsTensor hidden = to_sparse(Tensor::rand(blocks.shape()) < 0.1, blocks);
+  const auto f = [&](const Tensor& x, const BlksprsTensor& masked_out) {
+    const Pattern global = Pattern::global(Tensor::arange(kLength, x.device()) < 3);
+    return attention(x[0], x[1], x[2], host | global, {.masked_out = masked_out});
+  };
+  check_ok(check_against_reference(f,
+                                   Tensor::randn({3, kLength, 64}, {DType::bf16, Device::cuda()}),
+                                   hidden.to(Device::cuda())));
 }

@@ -80,7 +80,8 @@ endif
 tests = executable(
   'blksprs-tests',
   test_sources,
-  include_directories: [public_includes, internal_includes],
+  include_directories: [public_includes, internal_includes, include_directories('pch')],
+  cpp_pch: 'pch/tests_pch.hpp',
   cpp_args: '-DBLKSPRS_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
   link_with: tested_libraries,
   link_whole: doc_samples,
@@ -91,5 +92,24 @@ tests = executable(
   override_options: ['optimization=0'],
 )
 test('blksprs', tests, depends: tested_programs, timeout: 1200)
+
+# The tests that start threads, alone, so that a build for TSan is short.
+executable(
+  'blksprs-thread-tests',
+  'autograd_test.cpp',
+  'checkpoint_test.cpp',
+  'main.cpp',
+  'profiler_test.cpp',
+  'shared_work_test.cpp',
+  'support.cpp',
+  'threads_test.cpp',
+  include_directories: [public_includes, internal_includes],
+  link_with: internal_library,
+  gnu_symbol_visibility: 'inlineshidden',
+  link_language: 'cpp',
+  dependencies: [doctest, link_deps],
+  override_options: ['optimization=0'],
+  build_by_default: false,
+)
 
 executable('resave', 'resave.cpp', dependencies: blksprs_dep)

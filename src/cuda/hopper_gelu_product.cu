@@ -231,6 +231,8 @@ template <class C>
 void run(const Context& context, const Tensor& input, const Tensor& weight, const Tensor& bias,
          const Tensor& before, const Tensor& out) {
   static_assert(blocks_that_fit(sizeof(SharedMemory<C>)) == 1);
+  if (!C::kBackward) expect_tma_stores(before);
+  expect_tma_stores(out);
   const int64_t col_tiles = ceil_div(out.size(1), kCols);
   const int64_t row_tiles = ceil_div(out.size(0), kGroupRows);
   const int64_t blocks_per_col = std::clamp<int64_t>(

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "cuda/dense_products.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/tensor_map.hpp"
 #include "cuda/tuning.hpp"
 
 namespace blksprs::cuda {
@@ -28,6 +29,7 @@ void multiply_large(const Context& context, const Tensor& a, const Tensor& b,
     }
     return;
   }
+  expect_tma_stores(out);
   if (multiply_by_cublas(context, a, b, epilogue, out)) return;
   if (!multiply_by_cublas(context, a, b, {}, out))
     fail("matmul", "cuBLAS has no kernel for {} and {} in {}", a.shape(), b.shape(), a.dtype());

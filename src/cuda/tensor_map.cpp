@@ -1,8 +1,11 @@
 #include "cuda/tensor_map.hpp"
 
 #include <array>
+#include <limits>
 
+#include "core/copy.hpp"
 #include "core/fail.hpp"
+#include "core/settings.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -49,6 +52,10 @@ CUtensorMap tensor_map(const Context& context, const Tensor& x, TileShape box) {
          x.shape(), x.strides());
   }
   return map;
+}
+
+void expect_tma_stores(const Tensor& out) {
+  if (!caching_enabled() && out.defined()) fill(out, std::numeric_limits<double>::quiet_NaN());
 }
 
 }  // namespace blksprs::cuda

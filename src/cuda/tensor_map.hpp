@@ -11,4 +11,9 @@ namespace blksprs::cuda {
 /// box has 16, 32 or 64 columns, and lies in shared memory as one panel of a SharedTile.
 CUtensorMap tensor_map(const Context& context, const Tensor& x, TileShape box);
 
+/// Call it on a result that TMA may write, as cuBLAS's kernels do too. compute-sanitizer's
+/// initcheck does not see such stores, so with plain memory NaN stands in for it and shows what
+/// they miss.
+void expect_tma_stores(const Tensor& out);
+
 }  // namespace blksprs::cuda

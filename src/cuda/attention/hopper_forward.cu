@@ -219,6 +219,7 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
 
 template <class C>
 void run(const Context& context, const AttentionProblem& problem, const AttentionOutputs& results) {
+  expect_tma_stores(results.out);
   const Tensor counter = task_counter(context);
   const TaskSource tasks(context, problem, PlanRows::queries, C::kShape, C::kBlocks, counter);
   launch_early(context, attend<C>,

@@ -244,6 +244,7 @@ template <class C>
 void run(const Context& context, const SparseProduct& product, const Side& wide, const Side& narrow,
          const Tensor& out) {
   const typename C::Strips strips(context, product);
+  expect_tma_stores(out);
   const Tensor counter = task_counter(context);
   const TileShape out_box =
       strips.turned_result ? TileShape{C::kNarrow, kGroupRows} : TileShape{16, C::kPiece};
