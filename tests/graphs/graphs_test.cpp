@@ -1,4 +1,7 @@
 // Differential tests on random graphs. BLKSPRS_GRAPH_SEEDS=first-last, or one seed, picks them.
+#include <unistd.h>
+
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <optional>
@@ -23,6 +26,20 @@ Seeds chosen_seeds() {
   return {std::stoull(text), std::stoull(dash == std::string::npos ? text : text.substr(dash + 1))};
 }
 
+std::string how_to_repeat;
+
+/// doctest prints no context after a signal. It puts the old handlers back when the test ends.
+void print_seed_on_crash() {
+  for (const int fatal : {SIGSEGV, SIGABRT, SIGFPE, SIGTERM}) {
+    std::signal(fatal, [](int number) {
+      [[maybe_unused]] const auto written =
+          write(STDERR_FILENO, how_to_repeat.data(), how_to_repeat.size());
+      std::signal(number, SIG_DFL);
+      std::raise(number);
+    });
+  }
+}
+
 /// What is wrong with the graph of this seed, if anything, and the graph as text.
 std::string failure_of(uint64_t seed, Device device, Tally& tally) {
   Graph graph{seed};
@@ -41,12 +58,13 @@ std::string failure_of(uint64_t seed, Device device, Tally& tally) {
 DEVICE_TEST("random graphs agree with their dense twins and with finite differences") {
   const auto [first, last] = chosen_seeds();
   REQUIRE(first <= last);
+  print_seed_on_crash();
   Tally tally;
   std::string failed;
   for (uint64_t seed = first; seed <= last; ++seed) {
-    INFO("repeat it with BLKSPRS_GRAPH_SEEDS=", seed);  // printed after a crash too
+    how_to_repeat = formatted("repeat it with BLKSPRS_GRAPH_SEEDS={}\n", seed);
     const std::string failure = failure_of(seed, device, tally);
-    CHECK_MESSAGE(failure.empty(), failure);
+    CHECK_MESSAGE(failure.empty(), how_to_repeat, failure);
     if (!failure.empty()) failed += formatted(" {}", seed);
   }
   std::cout << formatted(
