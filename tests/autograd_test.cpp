@@ -51,6 +51,16 @@ TEST_CASE("ties share a gradient") {
   CHECK(numbers_of(gradients(sum(minimum(x, 1)), {x})[0]) == Numbers{0, 0.5, 0});
 }
 
+TEST_CASE("gradients of pieces that lie side by side, but not alike, are joined by a copy") {
+  const Tensor x = Tensor::zeros({4, 2}).set_requires_grad();
+  const Tensor memory = Tensor::arange(8).reshape({4, 2});
+  const std::vector grads{memory.slice(0, 0, 2), memory.slice(0, 2, 4).transpose(0, 1)};
+  attach_gradient(Tensor::zeros({}), chunk(x, 2), [&](const Tensor&) {
+    return std::vector(grads);
+  }).backward();
+  CHECK(numbers_of(x.grad()) == Numbers{0, 1, 2, 3, 4, 6, 5, 7});
+}
+
 TEST_CASE("NoGrad stops recording on its own thread") {
   const Tensor x = leaf({1});
   {

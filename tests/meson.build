@@ -19,8 +19,10 @@ test_sources = files(
   'nn_test.cpp',
   'op_table/attention_option_rows.cpp',
   'op_table/attention_rows.cpp',
+  'op_table/calls.cpp',
   'op_table/checks.cpp',
   'op_table/elementwise_rows.cpp',
+  'op_table/every_op_test.cpp',
   'op_table/fused_rows.cpp',
   'op_table/inputs.cpp',
   'op_table/layer_rows.cpp',
@@ -36,6 +38,7 @@ test_sources = files(
   'sharing_test.cpp',
   'sparse_test.cpp',
   'support.cpp',
+  'tables_test.cpp',
   'tensor_test.cpp',
   'threads_test.cpp',
 )

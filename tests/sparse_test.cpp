@@ -165,6 +165,12 @@ DEVICE_TEST("sparse softmax is stable for extreme and for long rows") {
   }
 }
 
+DEVICE_TEST("a row's NaNs share its maximum's gradient") {
+  BlksprsTensor x = to_sparse(values({NAN, 7, NAN}, {1, 3}).to(device), Layout::full({1, 3}, 2));
+  row_wise_max(x.set_requires_grad()).backward();
+  CHECK(numbers_of(to_dense(x.grad())) == Numbers{0.5, 0, 0.5});
+}
+
 DEVICE_TEST("a row's ties share its maximum's gradient, and padding has no part") {
   BlksprsTensor x =
       to_sparse(values({0, -1, 0}, {1, 3}).to(device), Layout::full({1, 3}, 2)).set_requires_grad();

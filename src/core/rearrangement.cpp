@@ -107,13 +107,16 @@ PieceTable Rearrangement::build_table(Device device) const {
   return table;
 }
 
+PieceTable Rearrangement::table(Device device) const {
+  return plan_->tables.get({device.index(), backwards_}, [&] { return build_table(device); });
+}
+
 Tensor Rearrangement::operator()(const Tensor& values) const {
   const Device device = values.device();
-  const PieceTable table =
-      plan_->tables.get({device.index(), backwards_}, [&] { return build_table(device); });
+  const PieceTable pieces = table(device);
   const bool sums = plan_->sums == (backwards_ ? Sums::backward : Sums::forward);
   const BlockKernels& kernels = backend(device).blocks;
-  return sums ? kernels.sum_pieces(values, table) : kernels.copy_pieces(values, table);
+  return sums ? kernels.sum_pieces(values, pieces) : kernels.copy_pieces(values, pieces);
 }
 
 }  // namespace blksprs

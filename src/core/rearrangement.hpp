@@ -52,6 +52,8 @@ class Rearrangement {
   const Layout& source() const { return backwards_ ? plan_->target : plan_->source; }
   const Layout& target() const { return backwards_ ? plan_->source : plan_->target; }
   Rearrangement reversed() const;
+  /// Cached.
+  PieceTable table(Device device) const;
   /// The target's values, from the source's; zero where nothing lands.
   Tensor operator()(const Tensor& values) const;
   size_t bytes() const;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "core/shapes.hpp"
 #include "graphs/dense_forms.hpp"
 
 namespace blksprs::testing::graphs {
@@ -44,14 +45,6 @@ Tensor scales_of(const Comparison& c) {
   return maximum(squares, least * least * width);
 }
 
-Shape coordinates_of(int64_t position, Shape shape) {
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    const int64_t extent = std::exchange(shape[axis], position % shape[axis]);
-    position /= extent;
-  }
-  return shape;
-}
-
 }  // namespace
 
 std::string Comparison::disagreement() const {
@@ -74,7 +67,7 @@ std::string Comparison::disagreement() const {
   return formatted(
       "at {} of {}: got {:.9g}, the reference has {:.9g} (relative error {:.2g} of {:.2g} allowed; "
       "in this row {:.2g} of {:.2g}; {} of {} rows are over the former)",
-      coordinates_of(worst, got.shape()), got.shape(), got.flatten()[worst].item<double>(),
+      coordinates_of(got.shape(), worst), got.shape(), got.flatten()[worst].item<double>(),
       reference.flatten()[worst].item<double>(), error, bound, row_error, kRowFactor * bound,
       sum(row_errors > bound).item<int64_t>(), scales.numel());
 }

@@ -2,27 +2,10 @@
 // reference, and determinism, on the CPU and on CUDA.
 #include <map>
 
-#include "op_table/op_case.hpp"
+#include "op_table/calls.hpp"
 
 namespace blksprs::testing {
 namespace {
-
-using Inputs = std::vector<AnyTensor>;
-
-/// On `device`, with the floating ones as `dtype`.
-Inputs placed(Inputs inputs, DType dtype, Device device) {
-  const auto place = [&](const auto& x) -> AnyTensor {
-    return x.to(is_floating(x.dtype()) ? dtype : x.dtype()).to(device);
-  };
-  for (AnyTensor& x : inputs) x = x.is_sparse() ? place(x.sparse()) : place(x.dense());
-  return inputs;
-}
-
-Inputs drawn(const std::vector<Input>& input_set) {
-  Inputs inputs;
-  for (const Input& input : input_set) inputs.push_back(input());
-  return inputs;
-}
 
 /// How a tensor's elements lie in memory.
 enum class Memory { contiguous, transposed, misaligned };
@@ -104,27 +87,6 @@ void check_types(const OpCase& row, Device device) {
   }
 }
 
-/// The result and the gradients of one call, with the same random numbers each time.
-Tensor all_outputs(const OpCase& row, const Inputs& inputs) {
-  set_generator_state({});
-  Inputs leaves;
-  std::vector<Tensor> learning;
-  for (const AnyTensor& x : inputs) {
-    const Tensor values = x.values().detach().set_requires_grad(is_floating(x.dtype()));
-    leaves.push_back(x.is_sparse() ? AnyTensor(BlksprsTensor(x.sparse().layout(), values))
-                                   : values);
-    if (values.requires_grad()) learning.push_back(values);
-  }
-  const Tensor result = row.f({leaves}).values();
-  std::vector<Tensor> outputs;
-  if (result.requires_grad())
-    outputs = gradients(result, learning,
-                        Tensor::randn(result.shape(), {result.dtype(), result.device()}));
-  outputs.push_back(result.detach());
-  for (Tensor& x : outputs) x = x.flatten().to(DType::f64).to(Device::cpu());
-  return cat(outputs);
-}
-
 void check_repeatable(const OpCase& row, Device device) {
   const Enabled deterministic(set_deterministic);
   for (const auto& input_set : row.input_sets) {
@@ -173,16 +135,6 @@ void register_test(const OpCase& row, const char* kind, void (*check)(const OpCa
   }
 }
 
-std::vector<OpCase> all_rows() {
-  OpTable table;
-  for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_fused_rows,
-                              add_sparse_rows, add_sparse_movement_rows, add_sparse_product_rows,
-                              add_attention_rows, add_attention_option_rows}) {
-    add_rows(table);
-  }
-  return table.rows;
-}
-
 [[maybe_unused]] const bool kRegistered = [] {
   for (const OpCase& row : all_rows()) {
     register_test(row, "known values", check_known_values);
@@ -195,56 +147,6 @@ std::vector<OpCase> all_rows() {
   }
   return true;
 }();
-
-TEST_CASE("the profiler sees every op that is more than a view") {
-  for (const OpCase& row : all_rows()) {
-    INFO(row.name);
-    const Inputs inputs = placed(drawn(row.input_sets.at(0)), DType::f32, Device::cpu());
-    const size_t before = memory_stats(Device::cpu()).in_use;
-    const Profiler profiler(Device::cpu());
-    const AnyTensor result = row.f({inputs});
-    if (memory_stats(Device::cpu()).in_use > before) CHECK(!profiler.ops().empty());
-  }
-}
-
-/// The message of the Error that a call throws, or nothing.
-std::string refusal_of(const OpCase& row, const Inputs& inputs) {
-  try {
-    row.f({inputs});
-    return "";
-  } catch (const Error& error) {
-    return error.what();
-  }
-}
-
-TEST_CASE("every op says that its first input is undefined") {
-  for (const OpCase& row : all_rows()) {
-    Inputs inputs = drawn(row.input_sets.at(0));
-    if (inputs.empty()) continue;
-    inputs[0] = {};
-    const std::string message = refusal_of(row, inputs);
-    CHECK_MESSAGE(message.find("undefined") != std::string::npos, row.name, ": ", message);
-  }
-}
-
-GPU_TEST("every op names the devices of an input that is on the wrong one, or moves it") {
-  for (const OpCase& row : all_rows()) {
-    const Inputs on_host = drawn(row.input_sets.at(0));
-    for (size_t n = 0; n < 2 * on_host.size(); ++n) {
-      INFO(row.name, ", input ", n / 2);
-      const auto [usual, other] = n % 2 == 0 ? std::pair(Device::cpu(), Device::cuda())
-                                             : std::pair(Device::cuda(), Device::cpu());
-      Inputs inputs = placed(on_host, DType::f64, usual);
-      inputs[n / 2] = placed({on_host[n / 2]}, DType::f64, other)[0];
-      const std::string message = refusal_of(row, inputs);
-      if (message.empty()) {
-        check_close(all_outputs(row, inputs), all_outputs(row, on_host), 1e-9);
-      } else {
-        CHECK_MESSAGE(message.find("cuda:0") != std::string::npos, message);
-      }
-    }
-  }
-}
 
 }  // namespace
 }  // namespace blksprs::testing

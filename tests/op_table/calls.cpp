@@ -1,0 +1,49 @@
+#include "op_table/calls.hpp"
+
+namespace blksprs::testing {
+
+std::vector<OpCase> all_rows() {
+  OpTable table;
+  for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_fused_rows,
+                              add_sparse_rows, add_sparse_movement_rows, add_sparse_product_rows,
+                              add_attention_rows, add_attention_option_rows}) {
+    add_rows(table);
+  }
+  return table.rows;
+}
+
+Inputs placed(Inputs inputs, DType dtype, Device device) {
+  const auto place = [&](const auto& x) -> AnyTensor {
+    return x.to(is_floating(x.dtype()) ? dtype : x.dtype()).to(device);
+  };
+  for (AnyTensor& x : inputs) x = x.is_sparse() ? place(x.sparse()) : place(x.dense());
+  return inputs;
+}
+
+Inputs drawn(const std::vector<Input>& input_set) {
+  Inputs inputs;
+  for (const Input& input : input_set) inputs.push_back(input());
+  return inputs;
+}
+
+Tensor all_outputs(const OpCase& row, const Inputs& inputs) {
+  set_generator_state({});
+  Inputs leaves;
+  std::vector<Tensor> learning;
+  for (const AnyTensor& x : inputs) {
+    const Tensor values = x.values().detach().set_requires_grad(is_floating(x.dtype()));
+    leaves.push_back(x.is_sparse() ? AnyTensor(BlksprsTensor(x.sparse().layout(), values))
+                                   : values);
+    if (values.requires_grad()) learning.push_back(values);
+  }
+  const Tensor result = row.f({leaves}).values();
+  std::vector<Tensor> outputs;
+  if (result.requires_grad())
+    outputs = gradients(result, learning,
+                        Tensor::randn(result.shape(), {result.dtype(), result.device()}));
+  outputs.push_back(result.detach());
+  for (Tensor& x : outputs) x = x.flatten().to(DType::f64).to(Device::cpu());
+  return cat(outputs);
+}
+
+}  // namespace blksprs::testing
