@@ -215,13 +215,14 @@ DEVICE_TEST("attention with options takes no keys, and no queries") {
   }
 }
 
-TEST_CASE("backward notices a bias or a mask that was changed in place") {
+TEST_CASE("backward notices a bias, a mask or slopes that were changed in place") {
   const Tensor x = Tensor::randn({8, 4}).set_requires_grad();
   const Tensor bias = Tensor::zeros({8, 8});
   const BlksprsTensor mask = BlksprsTensor::zeros(Layout::full({8, 8}, 4), DType::boolean);
-  for (Tensor changed : {bias, mask.values()}) {
-    const Tensor out =
-        sum(attention(x, x, x, Pattern::causal(8), {.bias = bias, .masked_out = mask}));
+  const Tensor slopes = alibi_slopes(1);
+  for (Tensor changed : {bias, mask.values(), slopes}) {
+    const Tensor out = sum(attention(x, x, x, Pattern::causal(8),
+                                     {.bias = bias, .masked_out = mask, .alibi_slopes = slopes}));
     changed.fill_(0);
     CHECK_ERROR("changed in place", out.backward());
   }
