@@ -162,7 +162,7 @@ Layout Layout::from_blocks(const Shape& shape, int block_size, const std::vector
   constexpr auto kOp = "Layout::from_blocks";
   const LayoutImpl grid(kOp, shape, block_size);
   std::vector<int64_t> numbers;
-  numbers.reserve(blocks.size());
+  in_host_memory(kOp, "a list of blocks", [&] { numbers.reserve(blocks.size()); });
   for (const auto& [batch, row, col] : blocks) {
     if (std::min({batch, row, col}) < 0 || batch >= grid.batch_count || row >= grid.block_rows ||
         col >= grid.block_cols) {
@@ -196,7 +196,7 @@ bool Layout::is_row_striped() const {
 
 std::vector<Block> Layout::blocks() const {
   std::vector<Block> result;
-  result.reserve(block_count());
+  in_host_memory("Layout::blocks", "a list of blocks", [&] { result.reserve(block_count()); });
   impl_of(*this).for_each_row(
       [&](int64_t batch, int64_t row, std::span<const int32_t> cols, int64_t) {
         for (const int32_t col : cols) result.emplace_back(batch, row, col);

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/copy.hpp"
+#include "core/host_memory.hpp"
 #include "core/types.hpp"
 #include "cpu/parallel.hpp"
 
@@ -37,6 +38,13 @@ template <class T>
 using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 template <class T>
 using MatrixMap = Eigen::Map<Matrix<T>, Eigen::Unaligned, Eigen::OuterStride<>>;
+
+/// Uninitialised, for use outside `parallel_for`. Both turn a bad_alloc into an Error.
+template <class T>
+Matrix<T> scratch_matrix(int64_t rows, int64_t cols) {
+  return in_host_memory("allocate", "a kernel's scratch arrays",
+                        [&] { return Matrix<T>(rows, cols); });
+}
 
 /// A contiguous tensor of T, read and written by rows of its last axis.
 template <class T>

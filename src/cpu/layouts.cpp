@@ -19,23 +19,26 @@ BlockIndex build_index(const BlockGrid& grid, const Tensor& numbers, bool transp
   const auto column = [&] { return allocate(numbers.shape(), DType::i32, Device::cpu()); };
   BlockIndex index{filled({grid.batch_count * rows + 1}, 0, DType::i64, Device::cpu()), column(),
                    column(), column(), column()};
-  std::vector<Block> blocks;
-  blocks.reserve(numbers.numel());
-  auto* offsets = index.offsets.data<int64_t>();
-  for (const int64_t number : std::span(numbers.data<int64_t>(), numbers.numel())) {
-    Block block(number / grid.block_cols / grid.block_rows,
-                number / grid.block_cols % grid.block_rows, number % grid.block_cols);
+  const auto block_at = [&, listed = numbers.data<int64_t>()](int64_t position) {
+    const int64_t row = listed[position] / grid.block_cols;
+    Block block(row / grid.block_rows, row % grid.block_rows, listed[position] % grid.block_cols);
     if (transposed) std::swap(block.row, block.col);
+    return block;
+  };
+  auto* offsets = index.offsets.data<int64_t>();
+  const int64_t count = numbers.numel();
+  for (int64_t position = 0; position < count; ++position) {
+    const Block block = block_at(position);
     ++offsets[block.batch * rows + block.row + 1];
-    blocks.push_back(block);
   }
   std::partial_sum(offsets, offsets + index.offsets.numel(), offsets);
 
-  std::vector<int64_t> next(offsets, offsets + index.offsets.numel());
+  const Tensor free_entries = copy_of(index.offsets, DType::i64);
+  auto* next = free_entries.data<int64_t>();
   const std::array tables{index.batches.data<int32_t>(), index.rows.data<int32_t>(),
                           index.columns.data<int32_t>(), index.positions.data<int32_t>()};
-  for (int64_t position = 0; position < std::ssize(blocks); ++position) {
-    const auto [batch, row, col] = blocks[position];
+  for (int64_t position = 0; position < count; ++position) {
+    const auto [batch, row, col] = block_at(position);
     const int64_t entry = next[batch * rows + row]++;
     const std::array values{batch, row, col, position};
     for (size_t n = 0; n < tables.size(); ++n) tables[n][entry] = static_cast<int32_t>(values[n]);
@@ -46,11 +49,13 @@ BlockIndex build_index(const BlockGrid& grid, const Tensor& numbers, bool transp
 class Layouts : public LayoutKernels {
   Tensor true_positions(const Tensor& flags) const override {
     const std::span bytes(flags.data<const uint8_t>(), flags.numel());
-    std::vector<int64_t> positions;
+    Tensor positions =
+        allocate({std::ssize(bytes) - std::ranges::count(bytes, 0)}, DType::i64, Device::cpu());
+    auto* next = positions.data<int64_t>();
     for (int64_t n = 0; n < std::ssize(bytes); ++n) {
-      if (bytes[n] != 0) positions.push_back(n);
+      if (bytes[n] != 0) *next++ = n;
     }
-    return uploaded(positions.data(), {positions.size()}, DType::i64, Device::cpu());
+    return positions;
   }
 
   Tensor top_positions(const Tensor& scores, int64_t k) const override {

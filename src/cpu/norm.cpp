@@ -55,7 +55,8 @@ NormGradients backward_as(const NormGradientProblem& problem) {
 
   const Rows<T> dx(input.shape());
   const int64_t rows = input.size(0);
-  Matrix<T> dweight_parts = Matrix<T>::Zero(ceil_div(rows, kGroup), input.size(1));
+  Matrix<T> dweight_parts = scratch_matrix<T>(ceil_div(rows, kGroup), input.size(1));
+  dweight_parts.setZero();
   parallel_for(dweight_parts.rows(), kGroup * input.size(1), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin * kGroup; row < std::min(end * kGroup, rows); ++row) {
       RowMap<T> g = dx[row];

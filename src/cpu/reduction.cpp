@@ -49,7 +49,7 @@ Tensor fold_rows(const Tensor& input, const Fold<Total, Join>& fold) {
   const int64_t stretch = std::max<int64_t>(32768 / std::max<int64_t>(inner, 1), 256);
   const int64_t stretches = std::max<int64_t>(ceil_div(extent, stretch), 1);
   const Rows<T> x(input);
-  Matrix<Total> totals(input.size(0) * stretches, inner);
+  Matrix<Total> totals = scratch_matrix<Total>(input.size(0) * stretches, inner);
   parallel_for(totals.rows(), std::min(stretch, extent) * inner, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task % stretches * stretch;

@@ -15,16 +15,16 @@ template <class T>
 Tensor rotate_as(const Tensor& input, const Tensor& positions, const Rotation& rotation) {
   const int64_t pairs = rotation.pairs;
   const std::vector<double> at = positions.to_vector<double>();
-  Matrix<T> cosines(at.size(), pairs);
-  Matrix<T> sines(at.size(), pairs);
+  const Rows<T> cosines(Shape{at.size(), pairs});
+  const Rows<T> sines(Shape{at.size(), pairs});
   for (int64_t n = 0; n < pairs; ++n) {
     const double frequency =
         rotation.direction *
         std::pow(rotation.base, -static_cast<double>(n) / static_cast<double>(pairs));
-    for (int64_t row = 0; row < sines.rows(); ++row) {
+    for (int64_t row = 0; row < std::ssize(at); ++row) {
       const double angle = (at[row] + static_cast<double>(rotation.offset)) * frequency;
-      cosines(row, n) = static_cast<T>(std::cos(angle));
-      sines(row, n) = static_cast<T>(std::sin(angle));
+      cosines[row][n] = static_cast<T>(std::cos(angle));
+      sines[row][n] = static_cast<T>(std::sin(angle));
     }
   }
 
@@ -37,8 +37,8 @@ Tensor rotate_as(const Tensor& input, const Tensor& positions, const Rotation& r
       for (int64_t n = 0; n < pairs; ++n) {
         T& a = x[row][rotation.interleaved ? 2 * n : n];
         T& b = x[row][rotation.interleaved ? 2 * n + 1 : n + pairs];
-        const T cosine = cosines(position, n);
-        const T sine = sines(position, n);
+        const T cosine = cosines[position][n];
+        const T sine = sines[position][n];
         b = std::exchange(a, a * cosine - b * sine) * sine + b * cosine;
       }
     }
