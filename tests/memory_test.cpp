@@ -24,9 +24,9 @@ TEST_CASE("out of host memory: every kind of allocation says so, and the program
     CHECK_ERROR("out of host memory", Layout::full({1 << 16, 1 << 16}, 1));
     CHECK_ERROR("out of host memory", Pattern::causal(1 << 16).layout(1));
     CHECK_ERROR("out of host memory", Pattern::documents({1 << 29}));
-    CHECK_ERROR("out of host memory", Layout::from_grid(one.expand({4096, 4096}), 1));
-    CHECK_ERROR("out of host memory", sum(one.expand({10 << 20, 1}), 1));
-    CHECK_ERROR("out of host memory", rotary(one.expand({1 << 20, 128})));
+    CHECK_ERROR("out of host memory", Layout::from_grid(one.expand({1 << 14, 1 << 14}), 1));
+    CHECK_ERROR("out of host memory", sum(one.expand({1 << 28, 1}), 1));
+    CHECK_ERROR("out of host memory", rotary(one.expand({1 << 16, 1 << 13})));
     CHECK_ERROR("out of host memory", repeat(block, {1 << 14, 1 << 14}));
     CHECK_ERROR("out of host memory",
                 attention(one.expand({64, 1}), keys, keys, Pattern::full(64, keys.size(0))));

@@ -131,7 +131,8 @@ void evaluate(ElementOp op, RowMap<T> y, const RowMap<T>& a, const RowMap<T>& b,
   using enum ElementOp;
   switch (op) {
     case copy: y = a; break;
-    case neg: ring(y) = -ring(a); break;
+    // With AVX, Eigen's own subtracts from 0, and so loses -0.
+    case neg: ring(y) = ring(a).unaryExpr([](auto x) { return -x; }); break;
     case abs: ring(y) = (a <= 0).select(Ring{0} - ring(a), ring(a)); break;
     case add: ring(y) = ring(a) + ring(b); break;
     case sub: ring(y) = ring(a) - ring(b); break;
