@@ -22,6 +22,9 @@ BlksprsTensor learned_sparse(int64_t length) {
                               {DType::bf16, Device::cuda(), true});
 }
 
+/// A length at which one batch entry's dense operand no longer stays in the cache.
+constexpr int64_t kBeyondL2 = 163840;
+
 struct Cost {
   /// By the wall clock, with all planning and tuning.
   double first_ms;
@@ -47,12 +50,11 @@ Cost cost_of(const Case& make, int64_t length) {
   return {first.count(), benchmark(call, {.rounds = 5}), bytes};
 }
 
-Workload scaling(const std::string& family, const Case& make) {
+Workload scaling(const std::string& family, const Case& make, int64_t length = 16384) {
   return {"scaling/" + family, [=](const std::string& name) {
-            constexpr int64_t kLength = 16384;
-            cost_of(make, kLength / 2);  // loads the kernels
-            const Cost usual = cost_of(make, kLength);
-            const Cost tenfold = cost_of(make, 10 * kLength);
+            cost_of(make, length / 2);  // loads the kernels
+            const Cost usual = cost_of(make, length);
+            const Cost tenfold = cost_of(make, 10 * length);
             return line_of(Form::text, name,
                            {{"fwd_bwd_ms", usual.ms},
                             {"time_ratio", tenfold.ms / usual.ms, 1},
@@ -75,6 +77,8 @@ Case on_dense(const std::function<Tensor(const Tensor&)>& op) {
 Case on_sparse(const std::function<BlksprsTensor(const BlksprsTensor&)>& op) {
   return [=](int64_t length) { return [=, x = learned_sparse(length)] { return op(x).values(); }; };
 }
+
+Pattern random_blocks(int64_t length) { return Pattern::random_blocks(length, 16, 64, 1); }
 
 Pattern fresh_segments(int64_t length) {
   return Pattern::segments((Tensor::arange(length, Device::cuda()) / 1000).to(DType::i32));
@@ -107,10 +111,11 @@ std::function<Tensor()> transformer_block(int64_t length) {
 std::vector<Workload> scaling_workloads() {
   return {
       scaling("window", attending([](int64_t n) { return Pattern::window(n, 1024); })),
-      scaling("random-blocks",
-              attending([](int64_t n) { return Pattern::random_blocks(n, 16, 64, 1); })),
+      scaling("random-blocks", attending(random_blocks)),
+      scaling("random-blocks-beyond-l2", attending(random_blocks), kBeyondL2),
       scaling("fresh-segments", attending(fresh_segments)),
       scaling("sparse-product", sparse_times_dense),
+      scaling("sparse-product-beyond-l2", sparse_times_dense, kBeyondL2),
       scaling("sparse-softmax", on_sparse([](const auto& x) { return softmax(x); })),
       scaling("sparse-rearrange",
               on_sparse([](const auto& x) { return adapt_layout(transpose(x), 32); })),

@@ -34,6 +34,13 @@ inline constexpr std::array kFloatTypes{DType::f64, DType::f32, DType::f16, DTyp
 inline constexpr std::array kAllTypes{DType::f64, DType::f32, DType::f16,    DType::bf16,
                                       DType::i32, DType::i64, DType::boolean};
 
+/// The relative error that a floating type may have against the reference.
+constexpr double tolerance_of(DType dtype) {
+  if (dtype == DType::f64) return 1e-10;
+  if (dtype == DType::f32) return 2e-5;
+  return dtype == DType::f16 ? 3e-3 : 2e-2;
+}
+
 /// f64 on the CPU.
 Tensor values(const Numbers& numbers);
 Tensor values(const Numbers& numbers, const Shape& shape);

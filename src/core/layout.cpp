@@ -25,6 +25,10 @@ Layout finished(std::string_view op, std::shared_ptr<LayoutImpl> impl, int64_t b
   if (block_count > kMostBlocks)
     fail(op, "expected at most {} blocks, got {}", kMostBlocks, block_count);
   impl->block_count = block_count;
+  if (impl->gpu_numbers.defined()) impl->longest_row = std::min(impl->block_cols, block_count);
+  const std::vector<int64_t>& offsets = impl->host_rows.offsets;
+  for (size_t row = 1; row < offsets.size(); ++row)
+    impl->longest_row = std::max(impl->longest_row, offsets[row] - offsets[row - 1]);
   return detail::Access::wrap<Layout>(std::move(impl));
 }
 

@@ -63,6 +63,8 @@ struct detail::LayoutImpl : BlockGrid {
   Shape shape;
   int block_size;
   int64_t block_count = 0;
+  /// The most blocks in one block row; for a layout born on a GPU, a bound.
+  int64_t longest_row = 0;
   /// The blocks' numbers, in GPU memory; undefined for a layout born on the host.
   SealedTensor gpu_numbers;
   /// Set if attention under the layout is planned on the GPU.

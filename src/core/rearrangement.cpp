@@ -98,9 +98,10 @@ PieceTable Rearrangement::build_table(Device device) const {
         std::gcd(table.column_grain, piece.source_col | piece.target_col | piece.width);
   }
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
-  std::stable_sort(pieces.begin(), pieces.end(),
-                   [](const Piece& a, const Piece& b) { return a.target < b.target; });
-  table.pieces = uploaded_table(pieces, device);
+  std::vector<Piece> by_target(pieces.size());
+  std::vector<int64_t> next = offsets;
+  for (const Piece& piece : pieces) by_target[next[piece.target]++] = piece;
+  table.pieces = uploaded_table(by_target, device);
   table.offsets = uploaded_table(offsets, device);
   table.target_shape = values_shape(target());
   table.fills_target = area == table.target_shape.numel();

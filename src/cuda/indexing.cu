@@ -10,6 +10,7 @@
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
 #include "cuda/radix_sort.hpp"
+#include "cuda/scatter_add.hpp"
 #include "cuda/tile/ptx.cuh"
 #include "cuda/values.cuh"
 #include "cuda/words.cuh"
@@ -131,30 +132,35 @@ class Indexing : public IndexingKernels {
 
   Tensor scatter_add(const char* op, const Tensor& values, const Tensor& index,
                      int64_t extent) const override {
-    const Context context(values.device());
-    const Tensor held[] = {contiguous_of(values), contiguous_of(index)};
-    const DType result_type = compute_type(values.dtype());
-    const bool is_long = result_type == DType::f32 && values.size(1) > kMostTermsInF32;
-    Tensor out = filled({values.size(0), extent, values.size(2)}, 0,
-                        is_long ? DType::f64 : result_type, values.device());
-    if (!is_deterministic() && out.dtype() == DType::f32 && index.size(2) == 1 &&
-        values.size(2) % 4 == 0 && Floats(context, held[0]).is_aligned_for(4)) {
-      const Shape fours{values.size(0), values.size(1), values.size(2) / 4};
-      launch(context, scatter_fours, thread_per_item(fours.numel()),
-             {context, op, held[1], fours, extent}, {context, held[0]}, context.use<float4>(out));
-      return out;
-    }
-    const Indices indices(context, op, held[1], values.shape(), extent);
-    with_compute_type(out.dtype(), [&]<class T>(T) {
-      if (is_deterministic()) return scatter_in_order<T>(context, indices, {context, held[0]}, out);
-      launch(context, scatter_atomically<T>, thread_per_item(indices.count), indices,
-             {context, held[0]}, context.use<T>(out));
-    });
-    return contiguous_as(out, result_type);
+    return cuda::scatter_add(op, values, index, extent, values.size(1));
   }
 };
 
 }  // namespace
+
+Tensor scatter_add(const char* op, const Tensor& values, const Tensor& index, int64_t extent,
+                   int64_t most_terms) {
+  const Context context(values.device());
+  const Tensor held[] = {contiguous_of(values), contiguous_of(index)};
+  const DType result_type = compute_type(values.dtype());
+  const bool is_long = result_type == DType::f32 && most_terms > kMostTermsInF32;
+  Tensor out = filled({values.size(0), extent, values.size(2)}, 0,
+                      is_long ? DType::f64 : result_type, values.device());
+  if (!is_deterministic() && out.dtype() == DType::f32 && index.size(2) == 1 &&
+      values.size(2) % 4 == 0 && Floats(context, held[0]).is_aligned_for(4)) {
+    const Shape fours{values.size(0), values.size(1), values.size(2) / 4};
+    launch(context, scatter_fours, thread_per_item(fours.numel()),
+           {context, op, held[1], fours, extent}, {context, held[0]}, context.use<float4>(out));
+    return out;
+  }
+  const Indices indices(context, op, held[1], values.shape(), extent);
+  with_compute_type(out.dtype(), [&]<class T>(T) {
+    if (is_deterministic()) return scatter_in_order<T>(context, indices, {context, held[0]}, out);
+    launch(context, scatter_atomically<T>, thread_per_item(indices.count), indices,
+           {context, held[0]}, context.use<T>(out));
+  });
+  return contiguous_as(out, result_type);
+}
 
 const IndexingKernels& indexing_kernels() {
   static const Indexing kernels;

@@ -16,12 +16,6 @@ constexpr double kRowFactor = 4;
 /// in proportion, because no kernel can do better than the rounding of its terms.
 constexpr double kWellConditioned = 4;
 
-double tolerance_of(DType dtype) {
-  if (dtype == DType::f64) return 1e-10;
-  if (dtype == DType::f32) return 2e-5;
-  return dtype == DType::f16 ? 3e-3 : 2e-2;
-}
-
 /// An infinity is right only where the reference has the same, and a NaN never.
 Tensor distances(const Tensor& x, const Tensor& reference) {
   const Tensor apart = where(x == reference, 0, abs(x - reference));

@@ -16,7 +16,7 @@ Tensor exact(const Tensor& x) {
 void check_near(const Tensor& got, const Tensor& expected) {
   REQUIRE(got.shape() == expected.shape());
   if (!is_floating(got.dtype())) return check_close(got, expected);
-  const double tolerance = got.dtype() == DType::bf16 ? 2e-2 : 2e-5;
+  const double tolerance = tolerance_of(got.dtype());
   const Tensor errors = sum(pow(exact(got) - expected, 2), -1);
   const Tensor squares = sum(pow(expected, 2), -1);
   CHECK(sqrt(sum(errors) / sum(squares)).item<double>() <= tolerance);

@@ -5,16 +5,12 @@
 #include <numeric>
 #include <sstream>
 
+#include "support.hpp"
+
 namespace blksprs::testing::pytorch {
 namespace {
 
 using Positions = std::vector<size_t>;
-
-double tolerance_of(DType dtype) {
-  if (dtype == DType::f64) return 1e-10;
-  if (dtype == DType::f32) return 2e-5;
-  return dtype == DType::f16 ? 3e-3 : 2e-2;
-}
 
 /// Below this a type's precision is absolute, not relative.
 double smallest_normal(DType dtype) {

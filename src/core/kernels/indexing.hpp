@@ -4,9 +4,6 @@
 
 namespace blksprs {
 
-/// An element that may take more terms than this is summed in f64: f32 would drift, and then stall.
-constexpr int64_t kMostTermsInF32 = 1 << 16;
-
 /// `index` is i32 or i64, [outer or 1, count, inner or 1]. `op`, a string literal, names
 /// the caller in the Error for an index out of range, which touches no memory. If `op` is null,
 /// such an index gathers zero or is dropped, in silence.

@@ -6,10 +6,10 @@
 // again only when they name another block. A scatter lists t(p) and uses the dense kernel. Along
 // the last axis, within_rows.cu is faster.
 #include "core/copy.hpp"
-#include "core/kernels/indexing.hpp"
 #include "core/kernels/sparse_indexing.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/launch.cuh"
+#include "cuda/scatter_add.hpp"
 #include "cuda/sparse/layout_view.cuh"
 #include "cuda/sparse/within_rows.hpp"
 #include "cuda/values.cuh"
@@ -133,6 +133,14 @@ __global__ void gather_words(const __grid_constant__ Addresses addresses, const 
   out[item_index()] = words;
 }
 
+/// Elements that name the same one differ only along the axes that have an index.
+int64_t most_terms_of(const Addressing& addressing) {
+  const auto& from = impl_of(addressing.from);
+  return (addressing.batch_index.defined() ? from.batch_count : 1) *
+         (addressing.row_index.defined() ? from.rows() : 1) *
+         (addressing.col_index.defined() ? from.longest_row * from.block_size : 1);
+}
+
 class SparseIndexing : public SparseIndexingKernels {
   Tensor named_blocks(const Addressing& addressing) const override {
     const Context context(device_of(addressing));
@@ -167,8 +175,8 @@ class SparseIndexing : public SparseIndexingKernels {
     const Tensor targets = context.allocate({1, values.numel(), 1}, DType::i64);
     launch(context, list_targets, thread_per_item(values.numel()), addresses,
            context.use<int64_t>(targets));
-    const Tensor sums = indexing_kernels().scatter_add(nullptr, reshaped(values, targets.shape()),
-                                                       targets, shape.numel());
+    const Tensor sums = cuda::scatter_add(nullptr, reshaped(values, targets.shape()), targets,
+                                          shape.numel(), most_terms_of(addressing));
     return reshaped(contiguous_as(sums, values.dtype()), shape);
   }
 

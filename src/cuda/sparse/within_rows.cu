@@ -2,10 +2,11 @@
 // scatter_add:  out[i, index[i, j]] += values[i, j]
 //
 // Tiling: a warp for each row (warp_row.cuh), in packs of four. A block's eight rows lie in one
-// block row, whose stored blocks it tabulates in shared memory, so that no index needs a search.
+// block row, whose stored blocks it tabulates in shared memory, so that no index needs a search,
+// unless the layout is too wide for that.
 // A scatter sums its row in shared memory and writes it once.
 #include "blksprs/runtime.hpp"
-#include "core/kernels/indexing.hpp"
+#include "cuda/scatter_add.hpp"
 #include "cuda/sparse/warp_row.cuh"
 #include "cuda/sparse/within_rows.hpp"
 #include "cuda/values.cuh"
@@ -19,7 +20,7 @@ constexpr int kMostBlockCols = 1024;
 constexpr int kWindow = 1408;
 constexpr int kMostPasses = 16;
 
-/// Finds the stored entry of a column in one block row.
+/// Finds the stored entry of a column in one block row, for up to kMostBlockCols block columns.
 class ColumnTable {
  public:
   /// All threads of the block call this.
@@ -50,13 +51,32 @@ class ColumnTable {
   int log_size_;
 };
 
-template <class Word, class Index>
+/// The same, for any number.
+class ColumnSearch {
+ public:
+  __device__ ColumnSearch(const LayoutView& layout, LayoutView::Entries blocks)
+      : layout_(layout), blocks_(blocks) {}
+
+  __device__ int entry_of(int64_t col) const {
+    if (static_cast<uint64_t>(col) >= layout_.cols) return -1;
+    const int block = layout_.find(blocks_, static_cast<int>(col >> layout_.log_size));
+    if (block < 0) return -1;
+    return ((block - blocks_.begin) << layout_.log_size) +
+           static_cast<int>(col & (layout_.size() - 1));
+  }
+
+ private:
+  LayoutView layout_;
+  LayoutView::Entries blocks_;
+};
+
+template <class Word, class Index, class Columns>
 __global__ void __launch_bounds__(kBlockThreads)
     gather_rows(LayoutView from, LayoutView to, const Index* __restrict__ index,
                 const Word* __restrict__ values, Word* __restrict__ out) {
   const StoredRow own(from, warp_row_index());
   const StoredRow named(to, warp_row_index());
-  const ColumnTable table(to, named.blocks);
+  const Columns table(to, named.blocks);
   const int real = static_cast<int>(own.real);
   const int stored = static_cast<int>(own.stored);
 #pragma unroll 2
@@ -72,7 +92,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
-template <class Stored, class Index>
+template <class Stored, class Index, class Columns>
 __global__ void __launch_bounds__(kBlockThreads, 4)
     scatter_rows(LayoutView from, LayoutView to, const Index* index, const Stored* values,
                  Stored* out) {
@@ -93,7 +113,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
   };
   fetch(first);
   const StoredRow named(to, warp_row_index());
-  const ColumnTable table(to, named.blocks);
+  const Columns table(to, named.blocks);
 
   for (int start = 0; start < named.stored; start += kWindow) {
     if (start > 0) fetch(first);
@@ -124,13 +144,23 @@ bool stays_within_rows(const Addressing& addressing) {
   return !addressing.batch_index.defined() && !addressing.row_index.defined() &&
          leading(from.shape, 1) == leading(to.shape, 1) && from.block_size == to.block_size &&
          from.block_size >= kWarpsPerBlock &&
-         std::max(from.block_cols, to.block_cols) <= kMostBlockCols &&
+         std::max(from.longest_row, to.longest_row) <= kMostBlockCols &&
          address_of(addressing.col_index.data<void>()) % kWidestWord == 0;
 }
 
+int64_t most_entries_in_row(const Layout& layout) {
+  return impl_of(layout).longest_row * layout.block_size();
+}
+
+/// Calls `f.template operator()<Index, Columns>()`.
 template <class F>
-void with_index_type(const Tensor& index, F f) {
-  index.dtype() == DType::i32 ? f(int32_t{}) : f(int64_t{});
+void with_lookup(const Addressing& addressing, F f) {
+  const auto with_index = [&]<class Index>(Index) {
+    if (impl_of(addressing.to).block_cols > kMostBlockCols)
+      return f.template operator()<Index, ColumnSearch>();
+    f.template operator()<Index, ColumnTable>();
+  };
+  addressing.col_index.dtype() == DType::i32 ? with_index(int32_t{}) : with_index(int64_t{});
 }
 
 }  // namespace
@@ -140,8 +170,8 @@ std::optional<Tensor> gather_within_rows(const Addressing& addressing, const Ten
   const Context context(values.device());
   Tensor out = context.allocate(values_shape(addressing.from), values.dtype());
   with_word_type(values.dtype(), [&]<class Word>(Word) {
-    with_index_type(addressing.col_index, [&]<class Index>(Index) {
-      launch(context, gather_rows<Word, Index>, warp_per_row(addressing.from),
+    with_lookup(addressing, [&]<class Index, class Columns>() {
+      launch(context, gather_rows<Word, Index, Columns>, warp_per_row(addressing.from),
              {context, addressing.from}, {context, addressing.to},
              context.use<Index>(addressing.col_index), context.use<Word>(values),
              context.use<Word>(out));
@@ -151,8 +181,9 @@ std::optional<Tensor> gather_within_rows(const Addressing& addressing, const Ten
 }
 
 std::optional<Tensor> scatter_add_within_rows(const Addressing& addressing, const Tensor& values) {
-  if (!stays_within_rows(addressing) || impl_of(addressing.to).cols() > kMostPasses * kWindow ||
-      impl_of(addressing.from).cols() > kMostTermsInF32 ||
+  if (!stays_within_rows(addressing) ||
+      most_entries_in_row(addressing.to) > kMostPasses * kWindow ||
+      most_entries_in_row(addressing.from) > kMostTermsInF32 ||
       compute_type(values.dtype()) != DType::f32 ||
       address_of(values.data<void>()) % kWidestWord != 0 || is_deterministic()) {
     return std::nullopt;
@@ -160,8 +191,8 @@ std::optional<Tensor> scatter_add_within_rows(const Addressing& addressing, cons
   const Context context(values.device());
   Tensor out = context.allocate(values_shape(addressing.to), values.dtype());
   const auto run = [&]<class Stored>(Stored) {
-    with_index_type(addressing.col_index, [&]<class Index>(Index) {
-      launch(context, scatter_rows<Stored, Index>, warp_per_row(addressing.from),
+    with_lookup(addressing, [&]<class Index, class Columns>() {
+      launch(context, scatter_rows<Stored, Index, Columns>, warp_per_row(addressing.from),
              {context, addressing.from}, {context, addressing.to},
              context.use<Index>(addressing.col_index), context.use<Stored>(values),
              context.use<Stored>(out));
