@@ -22,8 +22,8 @@ BlksprsTensor learned_sparse(int64_t length) {
                               {DType::bf16, Device::cuda(), true});
 }
 
-/// A length at which one batch entry's dense operand no longer stays in the cache.
-constexpr int64_t kBeyondL2 = 163840;
+/// Scattered blocks depend on what stays in L2, so they get a second, longer start.
+constexpr int64_t kLong = 131072;
 
 struct Cost {
   /// By the wall clock, with all planning and tuning.
@@ -112,10 +112,10 @@ std::vector<Workload> scaling_workloads() {
   return {
       scaling("window", attending([](int64_t n) { return Pattern::window(n, 1024); })),
       scaling("random-blocks", attending(random_blocks)),
-      scaling("random-blocks-beyond-l2", attending(random_blocks), kBeyondL2),
+      scaling("random-blocks-long", attending(random_blocks), kLong),
       scaling("fresh-segments", attending(fresh_segments)),
       scaling("sparse-product", sparse_times_dense),
-      scaling("sparse-product-beyond-l2", sparse_times_dense, kBeyondL2),
+      scaling("sparse-product-long", sparse_times_dense, kLong),
       scaling("sparse-softmax", on_sparse([](const auto& x) { return softmax(x); })),
       scaling("sparse-rearrange",
               on_sparse([](const auto& x) { return adapt_layout(transpose(x), 32); })),

@@ -1,4 +1,6 @@
 // Each kernel once, on inputs small enough for racecheck. The op table adds its other rows.
+#include "core/backend.hpp"
+#include "core/kernels/matmul.hpp"
 #include "ops/fused.hpp"
 #include "support.hpp"
 
@@ -58,19 +60,33 @@ GPU_TEST("in brief: decoding over rotated keys and top-k blocks") {
   }
 }
 
-GPU_TEST("in brief: norms and a hidden layer") {
-  const auto f = [](const Tensor& x, const Tensor& weight, const Tensor& up, const Tensor& down) {
+GPU_TEST("in brief: norms whose rows take one warp, and several") {
+  const auto f = [](const Tensor& x, const Tensor& weight) {
     const auto [sum, normed] = add_and_norm(x[0], x[1], weight, weight, 1e-5);
-    return mlp(normed, {up}, {down}, sum);
+    return sum + normed;
   };
-  const Options options{DType::bf16, Device::cuda()};
-  // The first has enough columns for each block to take all the rows.
-  for (const auto& [width, hidden] : {std::pair(136, 8704), {1032, 16}}) {
-    check_ok(check_against_reference(f, Tensor::randn({2, kLength, width}, options),
-                                     Tensor::randn({width}, options),
-                                     Tensor::randn({hidden, width}, options) * 0.05,
-                                     Tensor::randn({width, hidden}, options) * 0.02));
+  const Options options{DType::f32, Device::cuda()};
+  for (const int width : {136, 1032}) {
+    // Every other row lies far from 0, where the mean is corrected.
+    const Tensor centres = Tensor::from_vector({0, 20}, {2, 1}, options);
+    const Tensor x = Tensor::randn({2, kLength / 2, 2, width}, options) + centres;
+    check_ok(check_against_reference(f, x, Tensor::randn({width}, options)));
   }
+}
+
+GPU_TEST("in brief: products with GELU") {
+  // The kernels themselves, since a whole layer this wide would take cuBLAS's split-K ones.
+  const auto f = [](const Tensor& x, const Tensor& weight) {
+    const MatmulKernels& kernels = backend(x.device()).matmul;
+    const auto [before, after] = kernels.gelu_of_product(x, weight, {}, true);
+    const Tensor turned = weight.transpose(0, 1).contiguous();
+    return stack({after, kernels.product_times_gelu_slope(x, turned, before)});
+  };
+  const NoGrad no_grad;
+  const Options options{DType::bf16, Device::cuda()};
+  // Enough columns for each block to take all the rows.
+  check_ok(check_against_reference(f, Tensor::randn({kLength, 136}, options),
+                                   Tensor::randn({8704, 136}, options) * 0.05));
 }
 
 GPU_TEST("in brief: optimisers and clipping") {

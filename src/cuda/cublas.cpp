@@ -10,7 +10,6 @@
 
 #include "core/copy.hpp"
 #include "core/fail.hpp"
-#include "core/settings.hpp"
 #include "core/types.hpp"
 #include "cuda/dense_products.hpp"
 
@@ -159,10 +158,8 @@ class Plan {
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       check(cublasLtMatmulPreferenceSetAttribute(&wishes, attribute, &value, sizeof(value)));
     };
-    // 32 MiB, as NVIDIA advises. With none, it leaves out its kernels that split the depth, whose
-    // reports would fill compute-sanitizer's.
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, caching_enabled() ? uint64_t{32} << 20 : 0);
-    if (is_half(kind.c.dtype))  // partial sums stay in f32
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{32} << 20);  // as NVIDIA advises
+    if (is_half(kind.c.dtype))                                           // partial sums stay in f32
       wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, kind.b.alignment);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, kind.a.alignment);
