@@ -86,8 +86,8 @@ TEST_CASE("a pattern too large to walk is refused") {
   CHECK_ERROR("at most 4096 parts and operators, got 4097", ~chain);
   CHECK_ERROR("got 4097", chain.last_queries(1));
   Pattern doubled = Pattern::causal(4);
-  for (int n = 0; n < 11; ++n) doubled = doubled | doubled;
-  CHECK_ERROR("got 8191", doubled & doubled);
+  for (int n = 0; n < 10; ++n) doubled = doubled | ~doubled;
+  CHECK_ERROR("got 6142", doubled & ~doubled);
 }
 
 TEST_CASE("a tile smaller than any kernel's is refused") {
