@@ -11,9 +11,10 @@ int main(int argc, char** argv) try {
   const std::regex chosen(argc == 2 ? argv[1] : "");
   int matches = 0;
   int skipped = 0;
+  // Training comes first, so that no cached plans count towards its memory.
   for (const auto& family :
-       {bench::attention_workloads(), bench::option_workloads(), bench::matmul_workloads(),
-        bench::stream_workloads(), bench::train_workloads(), bench::scaling_workloads(),
+       {bench::train_workloads(), bench::attention_workloads(), bench::option_workloads(),
+        bench::matmul_workloads(), bench::stream_workloads(), bench::scaling_workloads(),
         bench::cpu_workloads()}) {
     for (const auto& [name, run, needs] : family) {
       if (!std::regex_search(name + "/ours", chosen)) continue;
