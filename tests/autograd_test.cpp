@@ -7,8 +7,6 @@ using namespace blksprs::testing;
 
 namespace {
 
-Tensor leaf(const Numbers& numbers) { return values(numbers).set_requires_grad(); }
-
 /// x, with `closure` as its gradient.
 Tensor with_closure(const Tensor& x, GradientClosure<Tensor, Tensor> closure) {
   return attach_gradient(x, {x}, std::move(closure));

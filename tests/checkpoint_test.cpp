@@ -5,17 +5,6 @@
 using namespace blksprs;
 using namespace blksprs::testing;
 
-namespace {
-
-Tensor leaf(const Numbers& numbers) { return values(numbers).set_requires_grad(); }
-
-Tensor joined(std::vector<Tensor> tensors) {
-  for (Tensor& x : tensors) x = x.flatten();
-  return cat(tensors);
-}
-
-}  // namespace
-
 DEVICE_TEST("checkpoints change no bit of a model's gradients, and hold less memory") {
   const Enabled deterministic(set_deterministic);
   empty_cache(device);  // a larger block that another test left would count as held
@@ -37,7 +26,7 @@ DEVICE_TEST("checkpoints change no bit of a model's gradients, and hold less mem
     const size_t held = memory_stats(device).in_use - before;
     std::vector<Tensor> all = gradients(sum(dropout(x * x, 0.5)), learning);
     all.push_back(Tensor::rand({4}, device));  // the generator goes on from the same place
-    return std::pair(joined(all), held);
+    return std::pair(in_one_vector(all), held);
   };
   pass(true);  // plans the pattern
   const auto [expected, held_by_all] = pass(true);

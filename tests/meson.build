@@ -31,6 +31,7 @@ test_sources = files(
   'op_table/sparse_product_rows.cpp',
   'op_table/sparse_rows.cpp',
   'pattern_test.cpp',
+  'precision_test.cpp',
   'profiler_test.cpp',
   'random_patterns.cpp',
   'save_test.cpp',

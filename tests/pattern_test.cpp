@@ -1,9 +1,4 @@
-#include <unistd.h>
-
-#include <fstream>
-#include <sstream>
-
-#include "core/cache.hpp"
+#include "files.hpp"
 #include "random_patterns.hpp"
 
 using namespace blksprs;
@@ -83,14 +78,11 @@ TEST_CASE("BigBird over a million tokens is lowered without visiting every pair"
 }
 
 TEST_CASE("patterns and layouts are saved as SVG, whole or not at all") {
-  const auto folder =
-      std::filesystem::temp_directory_path() / ("blksprs-svg-" + std::to_string(getpid()));
-  create_directories(folder / "taken");
+  const TemporaryFolder folder;
+  std::filesystem::create_directory(folder / "taken");
   const auto saved = [&](const auto& drawn) {
     save_svg(folder / "picture.svg", drawn);
-    std::ostringstream text;
-    text << std::ifstream(folder / "picture.svg").rdbuf();
-    return text.str();
+    return contents_of(folder / "picture.svg");
   };
   const std::string causal = saved(Pattern::causal(2, 3));
   CHECK(causal.starts_with("<svg "));
@@ -104,10 +96,10 @@ TEST_CASE("patterns and layouts are saved as SVG, whole or not at all") {
   CHECK(saved(Pattern::causal(1024)).find(R"(width="4" height="4" opacity="0.62")") !=
         std::string::npos);
   CHECK(saved(Pattern::full(0, 0)).ends_with("</svg>\n"));
-  CHECK_ERROR("cannot write", save_svg(folder / "absent" / "picture.svg", Pattern::causal(2)));
+  CHECK_ERROR("cannot write", save_svg(folder / "absent/picture.svg", Pattern::causal(2)));
   CHECK_ERROR("cannot write", save_svg(folder / "taken", Pattern::causal(2)));
   CHECK_ERROR("pattern is undefined", save_svg(folder / "picture.svg", Pattern()));
-  CHECK(remove_all(folder) == 3);
+  CHECK(folder.file_count() == 2);
 }
 
 TEST_CASE("a sequence pattern leaves out the heads axis") {
@@ -126,23 +118,4 @@ TEST_CASE("a long window's plan is small, shares its masks and is built once") {
   CHECK(plan().tiles.numel() == 2048 * 10 - 20);
   CHECK(plan().masks.numel() == 4 * 128);
   CHECK(plan().tiles.data<void>() == plan().tiles.data<void>());
-}
-
-TEST_CASE("a cache is bounded, but keeps the large values that are used in turn") {
-  struct Large {
-    static size_t bytes() { return size_t{1} << 30; }
-  };
-  Cache<Large> cache;
-  int built = 0;
-  const auto use = [&](int64_t key) {
-    cache.get({key}, [&] {
-      ++built;
-      return Large();
-    });
-  };
-  for (int step = 0; step < 20; ++step) use(step % 4);
-  CHECK(built == 4);
-  for (int key = 4; key < 20; ++key) use(key);
-  use(0);
-  CHECK(built == 21);
 }

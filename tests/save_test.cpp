@@ -22,11 +22,7 @@ struct Model : nn::Module {
 
 const Layout kLayout = Layout::from_blocks({10, 6}, 4, {{0, 1}, {2, 0}});
 
-Numbers weights_of(const Model& model) {
-  std::vector<Tensor> all = model.parameters();
-  for (Tensor& x : all) x = x.flatten();
-  return numbers_of(cat(all));
-}
+Numbers weights_of(const Model& model) { return numbers_of(in_one_vector(model.parameters())); }
 
 /// Lets a process write only so many bytes to a file, as a full disk would.
 rlimit limit_file_size(rlim_t bytes) {

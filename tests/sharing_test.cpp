@@ -1,5 +1,4 @@
-// Memory that belongs to other libraries too, and work in several threads.
-
+// Memory that belongs to other libraries too.
 #include "blksprs/dlpack.hpp"
 #include "blksprs/eigen.hpp"
 #include "support.hpp"

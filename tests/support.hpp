@@ -44,9 +44,14 @@ constexpr double tolerance_of(DType dtype) {
 /// f64 on the CPU.
 Tensor values(const Numbers& numbers);
 Tensor values(const Numbers& numbers, const Shape& shape);
+inline Tensor leaf(const Numbers& numbers) { return values(numbers).set_requires_grad(); }
 /// i64 on the CPU.
 Tensor integers(const Numbers& numbers);
 inline Numbers numbers_of(const Tensor& x) { return x.to_vector<double>(); }
+inline Tensor in_one_vector(std::vector<Tensor> tensors) {
+  for (Tensor& x : tensors) x = x.flatten();
+  return cat(tensors);
+}
 inline bool same(const Tensor& a, const Tensor& b) {
   return a.shape() == b.shape() && sum(a != b).item<int>() == 0;
 }

@@ -1,4 +1,5 @@
 // The tables that the host builds for kernels, and the caches that must tell them apart.
+#include "core/cache.hpp"
 #include "core/rearrangement.hpp"
 #include "core/tile_bounds.hpp"
 #include "random_patterns.hpp"
@@ -97,4 +98,23 @@ TEST_CASE("what is derived from one layout is remembered for each argument") {
     const Layout target = Layout::from_blocks({8, 16}, 4, {block});
     CHECK(repeat(x, {1, 2}, target).layout() == target);
   }
+}
+
+TEST_CASE("a cache is bounded, but keeps the large values that are used in turn") {
+  struct Large {
+    static size_t bytes() { return size_t{1} << 30; }
+  };
+  Cache<Large> cache;
+  int built = 0;
+  const auto use = [&](int64_t key) {
+    cache.get({key}, [&] {
+      ++built;
+      return Large();
+    });
+  };
+  for (int step = 0; step < 20; ++step) use(step % 4);
+  CHECK(built == 4);
+  for (int key = 4; key < 20; ++key) use(key);
+  use(0);
+  CHECK(built == 21);
 }
