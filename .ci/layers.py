@@ -16,6 +16,7 @@ BELOW: dict[str, set[str]] = {
     "nn": {"ops", "autograd", "core"},
     "io": {"ops", "autograd", "core"},
     "everything": {"nn", "io", "ops", "autograd", "core"},
+    "pch": {"core"},  # every file of the library gets it
 }
 
 # The first match gives a public header's layer.

@@ -1,9 +1,13 @@
-// Precompiled: the standard headers that most of the library's files reach.
+// Precompiled: the headers that most of the library's files reach.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <cstring>
 #include <functional>
+#include <iterator>
 #include <list>
 #include <map>
 #include <memory>
@@ -12,5 +16,8 @@
 #include <ostream>
 #include <span>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
+
+#include "blksprs/tensor.hpp"

@@ -66,9 +66,8 @@ void check_gradient(const OpCase& row, Device device) {
 void check_types(const OpCase& row, Device device) {
   std::vector<DType> types(kFloatTypes.begin(), kFloatTypes.end());
 #ifdef BLKSPRS_FEWER_TYPES
-  // For the sanitizers: the reference runs in f64 anyway, and f16 touches the memory that bf16
-  // does.
-  types = {DType::f32, DType::bf16};
+  // For the sanitizers: the reference runs in f64, and bf16 is converted and computed in f32.
+  types = {DType::bf16};
 #endif
   types.insert(types.end(), row.other_types.begin(), row.other_types.end());
   for (size_t set = 0; set < row.input_sets.size(); ++set) {

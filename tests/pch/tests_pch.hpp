@@ -1,2 +1,7 @@
-// Precompiled: what every test includes. doctest is left out, since main.cpp configures it.
+// Precompiled: what the tests include.
+#include <doctest/doctest.h>
+
+#include <cmath>
+#include <ostream>
+
 #include "blksprs/blksprs.hpp"
