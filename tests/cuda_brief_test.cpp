@@ -102,6 +102,26 @@ GPU_TEST("in brief: optimisers and clipping") {
                                    Tensor::rand({9001}, Device::cuda()) + 1));
 }
 
+GPU_TEST("in brief: every width of sort keeps ties and edge values in the CPU's order") {
+  const Tensor edges = values({NAN, -NAN, INFINITY, -INFINITY, 0.0, -0.0, 1e-7, -1e-7, 1e-40});
+  for (const int64_t width : {31, 32, 128, 129, 1024, 1025, 4096, 4097}) {
+    const Tensor picks = (Tensor::rand({2 * width}) * 8.99).to(DType::i64);
+    const Tensor rows =
+        cat({index_select(edges, 0, picks), Tensor::randn({width}, DType::f64) * 99});
+    for (const DType dtype :
+         {DType::f64, DType::f32, DType::f16, DType::bf16, DType::i32, DType::i64}) {
+      const Tensor all = rows.reshape({3, width}).to(dtype);
+      for (const Tensor& x : {all, all.slice(0, 2, 3)}) {
+        for (const bool descending : {false, true}) {
+          INFO(x.shape(), " of ", dtype, ", descending ", descending);
+          CHECK(same(argsort(x.to(Device::cuda()), -1, descending).to(Device::cpu()),
+                     argsort(x, -1, descending)));
+        }
+      }
+    }
+  }
+}
+
 GPU_TEST("in brief: layouts from values") {
   const auto layouts_on = [](Device device) {
     manual_seed(1);

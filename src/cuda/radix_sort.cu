@@ -7,15 +7,20 @@
 
 namespace blksprs::cuda {
 
-KeyedValues sorted_by_key(const Context& context, const KeyedValues& pairs, int key_bits) {
-  if (pairs.keys.numel() == 0 || key_bits == 0) return pairs;
-  const KeyedValues sorted{allocate_like(pairs.keys), allocate_like(pairs.values)};
+void sort_by_key(const Context& context, const KeyedValues& pairs, int key_bits,
+                 const KeyedValues& sorted) {
   call_cub(context, "sort", [&](void* scratch, size_t& bytes) {
     return cub::DeviceRadixSort::SortPairs(
         scratch, bytes, context.use<const uint64_t>(pairs.keys), context.use<uint64_t>(sorted.keys),
         context.use<const int64_t>(pairs.values), context.use<int64_t>(sorted.values),
-        pairs.keys.numel(), 0, key_bits, context.stream());
+        pairs.keys.numel(), 0, std::max(key_bits, 1), context.stream());
   });
+}
+
+KeyedValues sorted_by_key(const Context& context, const KeyedValues& pairs, int key_bits) {
+  if (pairs.keys.numel() == 0 || key_bits == 0) return pairs;
+  const KeyedValues sorted{allocate_like(pairs.keys), allocate_like(pairs.values)};
+  sort_by_key(context, pairs, key_bits, sorted);
   return sorted;
 }
 

@@ -12,7 +12,10 @@ struct KeyedValues {
   Tensor values;
 };
 
-/// Sorts stably by the lowest `key_bits` bits, without waiting for the GPU.
+/// Sorts stably by the lowest `key_bits` bits into other memory, without waiting for the GPU.
+void sort_by_key(const Context& context, const KeyedValues& pairs, int key_bits,
+                 const KeyedValues& sorted);
+/// The same into new memory, unless there is nothing to do.
 KeyedValues sorted_by_key(const Context& context, const KeyedValues& pairs, int key_bits);
 
 /// The bits that numbers below `bound` take.

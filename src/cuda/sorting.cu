@@ -1,9 +1,9 @@
 // Stable argsort, and running sums.
 //
-// Tiling: argsort maps each element to an unsigned key of the same order, sorts many rows at once
-// by that, and then stably by row. For running sums a block walks one row, 1,024 elements at a
-// time.
-#include <bit>
+// Tiling: argsort maps each element to an unsigned key of the same order. A block sorts a row of
+// 32 to 4,096 keys in its registers. Other rows are sorted many at once by key, and then stably by
+// row. For running sums a block walks one row, 1,024 elements at a time.
+#include <cub/block/block_radix_sort.cuh>
 #include <cub/block/block_scan.cuh>
 
 #include "core/copy.hpp"
@@ -17,13 +17,45 @@
 namespace blksprs::cuda {
 namespace {
 
+/// Of a key's bits, the lowest that tells two values of a type apart.
+int first_key_bit(DType dtype) { return dtype == DType::bf16 ? 16 : dtype == DType::f16 ? 13 : 0; }
+
 template <class T>
-__global__ void key_by_value(Values x, int64_t count, bool descending, uint64_t* keys,
-                             int64_t* positions) {
+__device__ auto sort_key(T value, bool descending) {
+  return descending ? ~ordered_key(value) : ordered_key(value);
+}
+
+template <class T, int kThreads, int kItems>
+__global__ void __launch_bounds__(kThreads)
+    sort_rows(Values x, int width, bool descending, int first_bit, int64_t* order) {
+  using Key = decltype(ordered_key(T{}));
+  using Sort = cub::BlockRadixSort<Key, kThreads, kItems, int16_t>;
+  __shared__ typename Sort::TempStorage scratch;
+  const int64_t start = int64_t{blockIdx.x} * width;
+  Key keys[kItems];
+  int16_t cols[kItems];
+  x.with_pointer([&](const auto* data) {
+#pragma unroll
+    for (int n = 0; n < kItems; ++n) {
+      cols[n] = static_cast<int16_t>(threadIdx.x * kItems + n);
+      // The sort is stable, so the padding stays last.
+      keys[n] = cols[n] < width ? sort_key(convert<T>(data[start + cols[n]]), descending) : ~Key{0};
+    }
+  });
+  Sort(scratch).SortBlockedToStriped(keys, cols, first_bit);
+#pragma unroll
+  for (int n = 0; n < kItems; ++n) {
+    const int rank = n * kThreads + threadIdx.x;
+    if (rank < width) order[start + rank] = cols[n];
+  }
+}
+
+template <class T>
+__global__ void key_by_value(Values x, int64_t count, bool descending, int first_bit,
+                             uint64_t* keys, int64_t* positions) {
   const int64_t n = item_index();
   if (n >= count) return;
-  const uint64_t key = ordered_key(x.get<T>(n));
-  keys[n] = descending ? ~key : key;
+  keys[n] = sort_key(x.get<T>(n), descending) >> first_bit;
   positions[n] = n;
 }
 
@@ -59,31 +91,51 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
-Tensor argsort_at_once(const Context& context, const Tensor& x, bool descending) {
-  const int64_t count = x.numel();
-  KeyedValues pairs{context.allocate({count}, DType::i64), context.allocate({count}, DType::i64)};
+/// Shorter rows would leave most of a warp's keys as padding.
+constexpr int kFewestInBlock = 32;
+constexpr int kMostInBlock = 4096;
+
+void argsort_in_blocks(const Context& context, const Tensor& x, bool descending,
+                       const Tensor& order) {
+  const auto width = static_cast<int>(x.size(1));
   with_compute_type(x.dtype(), [&]<class T>(T) {
+    const auto run = [&](auto kernel, unsigned threads) {
+      launch(context, kernel, {x.size(0), threads}, {context, x}, width, descending,
+             first_key_bit(x.dtype()), context.use<int64_t>(order));
+    };
+    if (width <= 32 * 4) return run(sort_rows<T, 32, 4>, 32);
+    if (width <= 128 * 8) return run(sort_rows<T, 128, 8>, 128);
+    run(sort_rows<T, 256, kMostInBlock / 256>, 256);
+  });
+}
+
+void argsort_at_once(const Context& context, const Tensor& x, bool descending,
+                     const Tensor& order) {
+  const int64_t count = x.numel();
+  const int first_bit = first_key_bit(x.dtype());
+  const KeyedValues pairs{context.allocate({count}, DType::i64), reshaped(order, {count})};
+  const KeyedValues by_value = with_compute_type(x.dtype(), [&]<class T>(T) {
     launch(context, key_by_value<T>, thread_per_item(count), {context, x}, count, descending,
-           context.use<uint64_t>(pairs.keys), context.use<int64_t>(pairs.values));
-    pairs = sorted_by_key(context, pairs, 8 * sizeof(T));
+           first_bit, context.use<uint64_t>(pairs.keys), context.use<int64_t>(pairs.values));
+    return sorted_by_key(context, pairs, 8 * sizeof(T) - first_bit);
   });
   launch(context, key_by_row, thread_per_item(count), count, x.size(1),
-         context.use<int64_t>(pairs.keys), context.use<int64_t>(pairs.values));
-  return reshaped(sorted_by_key(context, pairs, bits_below(x.size(0))).values, x.shape());
+         context.use<int64_t>(by_value.keys), context.use<int64_t>(by_value.values));
+  sort_by_key(context, by_value, bits_below(x.size(0)), pairs);
 }
 
 class Sorting : public SortingKernels {
   Tensor argsort(const Tensor& input, bool descending) const override {
     const Context context(input.device());
     const Tensor x = contiguous_of(input);
-    constexpr int64_t kMostAtOnce = 1 << 26;  // each takes 48 bytes
-    const int64_t step = ceil_div(kMostAtOnce, x.size(1));
-    if (x.size(0) <= step) return argsort_at_once(context, x, descending);
     Tensor order = context.allocate(x.shape(), DType::i64);
+    const bool fits_block = x.size(1) >= kFewestInBlock && x.size(1) <= kMostInBlock;
+    constexpr int64_t kMostAtOnce = 1 << 26;  // each takes 40 more bytes, unless a block holds it
+    const int64_t step = ceil_div(kMostAtOnce, x.size(1));
     for (int64_t row = 0; row < x.size(0); row += step) {
       const int64_t rows = std::min(step, x.size(0) - row);
-      copy_into(slice_view(order, 0, row, rows),
-                argsort_at_once(context, slice_view(x, 0, row, rows), descending));
+      (fits_block ? argsort_in_blocks : argsort_at_once)(
+          context, slice_view(x, 0, row, rows), descending, slice_view(order, 0, row, rows));
     }
     return order;
   }

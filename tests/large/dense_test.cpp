@@ -49,6 +49,7 @@ LARGE_TEST("indexing and sorting") {
   size.check("index_select", [](In in) { return index_select(in[0], 1, in[1]); }, {x},
              {index_entries({256}, 256)[0]});
   size.check("argsort", [](In in) { return argsort(in[0]); }, {x});
+  size.check("argsort of long rows", [](In in) { return argsort(in[0].flatten(1)); }, {x});
   size.check("cumsum", [](In in) { return cumsum(in[0].flatten(1)); }, {x});
 }
 
