@@ -197,17 +197,17 @@ TEST_CASE("a sparse tensor of 2^24 by 2^24 costs only its blocks") {
   CHECK(memory_stats(Device::cpu()).peak_reserved - before < 512 << 20);
 }
 
-DEVICE_TEST("in brief: gather and scatter along rows that are wide and nearly empty") {
-  const Layout layout = random_layout({2, 20, 9001}, 8, 0.05);
-  const Tensor beyond_both_ends = Tensor::rand(layout.shape()) * 9011 - 5;
+DEVICE_TEST("in brief: gather and scatter along rows of thousands of block columns") {
+  const auto f = [](const BlksprsTensor& x, const BlksprsTensor& at) { return gather(x, -1, at); };
   const NoValidation unchecked;
-  for (const DType index_type : {DType::i32, DType::i64}) {
-    const BlksprsTensor index = to_sparse(beyond_both_ends.to(index_type), layout).to(device);
-    const auto f = [](const BlksprsTensor& x, const BlksprsTensor& at) {
-      return gather(x, -1, at);
-    };
-    for (const DType dtype : {DType::f32, DType::bf16})
-      check_ok(check_against_reference(f, BlksprsTensor::randn(layout, {dtype, device}), index));
+  for (const double density : {0.05, 0.6}) {
+    const Layout layout = random_layout({2, 10, 20001}, 8, density);
+    const Tensor beyond_both_ends = Tensor::rand(layout.shape()) * 20011 - 5;
+    for (const DType index_type : {DType::i32, DType::i64}) {
+      const BlksprsTensor index = to_sparse(beyond_both_ends.to(index_type), layout).to(device);
+      for (const DType dtype : {DType::f32, DType::bf16})
+        check_ok(check_against_reference(f, BlksprsTensor::randn(layout, {dtype, device}), index));
+    }
   }
 }
 

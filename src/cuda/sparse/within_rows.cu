@@ -2,8 +2,7 @@
 // scatter_add:  out[i, index[i, j]] += values[i, j]
 //
 // Tiling: a warp for each row (warp_row.cuh), in packs of four. A block's eight rows lie in one
-// block row, whose stored blocks it tabulates in shared memory, so that no index needs a search,
-// unless the layout is too wide for that.
+// block row, whose stored blocks it tabulates in shared memory, so that indices need no search.
 // A scatter sums its row in shared memory and writes it once.
 #include "blksprs/runtime.hpp"
 #include "cuda/scatter_add.hpp"
@@ -51,23 +50,46 @@ class ColumnTable {
   int log_size_;
 };
 
-/// The same, for any number.
-class ColumnSearch {
+/// The same, for any number. Block columns share the table's slots; one that has none is
+/// searched for.
+class FoldedColumnTable {
  public:
-  __device__ ColumnSearch(const LayoutView& layout, LayoutView::Entries blocks)
-      : layout_(layout), blocks_(blocks) {}
+  __device__ FoldedColumnTable(const LayoutView& layout, LayoutView::Entries blocks)
+      : layout_(layout), blocks_(blocks) {
+    __shared__ Pack<int, 4> slots[kMostBlockCols / 4];
+    static_assert(std::size(slots) == kBlockThreads);
+    slots[threadIdx.x] = Pack<int, 4>::of(-1);
+    __syncthreads();
+    const int tabulated = min(blocks.end - blocks.begin, kLowBits + 1);
+    for (int place = threadIdx.x; place < tabulated; place += kBlockThreads) {
+      const int col = layout.block_cols[blocks.begin + place];
+      atomicMax(&slots[0][0] + (col & kLowBits), (col & ~kLowBits) | place);
+    }
+    __syncthreads();
+    slots_ = &slots[0][0];
+  }
 
-  __device__ int entry_of(int64_t col) const {
-    if (static_cast<uint64_t>(col) >= layout_.cols) return -1;
-    const int block = layout_.find(blocks_, static_cast<int>(col >> layout_.log_size));
-    if (block < 0) return -1;
-    return ((block - blocks_.begin) << layout_.log_size) +
-           static_cast<int>(col & (layout_.size() - 1));
+  template <class Index>
+  __device__ int entry_of(Index index) const {
+    if (static_cast<uint64_t>(int64_t{index}) >= layout_.cols) return -1;
+    const int col = static_cast<int>(index >> layout_.log_size);
+    const int slot = slots_[col & kLowBits];
+    const int place = (slot ^ col) & ~kLowBits ? searched(col) : slot & kLowBits;
+    return place * layout_.size() + static_cast<int>(index & (layout_.size() - 1));
   }
 
  private:
+  static constexpr int kLowBits = kMostBlockCols - 1;
+
+  __device__ int searched(int col) const {
+    const int block = layout_.find(blocks_, col);
+    return block < 0 ? -1 : block - blocks_.begin;
+  }
+
   LayoutView layout_;
   LayoutView::Entries blocks_;
+  /// A block's column, with its place in the row instead of the low bits.
+  const int* slots_;
 };
 
 template <class Word, class Index, class Columns>
@@ -157,7 +179,7 @@ template <class F>
 void with_lookup(const Addressing& addressing, F f) {
   const auto with_index = [&]<class Index>(Index) {
     if (impl_of(addressing.to).block_cols > kMostBlockCols)
-      return f.template operator()<Index, ColumnSearch>();
+      return f.template operator()<Index, FoldedColumnTable>();
     f.template operator()<Index, ColumnTable>();
   };
   addressing.col_index.dtype() == DType::i32 ? with_index(int32_t{}) : with_index(int64_t{});
