@@ -203,6 +203,8 @@ std::vector<Workload> attention_workloads() {
           deterministic("causal-d128", {2, 16, 8192, 128}, causal),
           deterministic("short-d64", {64, 6, 256, 64}, causal),
           deterministic("window-d64", {2, 16, 16384, 64}, window(1024)),
+          deterministic("random-b64", {1, 16, 16384, 128}, random_blocks(64)),
+          deterministic("random-b32", {1, 16, 8192, 64}, random_blocks(32)),
           deterministic("random-b16", {1, 16, 8192, 64}, random_blocks(16)),
           {"shapes/million-tokens", million_tokens}};
 }

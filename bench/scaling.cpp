@@ -65,8 +65,10 @@ Workload scaling(const std::string& family, const Case& make, int64_t length = 1
 
 Case attending(const std::function<Pattern(int64_t)>& pattern_for) {
   return [=](int64_t length) {
-    return
-        [=, x = learned({1, 16, length, 64})] { return attention(x, x, x, pattern_for(length)); };
+    const Shape shape{1, 16, length, 64};
+    return [=, q = learned(shape), k = learned(shape), v = learned(shape)] {
+      return attention(q, k, v, pattern_for(length));
+    };
   };
 }
 

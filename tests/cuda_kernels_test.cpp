@@ -37,6 +37,22 @@ GPU_TEST("every attention kernel takes a few full rows and columns among short o
   }
 }
 
+// Each type and size is compiled apart, and a compiler can get one of them wrong.
+GPU_TEST("every attention kernel keeps its operands over a long row, in each type and size") {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    for (const int size : {64, 128}) {
+      for (const auto& [queries, keys] : {std::pair{70, 900}, {900, 70}}) {
+        const auto f = [](const Tensor& q, const Tensor& kv) {
+          return attention(q, kv[0], kv[1], Pattern::full(q.size(0), kv.size(1)));
+        };
+        const Tensor q = halves({queries, size}).to(dtype);
+        const Tensor kv = halves({2, keys, size}).to(dtype);
+        on_kernels(kAttentionKernels, [&] { check_ok(check_against_reference(f, q, kv)); });
+      }
+    }
+  }
+}
+
 GPU_TEST("every attention kernel follows scores that rise by small steps and by large") {
   constexpr int64_t kLength = 600;
   const Tensor qkv = Tensor::randn({3, kLength, 64}, Device::cuda());

@@ -54,11 +54,17 @@ Tensor stored_elements(const Layout& layout) {
 
 void on_kernels(const std::vector<KernelChoice>& choices, const std::function<void()>& check) {
   struct Restore {
-    ~Restore() { mma_sync_forced() = forced; }
+    ~Restore() {
+      mma_sync_forced() = forced;
+      set_deterministic(deterministic);
+    }
     bool forced = mma_sync_forced();
+    bool deterministic = is_deterministic();
   } const before;
   for (const KernelChoice& choice : choices) {
-    INFO("tile ", choice.tile, ", mma.sync ", choice.mma_sync);
+    INFO("tile ", choice.tile, ", mma.sync ", choice.mma_sync, ", deterministic ",
+         choice.deterministic);
+    set_deterministic(before.deterministic || choice.deterministic);
     mma_sync_forced() = before.forced || choice.mma_sync;
     const TileGuard guard(choice.tile);
     check();

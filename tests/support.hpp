@@ -88,9 +88,11 @@ class Enabled {
 struct KernelChoice {
   int tile = 0;
   bool mma_sync = false;
+  /// Attention's backward on `wgmma` then takes two passes at 128 too.
+  bool deterministic = false;
 };
 inline const std::vector<KernelChoice> kAttentionKernels{
-    {256}, {128}, {64}, {128, true}, {64, true}, {32, true}, {16, true}};
+    {256}, {128}, {128, false, true}, {64}, {128, true}, {64, true}, {32, true}, {16, true}};
 /// Those that take score terms and dropout.
 inline const std::vector<KernelChoice> kGeneralKernels{{128}, {64}, {64, true}, {16, true}};
 inline const std::vector<KernelChoice> kProductKernels{{256}, {128, true}};

@@ -84,6 +84,7 @@ portable_sources = files(
 hopper_sources = files(
   'attention/hopper_backward.cu',
   'attention/hopper_forward.cu',
+  'attention/hopper_query_gradients.cu',
   'attention/hopper_sweep.cu',
   'hopper_gelu_product.cu',
   'sparse/hopper_matmul.cu',

@@ -166,7 +166,11 @@ void run(const Context& context, const AttentionProblem& problem, const Attentio
 
 template <class T, int kSize, class Tiles>
 TiledKernel<Backward> kernel(double teraflops) {
-  return {run<T, kSize, Tiles>, Tiles::kShape, SharedMemory<T, kSize, Tiles>::kBytes, teraflops};
+  return {.run = run<T, kSize, Tiles>,
+          .tile = Tiles::kShape,
+          .shared_bytes = SharedMemory<T, kSize, Tiles>::kBytes,
+          .teraflops = teraflops,
+          .adds_to_dq = true};
 }
 
 }  // namespace

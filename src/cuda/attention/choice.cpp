@@ -3,6 +3,7 @@
 #include <climits>
 #include <type_traits>
 
+#include "blksprs/runtime.hpp"
 #include "core/pattern_node.hpp"
 #include "core/settings.hpp"
 #include "core/tile_plan.hpp"
@@ -43,6 +44,14 @@ Kernels<Pass> usable_kernels(const Context& context, const AttentionProblem& pro
   return usable;
 }
 
+/// For one head.
+template <class Pass>
+int64_t blocks_at_once(const TiledKernel<Pass>& kernel, int64_t rows, int64_t cols) {
+  if (kernel.adds_to_dq && is_deterministic()) return 1;
+  const bool has_pass_by_cols = !kIsForward<Pass> && !kernel.adds_to_dq;
+  return ceil_div(has_pass_by_cols ? std::min(rows, cols) : rows, kernel.block_rows);
+}
+
 /// Large tiles are faster for each pair. Small ones waste fewer, and fill the GPU sooner.
 template <class Pass>
 double microseconds(const Context& context, const AttentionProblem& problem,
@@ -68,7 +77,7 @@ double microseconds(const Context& context, const AttentionProblem& problem,
       context.attribute(cudaDevAttrMultiProcessorCount) * std::max(128.0 / kernel.block_rows, 1.0);
   constexpr double kLeastMicrosecondsPerBlock = 2;
   return std::max(time, blocks / resident * kLeastMicrosecondsPerBlock) *
-         std::max(resident / blocks, 1.0);
+         std::max(resident / (heads * real(blocks_at_once(kernel, rows, cols))), 1.0);
 }
 
 template <class Pass, class... Tensors>

@@ -5,7 +5,9 @@
 // Tiling: a block takes rows of the plan until none is left, and each consumer warpgroup 64 of a
 // row's keys, whose dK and dV stay in its registers. The producer keeps a ring of Q, dO, L and δ
 // filled by TMA. dSᵀ passes through shared memory, so that the warpgroups can share out dQ in parts
-// of 64×64, which they add to f32 sums in global memory.
+// of 64×64, which they add to f32 sums in global memory. As the second of two passes, after
+// hopper_query_gradients.cu, it leaves dQ out.
+#include "cuda/attention/hopper_query_gradients.cuh"
 #include "cuda/attention/hopper_tasks.cuh"
 #include "cuda/attention/query_sums.cuh"
 #include "cuda/attention/score_rules.cuh"
@@ -20,7 +22,10 @@ constexpr int kPartSide = 64;
 /// A warp's 16 rows of a part, in the order of QuerySums.
 constexpr int kFoursPerWarp = 16 * kPartSide / 4;
 
-template <class Element, int kHeadSize, class Warps, int kQueryCount, class ScoreRule = PlainRule>
+enum class Passes { one, two };
+
+template <class Element, int kHeadSize, class Warps, int kQueryCount, class ScoreRule = PlainRule,
+          Passes kPasses = Passes::one>
 struct Config : Warps {
   using T = Element;
   using Rule = ScoreRule;
@@ -28,16 +33,21 @@ struct Config : Warps {
   static constexpr int kKeys = Warps::kGroups * kGroupRows;
   static constexpr int kQueries = kQueryCount;
   static constexpr TileShape kShape{kKeys, kQueries};
+  static constexpr bool kSumsDq = kPasses == Passes::one;
   /// Of dQ, for each warpgroup.
   static constexpr int kParts = kQueries / kPartSide * (kSize / kPartSide) / Warps::kGroups;
 
   // As much as shared memory holds.
   static constexpr int kKeyStages = kSize == 64 ? 2 : 1;
-  static constexpr int kStages = kSize == 64 && kQueries == 64 ? 3 : 2;
+  static constexpr int kStages =
+      kSumsDq ? (kSize == 64 && kQueries == 64 ? 3 : 2) : (kSize == 128 && kKeys == 64 ? 2 : 4);
   static constexpr int kScoreStages = Warps::kGroups;
   /// TMA adds faster than the lanes do, from a copy in shared memory.
-  static constexpr bool kAddsByTma = kParts == 1;
+  static constexpr bool kAddsByTma = kSumsDq && kParts == 1;
 };
+
+template <class T, int kSize, class Warps, int kQueries>
+using TwoPass = Config<T, kSize, Warps, kQueries, PlainRule, Passes::two>;
 
 template <class C>
 struct Arguments {
@@ -77,7 +87,7 @@ struct SharedMemory {
 
   Keys keys[C::kKeyStages];
   Queries queries[C::kStages];
-  Storage<SharedTile<typename C::T, C::kKeys, C::kQueries>> ds[C::kScoreStages];
+  Storage<SharedTile<typename C::T, C::kSumsDq ? C::kKeys : 1, C::kQueries>> ds[C::kScoreStages];
   float4 dq[C::kWarps][C::kAddsByTma ? kFoursPerWarp : 1];
   Vectors vectors[C::kStages];
   Assignment tasks[C::kKeyStages];
@@ -193,12 +203,31 @@ class Consumer {
 
     const Rounded rounded_ds(ds);
     start_adding<C::kQueries>(dv, Rounded(p), dout.transposed());
+    if constexpr (C::kSumsDq) share(rounded_ds);
+    start_adding<C::kQueries>(dk, rounded_ds, q.transposed());
+    if constexpr (C::kSumsDq) {
+      add_to_dq(task.head, tile.col * C::kQueries, keys, dk, dv);
+    } else {
+      finish_keys<0>(dk, dv);
+    }
+  }
+
+  /// Waits for all products but the last `kPending`, which do not read the queries.
+  template <int kPending>
+  __device__ void finish_keys(Gradient& dk, Gradient& dv) {
+    await_products<kPending>(dk, dv);
+    shared_.query_ring.release(step_);
+  }
+
+  __device__ void share(const Rounded& ds) {
     if (C::kScoreStages == 1) meet_at(1, kGroupThreads);  // all have read the last dSᵀ
-    store(ds_tile().view(16 * warp_), rounded_ds);
+    store(ds_tile().view(16 * warp_), ds);
     publish_shared();
     shared_.ds_written.arrive();
-    start_adding<C::kQueries>(dk, rounded_ds, q.transposed());
+  }
 
+  __device__ void add_to_dq(uint32_t head, int first_query, const Keys& keys, Gradient& dk,
+                            Gradient& dv) {
     shared_.ds_written.await(step_);
 #pragma unroll 1  // registers hold one part at a time
     for (int n = 0; n < C::kParts; ++n) {
@@ -207,13 +236,10 @@ class Consumer {
       const int col = part % (C::kSize / kPartSide) * kPartSide;
       auto dq = start_product<C::kKeys, kPartSide>(ds_tile().transposed(0, query),
                                                    keys.k.tile().transposed(0, col));
-      if (n == 0) {
-        await_products<1>(dk, dv);
-        shared_.query_ring.release(step_);
-      }
+      if (n == 0) finish_keys<1>(dk, dv);
       await_products(dq);
-      add_to_sums(dq, args_.work.sums_at(C::kSize, task.head,
-                                         tile.col * C::kQueries + query + warp_ % 4 * 16, col));
+      add_to_sums(dq,
+                  args_.work.sums_at(C::kSize, head, first_query + query + warp_ % 4 * 16, col));
     }
   }
 
@@ -251,30 +277,52 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
 }
 
 template <class C>
+Arguments<C> arguments(const Context& context, const AttentionProblem& problem, const Tensor& dout,
+                       const AttentionGradients& gradients, const Tensor& counter,
+                       const QuerySums::View& work) {
+  return {tensor_map(context, problem.q, {C::kQueries, 64}),
+          tensor_map(context, problem.k, {C::kKeys, 64}),
+          tensor_map(context, problem.v, {C::kKeys, 64}),
+          tensor_map(context, dout, {C::kQueries, 64}),
+          {context, problem, PlanRows::keys, C::kShape, C::kBlocks, counter},
+          work,
+          {context, gradients.dk},
+          {context, gradients.dv},
+          {context, problem}};
+}
+
+template <class C>
+void start(const Context& context, const Arguments<C>& args) {
+  launch_early(context, differentiate<C>,
+               persistent_grid<C, SharedMemory<C>>(context, args.tasks.schedule.task_count()),
+               args);
+}
+
+template <class C>
 void run(const Context& context, const AttentionProblem& problem, const AttentionOutputs& results,
          const AttentionOutputs& incoming, const AttentionGradients& gradients) {
   const Tensor counter = task_counter(context);
-  const QuerySums sums(context, results, incoming, C::kSize);
-  Arguments<C> args{tensor_map(context, problem.q, {C::kQueries, 64}),
-                    tensor_map(context, problem.k, {C::kKeys, 64}),
-                    tensor_map(context, problem.v, {C::kKeys, 64}),
-                    tensor_map(context, incoming.out, {C::kQueries, 64}),
-                    {context, problem, PlanRows::keys, C::kShape, C::kBlocks, counter},
-                    sums.view(),
-                    {context, gradients.dk},
-                    {context, gradients.dv},
-                    {context, problem}};
-  Schedule& schedule = args.tasks.schedule;
-  schedule.in_ordered_parts([&] {
-    launch_early(context, differentiate<C>,
-                 persistent_grid<C, SharedMemory<C>>(context, schedule.task_count()), args);
-  });
-  sums.finish(static_cast<float>(problem.scale), gradients.dq);
+  if constexpr (C::kSumsDq) {
+    const QuerySums sums(context, results, incoming, C::kSize);
+    auto args = arguments<C>(context, problem, incoming.out, gradients, counter, sums.view());
+    args.tasks.schedule.in_ordered_parts([&] { start(context, args); });
+    sums.finish(static_cast<float>(problem.scale), gradients.dq);
+  } else {
+    const VectorMemory vectors(context, results, incoming, C::kQueries);
+    write_query_gradients(context, problem, results.out, incoming.out, vectors, gradients.dq,
+                          C::kKeys);
+    start(context, arguments<C>(context, problem, incoming.out, gradients, counter,
+                                {vectors.view(), nullptr}));
+  }
 }
 
 template <class C>
 TiledKernel<Backward> kernel(double teraflops) {
-  return {run<C>, C::kShape, sizeof(SharedMemory<C>), teraflops};
+  return {.run = run<C>,
+          .tile = C::kShape,
+          .shared_bytes = sizeof(SharedMemory<C>),
+          .teraflops = teraflops,
+          .adds_to_dq = C::kSumsDq};
 }
 
 }  // namespace
@@ -286,12 +334,13 @@ void list_kernels(const AttentionProblem& problem, Kernels<Backward>& list) {
         list.push_back(kernel<Config<T, 128, Team<2>, 64, GeneralRule<T>>>(400));
       if constexpr (kSize <= 128)
         list.push_back(kernel<Config<T, kSize, Team<1, 2>, 64, GeneralRule<T>>>(290));
-    } else if constexpr (kSize == 64) {
-      list.push_back(kernel<Config<T, 64, Team<2>, 128>>(510));
-      list.push_back(kernel<Config<T, 64, Team<1, 2>, 64>>(420));
-    } else if constexpr (kSize == 128) {
-      list.push_back(kernel<Config<T, 128, Team<2>, 64>>(620));
-      list.push_back(kernel<Config<T, 128, Team<1, 2>, 64>>(410));
+    } else if constexpr (kSize <= 128) {
+      constexpr bool kIsNarrow = kSize == 64;
+      constexpr int kQueries = kIsNarrow ? 128 : 64;
+      if (!is_deterministic())
+        list.push_back(kernel<Config<T, kSize, Team<2>, kQueries>>(kIsNarrow ? 510 : 620));
+      list.push_back(kernel<TwoPass<T, kSize, Team<2>, kQueries>>(kIsNarrow ? 475 : 555));
+      list.push_back(kernel<TwoPass<T, kSize, Team<1, 2>, 64>>(kIsNarrow ? 410 : 490));
     }
   });
 }

@@ -4,6 +4,7 @@
 //
 // Tiling: see hopper_sweep.cuh. A warp keeps its own 16 rows of each matrix in registers.
 #include "cuda/attention/hopper_sweep.cuh"
+#include "cuda/attention/query_rows.cuh"
 
 namespace blksprs::cuda::hopper {
 namespace {
@@ -58,40 +59,24 @@ class QueryGradientPass {
     MatrixStack<T> dout;
     MatrixStack<T> out;
     MatrixStack<T> dq;
-    const float* log_sum_exp;
-    const float* dlog_sum_exp;
-    QueryVectors vectors;
+    VectorMemory::View vectors;
     float scale;
   };
   using Sums = Accumulator<kSide, kSize>;
   Sums sums;
 
   __device__ QueryGradientPass(const Arguments& args, uint32_t head, int query)
-      : q_(read_fragments<kSize>(args.q[head].from(query))),
-        dout_(read_fragments<kSize>(args.dout[head].from(query))) {
-    const auto out = read_fragments<kSize>(args.out[head].from(query));
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const int row = query + Scores::row(r);
-      const int64_t index = int64_t{head} * args.q.rows() + row;
-      shifts_[r] = backward_shift(row < args.q.rows() ? args.log_sum_exp[index] : -INFINITY);
-      deltas_[r] = reduce_lanes<4>(lane_dot(dout_, out, r), Plus());
-      if (args.dlog_sum_exp != nullptr && row < args.q.rows())
-        deltas_[r] -= args.dlog_sum_exp[index];
-      if (Scores::first_col() != 0 || row >= args.vectors.queries) continue;
-      args.vectors.shifts[args.vectors.index(head, row)] = shifts_[r];
-      args.vectors.deltas[args.vectors.index(head, row)] = deltas_[r];
-    }
-  }
+      : rows_(args.vectors, head, query, read_fragments<kSize>(args.q[head].from(query)),
+              read_fragments<kSize>(args.dout[head].from(query)),
+              read_fragments<kSize>(args.out[head].from(query))) {}
 
   template <class Visit>
   __device__ void visit(const Arguments& args, const Visit& tile) {
     Scores ds;
-    multiply<kSize>(ds, dout_, tile.other());
-    const Scores s = tile.scores(q_);
-    ds.for_each([&](float& x, int r, int c) {
-      x = (x - deltas_[r]) * fast_exp2(s.values[r][c] * (args.scale * kLog2E) - shifts_[r]);
-    });
+    multiply<kSize>(ds, rows_.dout, tile.other());
+    Scores p = tile.scores(rows_.q);
+    rows_.to_weights(p, args.scale * kLog2E);
+    rows_.to_score_gradients(ds, p);
     multiply<kSide>(sums, RegisterTile<T, kSide, kSide>(ds), tile.scored_transposed());
   }
 
@@ -101,23 +86,7 @@ class QueryGradientPass {
   }
 
  private:
-  /// This lane's share of the dot product of its row r in both tiles.
-  __device__ static float lane_dot(const RegisterTile<T, kSide, kSize>& a,
-                                   const RegisterTile<T, kSide, kSize>& b, int r) {
-    float sum = 0;
-#pragma unroll
-    for (int c = 0; c < kSize / 8; ++c) {
-      const float2 of_a = unpack_pair<T>(a.pair(r, c));
-      const float2 of_b = unpack_pair<T>(b.pair(r, c));
-      sum += of_a.x * of_b.x + of_a.y * of_b.y;
-    }
-    return sum;
-  }
-
-  RegisterTile<T, kSide, kSize> q_;
-  RegisterTile<T, kSide, kSize> dout_;
-  float shifts_[2];
-  float deltas_[2];
+  QueryRows<T, kSize> rows_;
 };
 
 template <class T, int kSize>
@@ -184,27 +153,21 @@ void backward(const Context& context, const AttentionProblem& problem,
               const AttentionOutputs& results, const AttentionOutputs& incoming,
               const AttentionGradients& gradients) {
   const Tensor& dout = incoming.out;
-  const int64_t queries = round_up(dout.size(2), ByKeys::kRows);
-  const int64_t rows = dout.size(0) * dout.size(1) * queries;
-  const Tensor memory = context.allocate({2, rows}, DType::f32);
-  const QueryVectors vectors{static_cast<int>(queries), context.use<float>(memory),
-                             context.use<float>(memory) + rows};
+  const VectorMemory vectors(context, results, incoming, ByKeys::kRows);
   const auto scale = static_cast<float>(problem.scale);
   run<ByQueries>(context, problem, problem.k, problem.v,
                  {{context, problem.q},
                   {context, dout},
                   {context, results.out},
                   {context, gradients.dq},
-                  context.use<float>(results.log_sum_exp),
-                  context.use_if_defined<float>(incoming.log_sum_exp),
-                  vectors,
+                  vectors.view(),
                   scale});
   run<ByKeys>(context, problem, problem.q, dout,
               {{context, problem.k},
                {context, problem.v},
                {context, gradients.dk},
                {context, gradients.dv},
-               vectors,
+               vectors.view(),
                scale,
                static_cast<uint32_t>(problem.group())});
 }

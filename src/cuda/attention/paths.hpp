@@ -38,6 +38,9 @@ struct TiledKernel {
   int block_rows = tile.rows;
   /// How often each `block_rows` rows cause all of a head's other side to be read.
   double sweeps = 0;
+  /// Whether its blocks add to dq, so that in deterministic mode a head's rows must take turns. If
+  /// not, dq has a pass of its own, by queries.
+  bool adds_to_dq = false;
 };
 
 template <class Pass>

@@ -1,0 +1,98 @@
+// What the two passes of a backward without atomics share. The first goes by queries, sums dQ, and
+// leaves each query's vectors for the second, which goes by keys.
+#pragma once
+
+#include "cuda/attention/query_sums.cuh"
+#include "cuda/attention/score_tile.cuh"
+
+namespace blksprs::cuda {
+
+/// Room for the vectors, with each head padded to a multiple of `padding` queries.
+class VectorMemory {
+ public:
+  /// Where they come from, and where they go.
+  struct View : QueryVectors {
+    int real_queries;
+    const float* log_sum_exp;
+    const float* dlog_sum_exp;  ///< may be null
+  };
+
+  VectorMemory(const Context& context, const AttentionOutputs& results,
+               const AttentionOutputs& incoming, int padding) {
+    const Tensor& dout = incoming.out;
+    const int64_t queries = round_up(dout.size(2), padding);
+    const int64_t rows = dout.size(0) * dout.size(1) * queries;
+    memory_ = context.allocate({2, rows}, DType::f32);
+    float* const floats = context.use<float>(memory_);
+    view_ = {{static_cast<int>(queries), floats, floats + rows},
+             static_cast<int>(dout.size(2)),
+             context.use<float>(results.log_sum_exp),
+             context.use_if_defined<float>(incoming.log_sum_exp)};
+  }
+
+  const View& view() const { return view_; }
+
+ private:
+  Tensor memory_;
+  View view_;
+};
+
+/// A warp's 16 queries in the first pass.
+template <class T, int kSize>
+class QueryRows {
+ public:
+  using Rows = tile::RegisterTile<T, 16, kSize>;
+  template <int kCols>
+  using Scores = tile::Accumulator<16, kCols>;
+
+  /// Works out their vectors, and writes those.
+  __device__ QueryRows(const VectorMemory::View& vectors, uint32_t head, int first_query,
+                       const Rows& q, const Rows& dout, const Rows& out)
+      : q(q), dout(dout) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int query = first_query + Scores<16>::row(r);
+      const bool is_real = query < vectors.real_queries;
+      const int64_t index = int64_t{head} * vectors.real_queries + query;
+      shifts_[r] = backward_shift(is_real ? vectors.log_sum_exp[index] : -INFINITY);
+      deltas_[r] = reduce_lanes<4>(lane_dot(dout, out, r), Plus());
+      if (vectors.dlog_sum_exp != nullptr && is_real) deltas_[r] -= vectors.dlog_sum_exp[index];
+      if (Scores<16>::first_col() != 0 || query >= vectors.queries) continue;
+      vectors.shifts[vectors.index(head, query)] = shifts_[r];
+      vectors.deltas[vectors.index(head, query)] = deltas_[r];
+    }
+  }
+
+  /// S becomes P. `unit` takes scores to powers of 2.
+  template <int kCols>
+  __device__ void to_weights(Scores<kCols>& scores, float unit) const {
+    scores.for_each([&](float& x, int r, int) { x = tile::fast_exp2(x * unit - shifts_[r]); });
+  }
+
+  /// dP becomes dS = P ∘ (dP - δ).
+  template <int kCols>
+  __device__ void to_score_gradients(Scores<kCols>& dp, const Scores<kCols>& weights) const {
+    dp.for_each([&](float& x, int r, int c) { x = (x - deltas_[r]) * weights.values[r][c]; });
+  }
+
+  Rows q;
+  Rows dout;
+
+ private:
+  /// This lane's share of the dot product of its row r in both tiles.
+  __device__ static float lane_dot(const Rows& a, const Rows& b, int r) {
+    float sum = 0;
+#pragma unroll
+    for (int c = 0; c < kSize / 8; ++c) {
+      const float2 of_a = tile::unpack_pair<T>(a.pair(r, c));
+      const float2 of_b = tile::unpack_pair<T>(b.pair(r, c));
+      sum += of_a.x * of_b.x + of_a.y * of_b.y;
+    }
+    return sum;
+  }
+
+  float shifts_[2];
+  float deltas_[2];
+};
+
+}  // namespace blksprs::cuda
