@@ -38,6 +38,7 @@ struct StripGeometry {
   StripGeometry(const Context& context, const SparseProduct& product);
 
   __host__ __device__ int narrow_side() const { return std::min(layout.size(), int{kMostNarrow}); }
+  __host__ __device__ int narrows_per_block() const { return layout.size() / narrow_side(); }
   __host__ __device__ int log_piece() const { return std::min(layout.log_size, 6); }
   /// The number of pieces in so many blocks.
   __host__ __device__ int pieces_in(int blocks) const {
@@ -105,16 +106,17 @@ struct SparseFactorStrips : StripGeometry {
 
 /// The wide side is gathered from a column of the sparse result. Both factors are far larger than
 /// L2 where this matters, so the strips in flight must read the same parts at the same time. They
-/// are listed in bands of the wide side, and each joins the others at the depth they have reached.
+/// are listed matrix by matrix, in bands of the wide side, and each joins the others at the depth
+/// they have reached.
 struct SparseResultStrips : StripGeometry {
   static constexpr bool kSparseResult = true;
   static constexpr int kBands = 4;
 
   struct Header {
-    uint32_t counts[kBands];
+    uint32_t count;
     int current_step;
   };
-  struct Listed {
+  struct alignas(8) Listed {
     int first_piece;
     int16_t piece_count;
     int16_t narrow_within_block;
@@ -123,15 +125,9 @@ struct SparseResultStrips : StripGeometry {
   /// Lists the strips on first use. The layout owns the list.
   SparseResultStrips(const Context& context, const SparseProduct& product);
 
-  __device__ uint32_t count() const {
-    uint32_t total = 0;
-    for (const uint32_t count : header->counts) total += count;
-    return total;
-  }
+  __device__ uint32_t count() const { return header->count; }
   __device__ Strip strip(uint32_t index) const {
-    int band = 0;
-    while (index >= header->counts[band]) index -= header->counts[band++];
-    const Listed listed = bands[band * most_strips + index];
+    const Listed listed = list[index];
     const Block block = layout.block(entry_of(listed.first_piece));
     const auto batch = static_cast<uint32_t>(block.batch);
     return {static_cast<int>(batch),
@@ -151,8 +147,8 @@ struct SparseResultStrips : StripGeometry {
     return {strip.wide_matrix, start(strip.first_piece + (outer >> log_piece())), along};
   }
 
-  Header* header;
-  Listed* bands;  ///< [kBands, most_strips]
+  Header* header = nullptr;
+  const Listed* list = nullptr;
   /// Joining changes the order of each sum, so deterministic mode goes without.
   bool joins;
 };
