@@ -268,12 +268,7 @@ class Consumer {
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
     differentiate(const __grid_constant__ Arguments<C> args) {
-  await_last_kernel();
-  C::template run<SharedMemory<C>>(
-      [&](auto& shared, int warp) {
-        if (warp == 0 && is_elected_lane()) produce(args, shared);
-      },
-      [&](auto& shared, int warp) { Consumer<C>(args, shared, warp).run(); });
+  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args);
 }
 
 template <class C>

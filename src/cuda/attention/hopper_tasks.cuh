@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
+#include "cuda/early_launch.cuh"
 #include "cuda/task_queue.cuh"
 #include "cuda/tensor_map.hpp"
 #include "cuda/tile/pipeline.cuh"
@@ -72,5 +73,17 @@ class TaskSource {
   uint32_t heads_;
   uint32_t group_;
 };
+
+/// A kernel's body, for `launch_early`. One thread calls the `produce` that is declared beside the
+/// arguments, and each consumer warp runs a Consumer.
+template <class Warps, class Shared, class Consumer, class Arguments>
+__device__ void produce_and_consume(const Arguments& args) {
+  await_last_kernel();
+  Warps::template run<Shared>(
+      [&](Shared& shared, int warp) {
+        if (warp == 0 && tile::is_elected_lane()) produce(args, shared);
+      },
+      [&](Shared& shared, int warp) { Consumer(args, shared, warp).run(); });
+}
 
 }  // namespace blksprs::cuda::hopper

@@ -3,7 +3,7 @@
 // Tiling: a thread takes a piece, and drafts the strips that start with it. A stable sort by matrix
 // and band then puts them in order, and the unused drafts last.
 #include "blksprs/runtime.hpp"
-#include "core/copy.hpp"
+#include "core/tensor_impl.hpp"
 #include "cuda/launch.cuh"
 #include "cuda/radix_sort.hpp"
 #include "cuda/sparse/strips.cuh"
