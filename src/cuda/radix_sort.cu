@@ -13,7 +13,7 @@ void sort_by_key(const Context& context, const KeyedValues& pairs, int key_bits,
     return cub::DeviceRadixSort::SortPairs(
         scratch, bytes, context.use<const uint64_t>(pairs.keys), context.use<uint64_t>(sorted.keys),
         context.use<const int64_t>(pairs.values), context.use<int64_t>(sorted.values),
-        pairs.keys.numel(), 0, std::max(key_bits, 1), context.stream());
+        pairs.keys.numel(), 0, key_bits, context.stream());
   });
 }
 

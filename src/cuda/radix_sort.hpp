@@ -12,7 +12,7 @@ struct KeyedValues {
   Tensor values;
 };
 
-/// Sorts stably by the lowest `key_bits` bits into other memory, without waiting for the GPU.
+/// Sorts stably by the lowest `key_bits` bits, one or more, into other memory. Does not wait.
 void sort_by_key(const Context& context, const KeyedValues& pairs, int key_bits,
                  const KeyedValues& sorted);
 /// The same into new memory, unless there is nothing to do.

@@ -109,19 +109,28 @@ void argsort_in_blocks(const Context& context, const Tensor& x, bool descending,
   });
 }
 
+void sort_positions(const Context& context, const Tensor& x, bool descending,
+                    const KeyedValues& scratch, const KeyedValues& sorted) {
+  const int first_bit = first_key_bit(x.dtype());
+  with_compute_type(x.dtype(), [&]<class T>(T) {
+    launch(context, key_by_value<T>, thread_per_item(x.numel()), {context, x}, x.numel(),
+           descending, first_bit, context.use<uint64_t>(scratch.keys),
+           context.use<int64_t>(scratch.values));
+    sort_by_key(context, scratch, 8 * sizeof(T) - first_bit, sorted);
+  });
+}
+
 void argsort_at_once(const Context& context, const Tensor& x, bool descending,
                      const Tensor& order) {
   const int64_t count = x.numel();
-  const int first_bit = first_key_bit(x.dtype());
-  const KeyedValues pairs{context.allocate({count}, DType::i64), reshaped(order, {count})};
-  const KeyedValues by_value = with_compute_type(x.dtype(), [&]<class T>(T) {
-    launch(context, key_by_value<T>, thread_per_item(count), {context, x}, count, descending,
-           first_bit, context.use<uint64_t>(pairs.keys), context.use<int64_t>(pairs.values));
-    return sorted_by_key(context, pairs, 8 * sizeof(T) - first_bit);
-  });
+  const auto room = [&] { return context.allocate({count}, DType::i64); };
+  const KeyedValues result{room(), reshaped(order, {count})};
+  const KeyedValues spare{room(), room()};
+  if (x.size(0) == 1) return sort_positions(context, x, descending, spare, result);
+  sort_positions(context, x, descending, result, spare);
   launch(context, key_by_row, thread_per_item(count), count, x.size(1),
-         context.use<int64_t>(by_value.keys), context.use<int64_t>(by_value.values));
-  sort_by_key(context, by_value, bits_below(x.size(0)), pairs);
+         context.use<int64_t>(spare.keys), context.use<int64_t>(spare.values));
+  sort_by_key(context, spare, bits_below(x.size(0)), result);
 }
 
 class Sorting : public SortingKernels {

@@ -8,7 +8,7 @@
 // `sums`, and finishes.
 #pragma once
 
-#include "cuda/attention/query_sums.cuh"
+#include "cuda/attention/query_vectors.cuh"
 #include "cuda/attention/score_tile.cuh"
 #include "cuda/task_queue.cuh"
 #include "cuda/tensor_map.hpp"

@@ -2,40 +2,10 @@
 // leaves each query's vectors for the second, which goes by keys.
 #pragma once
 
-#include "cuda/attention/query_sums.cuh"
+#include "cuda/attention/query_vectors.cuh"
 #include "cuda/attention/score_tile.cuh"
 
 namespace blksprs::cuda {
-
-/// Room for the vectors, with each head padded to a multiple of `padding` queries.
-class VectorMemory {
- public:
-  /// Where they come from, and where they go.
-  struct View : QueryVectors {
-    int real_queries;
-    const float* log_sum_exp;
-    const float* dlog_sum_exp;  ///< may be null
-  };
-
-  VectorMemory(const Context& context, const AttentionOutputs& results,
-               const AttentionOutputs& incoming, int padding) {
-    const Tensor& dout = incoming.out;
-    const int64_t queries = round_up(dout.size(2), padding);
-    const int64_t rows = dout.size(0) * dout.size(1) * queries;
-    memory_ = context.allocate({2, rows}, DType::f32);
-    float* const floats = context.use<float>(memory_);
-    view_ = {{static_cast<int>(queries), floats, floats + rows},
-             static_cast<int>(dout.size(2)),
-             context.use<float>(results.log_sum_exp),
-             context.use_if_defined<float>(incoming.log_sum_exp)};
-  }
-
-  const View& view() const { return view_; }
-
- private:
-  Tensor memory_;
-  View view_;
-};
 
 /// A warp's 16 queries in the first pass.
 template <class T, int kSize>

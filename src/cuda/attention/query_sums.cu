@@ -63,18 +63,16 @@ __global__ void round_sums(QuerySums::View work, int size, float scale, MatrixSt
 
 QuerySums::QuerySums(const Context& context, const AttentionOutputs& results,
                      const AttentionOutputs& incoming, int size)
-    : context_(context), size_(size) {
-  const Tensor& dout = incoming.out;
-  const int64_t queries = round_up(dout.size(2), kQueryPadding);
-  rows_ = dout.size(0) * dout.size(1) * queries;
-  memory_ = context.allocate({2 + size, rows_}, DType::f32);
-  float* const floats = context.use<float>(memory_);
-  view_ = {{static_cast<int>(queries), floats, floats + rows_},
-           reinterpret_cast<float4*>(floats + 2 * rows_)};
-  with_half_type(dout.dtype(), [&]<class T>(T) {
+    : context_(context),
+      size_(size),
+      vectors_(context, results, incoming, kQueryPadding),
+      rows_(incoming.out.size(0) * incoming.out.size(1) * vectors_.view().queries),
+      sums_(context.allocate({rows_, size}, DType::f32)),
+      view_{vectors_.view(), context.use<float4>(sums_)} {
+  with_half_type(incoming.out.dtype(), [&]<class T>(T) {
     launch_early(context, prepare<T>, thread_per_item(8 * rows_), {context, results.out},
-                 {context, dout}, context.use<float>(results.log_sum_exp),
-                 context.use_if_defined<float>(incoming.log_sum_exp), view_, size);
+                 {context, incoming.out}, vectors_.view().log_sum_exp, vectors_.view().dlog_sum_exp,
+                 view_, size);
   });
 }
 

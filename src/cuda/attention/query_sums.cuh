@@ -1,22 +1,9 @@
-// What the tensor-core backward kernels read and add up for each query.
+// What a backward in one pass adds up for each query, beside the vectors that it reads.
 #pragma once
 
-#include "cuda/attention/arguments.cuh"
+#include "cuda/attention/query_vectors.cuh"
 
 namespace blksprs::cuda {
-
-/// Two numbers for each query. Heads are padded to whole tiles.
-struct QueryVectors {
-  __device__ int64_t index(uint32_t head, int query) const {
-    return int64_t{head} * queries + query;
-  }
-
-  int queries;
-  /// See `backward_shift`.
-  float* shifts;
-  /// rowsum(dO ∘ O) - dL.
-  float* deltas;
-};
 
 class QuerySums {
  public:
@@ -59,8 +46,9 @@ class QuerySums {
  private:
   const Context& context_;
   int size_;
+  VectorMemory vectors_;
   int64_t rows_;
-  Tensor memory_;
+  Tensor sums_;
   View view_;
 };
 
