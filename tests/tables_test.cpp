@@ -1,5 +1,7 @@
-// The tables that the host builds for kernels, and the caches that must tell them apart.
+// The tables that are built for kernels, and the caches that must tell them apart.
+#include "core/backend.hpp"
 #include "core/cache.hpp"
+#include "core/kernels/layouts.hpp"
 #include "core/rearrangement.hpp"
 #include "core/tile_bounds.hpp"
 #include "random_patterns.hpp"
@@ -50,6 +52,39 @@ TEST_CASE("a plan is within the bounds by which the GPU would size it") {
   for (int trial = 0; trial < 140; ++trial)
     check_bounds(random_pattern(random, trial, Device::cpu()).pattern, {16 << trial % 3, 32});
   check_bounds(Layout::full({5, 70, 70}, 32), {32, 32});
+  // In a short pattern, the tiles that its corners cut off hide a bound that is too low.
+  for (const TileShape shape : {TileShape{32, 32}, {16, 64}, {128, 32}}) {
+    for (const int64_t reach : {0, 1, 31, 32, 33, 200}) {
+      const Pattern band = Pattern::band(4096, reach, 2 * reach);
+      for (const Pattern& pattern : {band, ~band, band | Pattern::dilated_band(4096, 3, 2, 301)})
+        check_bounds(pattern, shape);
+    }
+  }
+}
+
+GPU_TEST("a layout's index and that of its transpose are the CPU's, at any size") {
+  // Grids of 2^n + 1 places need one more bit to sort than those of 2^n.
+  for (const BlockGrid grid :
+       {BlockGrid{1, 1, 1}, {1, 3, 11}, {2, 16, 32}, {5, 5, 41}, {3, 900, 70}}) {
+    for (const double density : {0.0, 0.02, 0.5, 1.0}) {
+      const Tensor flags =
+          Tensor::rand({grid.batch_count * grid.block_rows * grid.block_cols}) < density;
+      for (const auto build : {&LayoutKernels::index, &LayoutKernels::transposed_index}) {
+        const auto tables_on = [&](Device device) {
+          const LayoutKernels& kernels = backend(device).layouts;
+          const BlockIndex index = (kernels.*build)(grid, kernels.true_positions(flags.to(device)));
+          return std::array{index.offsets, index.batches, index.rows, index.columns,
+                            index.positions};
+        };
+        const auto expected = tables_on(Device::cpu());
+        const auto found = tables_on(Device::cuda());
+        for (size_t n = 0; n < found.size(); ++n) {
+          INFO("table ", n, " of ", flags.numel(), " places at density ", density);
+          CHECK(same(found[n].to(Device::cpu()), expected[n]));
+        }
+      }
+    }
+  }
 }
 
 TEST_CASE("one pattern has masks for each layout") {
