@@ -50,8 +50,8 @@ class ColumnTable {
   int log_size_;
 };
 
-/// The same, for any number. Block columns share the table's slots; one that has none is
-/// searched for.
+/// The same for any number, and a little slower. Block columns share the table's slots; one that
+/// has none is searched for.
 class FoldedColumnTable {
  public:
   __device__ FoldedColumnTable(const LayoutView& layout, LayoutView::Entries blocks)
