@@ -22,27 +22,24 @@ class QueryRows {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int query = first_query + Scores<16>::row(r);
-      const bool is_real = query < vectors.real_queries;
-      const int64_t index = int64_t{head} * vectors.real_queries + query;
-      shifts_[r] = backward_shift(is_real ? vectors.log_sum_exp[index] : -INFINITY);
-      deltas_[r] = reduce_lanes<4>(lane_dot(dout, out, r), Plus());
-      if (vectors.dlog_sum_exp != nullptr && is_real) deltas_[r] -= vectors.dlog_sum_exp[index];
-      if (Scores<16>::first_col() != 0 || query >= vectors.queries) continue;
-      vectors.shifts[vectors.index(head, query)] = shifts_[r];
-      vectors.deltas[vectors.index(head, query)] = deltas_[r];
+      entries_[r] = vectors.entry(head, query, reduce_lanes<4>(lane_dot(dout, out, r), Plus()));
+      if (Scores<16>::first_col() == 0 && query < vectors.queries)
+        vectors.write(head, query, entries_[r]);
     }
   }
 
   /// S becomes P. `unit` takes scores to powers of 2.
   template <int kCols>
   __device__ void to_weights(Scores<kCols>& scores, float unit) const {
-    scores.for_each([&](float& x, int r, int) { x = tile::fast_exp2(x * unit - shifts_[r]); });
+    scores.for_each(
+        [&](float& x, int r, int) { x = tile::fast_exp2(x * unit - entries_[r].shift); });
   }
 
   /// dP becomes dS = P ∘ (dP - δ).
   template <int kCols>
   __device__ void to_score_gradients(Scores<kCols>& dp, const Scores<kCols>& weights) const {
-    dp.for_each([&](float& x, int r, int c) { x = (x - deltas_[r]) * weights.values[r][c]; });
+    dp.for_each(
+        [&](float& x, int r, int c) { x = (x - entries_[r].delta) * weights.values[r][c]; });
   }
 
   Rows q;
@@ -61,8 +58,7 @@ class QueryRows {
     return sum;
   }
 
-  float shifts_[2];
-  float deltas_[2];
+  VectorMemory::View::Entry entries_[2];
 };
 
 }  // namespace blksprs::cuda

@@ -2,7 +2,6 @@
 //
 // Tiling: before, eight lanes take a query. After, a warp takes 16 queries × 64 columns.
 #include "cuda/attention/query_sums.cuh"
-#include "cuda/attention/score_tile.cuh"
 #include "cuda/early_launch.cuh"
 
 namespace blksprs::cuda {
@@ -13,8 +12,8 @@ using namespace tile;
 constexpr int kQueryPadding = 128;
 
 template <class T>
-__global__ void prepare(MatrixStack<T> out, MatrixStack<T> dout, const float* log_sum_exp,
-                        const float* dlog_sum_exp, QuerySums::View work, int size) {
+__global__ void prepare(MatrixStack<T> out, MatrixStack<T> dout, VectorMemory::View vectors,
+                        QuerySums::View work, int size) {
   await_last_kernel();
   constexpr int kBlockQueries = kBlockThreads / 8;
   const uint32_t head = blockIdx.x / (work.queries / kBlockQueries);
@@ -23,19 +22,16 @@ __global__ void prepare(MatrixStack<T> out, MatrixStack<T> dout, const float* lo
   const bool real = query < out.rows();
   const GlobalMatrix<T> result = out[head];
   const GlobalMatrix<T> incoming = dout[head];
-  float delta = 0;
+  float dot = 0;
   for (int col = 8 * lane; real && col < result.cols; col += 64) {
     const auto a = convert_pack<float>(*reinterpret_cast<Pack<T, 8>*>(result.at(query, col)));
     const auto b = convert_pack<float>(*reinterpret_cast<Pack<T, 8>*>(incoming.at(query, col)));
-    for (int n = 0; n < 8; ++n) delta += a[n] * b[n];
+    for (int n = 0; n < 8; ++n) dot += a[n] * b[n];
   }
-  delta = reduce_lanes<8>(delta, Plus());
+  dot = reduce_lanes<8>(dot, Plus());
   const int64_t index = work.index(head, query);
   for (int n = lane; n < size / 4; n += 8) work.dq_sums[index * (size / 4) + n] = {};
-  if (lane != 0) return;
-  const int64_t row = int64_t{head} * out.rows() + query;
-  work.shifts[index] = backward_shift(real ? log_sum_exp[row] : -INFINITY);
-  work.deltas[index] = real && dlog_sum_exp != nullptr ? delta - dlog_sum_exp[row] : delta;
+  if (lane == 0) vectors.write(head, query, vectors.entry(head, query, dot));
 }
 
 template <class T>
@@ -71,8 +67,7 @@ QuerySums::QuerySums(const Context& context, const AttentionOutputs& results,
       view_{vectors_.view(), context.use<float4>(sums_)} {
   with_half_type(incoming.out.dtype(), [&]<class T>(T) {
     launch_early(context, prepare<T>, thread_per_item(8 * rows_), {context, results.out},
-                 {context, incoming.out}, vectors_.view().log_sum_exp, vectors_.view().dlog_sum_exp,
-                 view_, size);
+                 {context, incoming.out}, vectors_.view(), view_, size);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
+#include "cuda/attention/score_tile.cuh"
 
 namespace blksprs::cuda {
 
@@ -23,6 +24,24 @@ class VectorMemory {
  public:
   /// Where they come from, and where they go.
   struct View : QueryVectors {
+    struct Entry {
+      float shift;
+      float delta;
+    };
+
+    /// `dot` is rowsum(dO ∘ O). The query may lie in the padding, or beyond it.
+    __device__ Entry entry(uint32_t head, int query, float dot) const {
+      const bool is_real = query < real_queries;
+      const int64_t row = int64_t{head} * real_queries + query;
+      return {backward_shift(is_real ? log_sum_exp[row] : -INFINITY),
+              is_real && dlog_sum_exp != nullptr ? dot - dlog_sum_exp[row] : dot};
+    }
+
+    __device__ void write(uint32_t head, int query, Entry entry) const {
+      shifts[index(head, query)] = entry.shift;
+      deltas[index(head, query)] = entry.delta;
+    }
+
     int real_queries;
     const float* log_sum_exp;
     const float* dlog_sum_exp;  ///< may be null
