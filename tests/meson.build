@@ -1,47 +1,56 @@
 doctest = dependency('doctest', include_type: 'system')
 
 test_sources = files(
-  'anomaly_test.cpp',
-  'attention_options_test.cpp',
-  'attention_test.cpp',
-  'autograd_test.cpp',
-  'captured_step_test.cpp',
-  'check_test.cpp',
-  'checkpoint_test.cpp',
-  'conformance_test.cpp',
-  'decoding_test.cpp',
-  'errors_test.cpp',
-  'io_test.cpp',
-  'layout_test.cpp',
-  'loss_scaler_test.cpp',
+  'autograd/anomaly_test.cpp',
+  'autograd/autograd_test.cpp',
+  'autograd/captured_step_test.cpp',
+  'autograd/checkpoint_test.cpp',
+  'core/layout/layout_test.cpp',
+  'core/layout/tables_test.cpp',
+  'core/pattern/pattern_test.cpp',
+  'core/runtime/memory_test.cpp',
+  'core/runtime/profiler_test.cpp',
+  'core/runtime/threads_test.cpp',
+  'core/tensor/tensor_test.cpp',
+  'cpu/shared_work_test.cpp',
+  'io/load_test.cpp',
+  'io/save_test.cpp',
+  'io/sharing_test.cpp',
   'main.cpp',
-  'memory_test.cpp',
-  'nn_test.cpp',
-  'op_table/attention_option_rows.cpp',
-  'op_table/attention_rows.cpp',
+  'nn/loss_scaler_test.cpp',
+  'nn/nn_test.cpp',
   'op_table/calls.cpp',
   'op_table/checks.cpp',
-  'op_table/elementwise_rows.cpp',
   'op_table/every_op_test.cpp',
-  'op_table/fused_rows.cpp',
   'op_table/inputs.cpp',
-  'op_table/layer_rows.cpp',
-  'op_table/shape_rows.cpp',
-  'op_table/sparse_movement_rows.cpp',
-  'op_table/sparse_product_rows.cpp',
-  'op_table/sparse_rows.cpp',
-  'pattern_test.cpp',
-  'precision_test.cpp',
-  'profiler_test.cpp',
-  'random_patterns.cpp',
-  'save_test.cpp',
-  'shared_work_test.cpp',
-  'sharing_test.cpp',
-  'sparse_test.cpp',
-  'support.cpp',
-  'tables_test.cpp',
-  'tensor_test.cpp',
-  'threads_test.cpp',
+  'ops/attention/attention_cases.cpp',
+  'ops/attention/attention_test.cpp',
+  'ops/attention/decoding_test.cpp',
+  'ops/attention/option_cases.cpp',
+  'ops/attention/options_test.cpp',
+  'ops/checking/check_test.cpp',
+  'ops/dense/elementwise_cases.cpp',
+  'ops/dense/fused_cases.cpp',
+  'ops/dense/indexing_cases.cpp',
+  'ops/dense/matmul_cases.cpp',
+  'ops/dense/normalization_cases.cpp',
+  'ops/dense/precision_test.cpp',
+  'ops/dense/random_cases.cpp',
+  'ops/dense/reduction_cases.cpp',
+  'ops/dense/rotary_cases.cpp',
+  'ops/dense/softmax_cases.cpp',
+  'ops/dense/sorting_cases.cpp',
+  'ops/dense/views_cases.cpp',
+  'ops/errors_test.cpp',
+  'ops/sparse/blocks_cases.cpp',
+  'ops/sparse/conformance_test.cpp',
+  'ops/sparse/elementwise_cases.cpp',
+  'ops/sparse/indexing_cases.cpp',
+  'ops/sparse/matmul_cases.cpp',
+  'ops/sparse/rows_cases.cpp',
+  'ops/sparse/sparse_test.cpp',
+  'support/random_patterns.cpp',
+  'support/support.cpp',
 )
 tested_programs = []
 tested_libraries = [internal_library]
@@ -52,7 +61,7 @@ foreach name : ['attention', 'embedding', 'files', 'kernels', 'patterns', 'spars
 endforeach
 doc_samples = static_library(
   'doc-samples',
-  custom_target(input: pages, output: 'doc_samples.cpp', command: [find_program('extract_samples.py'), '@OUTPUT@', '@INPUT@']),
+  custom_target(input: pages, output: 'doc_samples.cpp', command: [find_program('docs/extract_samples.py'), '@OUTPUT@', '@INPUT@']),
   include_directories: public_includes,
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: '-Wno-unused-variable', # a sample may end with its result
@@ -67,16 +76,16 @@ subdir('pytorch')
 
 if have_cuda
   test_sources += files(
-    'cuda_block_pools_test.cpp',
-    'cuda_brief_test.cpp',
-    'cuda_graph_test.cpp',
-    'cuda_kernels_test.cpp',
-    'cuda_planner_test.cpp',
-    'cuda_runtime_test.cpp',
+    'cuda/attention/planner_test.cpp',
+    'cuda/brief_test.cpp',
+    'cuda/kernels_test.cpp',
+    'cuda/runtime/block_pools_test.cpp',
+    'cuda/runtime/graph_test.cpp',
+    'cuda/runtime/runtime_test.cpp',
   )
 endif
 if get_option('examples')
-  test_sources += files('char_lm_test.cpp', 'examples_test.cpp', 'gpt2_test.cpp')
+  test_sources += files('examples/char_lm_test.cpp', 'examples/examples_test.cpp', 'examples/gpt2_test.cpp')
   tested_libraries += gpt2_parts
   tested_programs += example_programs
 endif
@@ -100,13 +109,13 @@ test('blksprs', tests, depends: tested_programs, timeout: 1200)
 # The tests that start threads, alone, so that a build for TSan is short.
 executable(
   'blksprs-thread-tests',
-  'autograd_test.cpp',
-  'checkpoint_test.cpp',
+  'autograd/autograd_test.cpp',
+  'autograd/checkpoint_test.cpp',
+  'core/runtime/profiler_test.cpp',
+  'core/runtime/threads_test.cpp',
+  'cpu/shared_work_test.cpp',
   'main.cpp',
-  'profiler_test.cpp',
-  'shared_work_test.cpp',
-  'support.cpp',
-  'threads_test.cpp',
+  'support/support.cpp',
   include_directories: [public_includes, internal_includes],
   link_with: internal_library,
   gnu_symbol_visibility: 'inlineshidden',
@@ -116,4 +125,4 @@ executable(
   build_by_default: false,
 )
 
-executable('resave', 'resave.cpp', dependencies: blksprs_dep)
+executable('resave', 'io/resave.cpp', dependencies: blksprs_dep)

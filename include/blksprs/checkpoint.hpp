@@ -14,8 +14,9 @@ AnyTensor checkpoint(std::function<AnyTensor()> compute);
 }
 
 /// `f(arguments...)`, a Tensor or a BlksprsTensor, without keeping what its ops save for backward.
-/// Backward calls it again, with the same random numbers and Autocast. Gradients reach every tensor
-/// that it uses, such as a module's parameters: `x = checkpoint(std::cref(block), x, pattern)`.
+/// Backward calls it again, with the same random numbers, Autocast, NoValidation and TileGuard.
+/// Gradients reach every tensor that it uses, such as a module's parameters: `x =
+/// checkpoint(std::cref(block), x, pattern)`.
 ///
 /// `f` and the arguments are copied; whatever they refer to must last until backward. That throws
 /// if a tensor which `f` used has been changed in place, or if `f` then uses other ones that learn.

@@ -25,10 +25,9 @@ inline uint8_t dlpack_code(DType dtype) {
 }
 
 inline DType dtype_from(DLDataType type) {
-  using enum DType;
-  for (const DType dtype : {f64, f32, f16, bf16, i32, i64, boolean}) {
-    if (type.code == dlpack_code(dtype) && type.bits == 8 * element_size(dtype) && type.lanes == 1)
-      return dtype;
+  for (const TypeTraits& own : kTypeTraits) {
+    if (type.code == dlpack_code(own.dtype) && type.bits == 8 * own.bytes && type.lanes == 1)
+      return own.dtype;
   }
   throw Error("from_dlpack: blksprs lacks the type of code " + std::to_string(type.code) +
               " with " + std::to_string(type.lanes) + " × " + std::to_string(type.bits) + " bits");

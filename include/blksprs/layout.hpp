@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
@@ -25,8 +26,17 @@ struct Block {
   Block(detail::AnyInteger batch_index, detail::AnyInteger block_row, detail::AnyInteger block_col)
       : batch(batch_index.value), row(block_row.value), col(block_col.value) {}
 
-  /// Storage order.
-  friend auto operator<=>(const Block&, const Block&) = default;
+  // These are written out, since nvcc 12.0 crashes on a defaulted friend <=>.
+
+  /// Compares in storage order: by batch entry, then row, then column.
+  friend constexpr std::strong_ordering operator<=>(const Block& a, const Block& b) noexcept {
+    if (a.batch != b.batch) return a.batch <=> b.batch;
+    return a.row != b.row ? a.row <=> b.row : a.col <=> b.col;
+  }
+  /// Whether both are the same place.
+  friend constexpr bool operator==(const Block& a, const Block& b) noexcept {
+    return a.batch == b.batch && a.row == b.row && a.col == b.col;
+  }
 
   int64_t batch = 0;
   int64_t row = 0;

@@ -14,7 +14,7 @@
 namespace blksprs {
 
 namespace detail {
-class [[gnu::visibility("hidden")]] Profile;
+class [[gnu::visibility("hidden")]] OpTimings;
 }
 
 /// The totals of one op. An op that is made of others counts as one.
@@ -45,7 +45,7 @@ class Profiler {
   std::vector<OpProfile> ops() const;
 
  private:
-  std::unique_ptr<detail::Profile> profile_;
+  std::unique_ptr<detail::OpTimings> timings_;
   std::ostream* out_ = nullptr;
 };
 

@@ -2,21 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
-#include "core/backend.hpp"
-#include "core/copy.hpp"
-#include "core/fail.hpp"
-#include "core/kernels/blocks.hpp"
-#include "core/kernels/layouts.hpp"
-#include "core/kernels/reduction.hpp"
-#include "core/types.hpp"
+#include "core/kernels/backend.hpp"
+#include "core/kernels/dense/reduction.hpp"
+#include "core/kernels/sparse/blocks.hpp"
+#include "core/kernels/sparse/layouts.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/settings.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/type_rules.hpp"
 
 namespace blksprs {
 namespace {
-
-thread_local bool detecting = false;
-thread_local bool results_unchecked = false;
 
 bool has_nan(const Tensor& x) {
   if (!x.defined() || !is_floating(x.dtype()) || x.numel() == 0) return false;
@@ -37,16 +34,8 @@ std::string_view name_of(const OpCall& call) {
 
 }  // namespace
 
-DetectAnomaly::DetectAnomaly() : previous_(std::exchange(detecting, true)) {}
-DetectAnomaly::~DetectAnomaly() { detecting = previous_; }
-bool anomaly_detection_enabled() { return detecting; }
-
-UncheckedResults::UncheckedResults(bool applies)
-    : previous_(std::exchange(results_unchecked, results_unchecked || applies)) {}
-UncheckedResults::~UncheckedResults() { results_unchecked = previous_; }
-
 void check_result_for_nan(const Tensor& result, std::span<const Tensor> inputs) {
-  if (!detecting || results_unchecked) return;
+  if (!thread_settings().detects_nan || !thread_settings().results_are_final) return;
   const auto is_viewed = [&](const Tensor& x) {
     return x.defined() && impl_of(x).storage == impl_of(result).storage;
   };
@@ -56,7 +45,7 @@ void check_result_for_nan(const Tensor& result, std::span<const Tensor> inputs) 
 }
 
 void check_gradient_for_nan(const OpCall& sender, const Tensor& grad, const Slot& slot) {
-  if (!detecting) return;
+  if (!thread_settings().detects_nan) return;
   const Tensor real = slot.padded_layout.defined()
                           ? backend(slot.device).blocks.zero_padding(grad, slot.padded_layout)
                           : grad;

@@ -3,11 +3,11 @@
 
 #include "autograd/anomaly.hpp"
 #include "autograd/node.hpp"
-#include "core/access.hpp"
-#include "core/checks.hpp"
-#include "core/fail.hpp"
-#include "core/read_log.hpp"
-#include "core/tensor_impl.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/handle_access.hpp"
+#include "core/tensor/read_log.hpp"
+#include "core/tensor/tensor_impl.hpp"
 
 namespace blksprs {
 namespace {

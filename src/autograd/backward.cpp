@@ -7,12 +7,13 @@
 
 #include "autograd/anomaly.hpp"
 #include "autograd/captured_gradients.hpp"
-#include "core/backend.hpp"
-#include "core/checks.hpp"
-#include "core/copy.hpp"
-#include "core/fail.hpp"
-#include "core/kernels/blocks.hpp"
-#include "core/overloaded.hpp"
+#include "core/kernels/backend.hpp"
+#include "core/kernels/sparse/blocks.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/overloaded.hpp"
+#include "core/runtime/settings.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
 
 namespace blksprs {
 namespace {
@@ -28,6 +29,14 @@ void accumulate(Tensor& total, Tensor addend) {
   const Tensor sum = reusable(total) ? total : reusable(addend) ? addend : allocate_like(total);
   apply(ElementOp::add, sum.dtype(), sum, {total, addend});
   total = sum;
+}
+
+ThreadSettings closure_settings() {
+  ThreadSettings settings = thread_settings();
+  settings.records_graph = false;
+  settings.autocast.reset();
+  settings.results_are_final = false;  // only what a closure returns is checked for NaN
+  return settings;
 }
 
 class BackwardPass {
@@ -49,9 +58,7 @@ class BackwardPass {
     } else if (result.numel() != 1) {
       fail(op, "expected a scalar or a gradient for it, got shape {} alone", result.shape());
     }
-    const NoGrad no_grad;
-    const Autocast no_autocast(std::nullopt);
-    const UncheckedResults only_whole_closures;
+    const SettingsScope settings(closure_settings());
     BackwardPass pass;
     pass.send({"the caller"}, edge_of(result),
               grad.defined() ? grad.detach()

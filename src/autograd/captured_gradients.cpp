@@ -1,7 +1,7 @@
 #include "autograd/captured_gradients.hpp"
 
-#include "core/copy.hpp"
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/copy.hpp"
 
 namespace blksprs {
 namespace {
@@ -11,17 +11,17 @@ thread_local CapturedGradients* watching = nullptr;
 Slot& only_slot(const std::shared_ptr<Node>& leaf) { return leaf->slots.front(); }
 
 /// Gives the leaf memory that holds, as a replay begins, its gradient of the moment or zeros.
-void stand_in(Recording& recording, const std::shared_ptr<Node>& leaf) {
+void stand_in(ReplaySetup& setup, const std::shared_ptr<Node>& leaf) {
   Slot& slot = only_slot(leaf);
-  slot.grad = recording.allocate_outside(slot.shape, slot.dtype);
-  recording.before_each_replay([leaf, memory = slot.grad] {
+  slot.grad = setup.allocate_outside(slot.shape, slot.dtype);
+  setup.before_each_replay([leaf, memory = slot.grad] {
     const Tensor& grad = only_slot(leaf).grad;
     grad.defined() ? copy_into(memory, grad) : fill(memory, 0);
   });
 }
 
-void require_same_presence(Recording& recording, const std::shared_ptr<Node>& leaf) {
-  recording.require([leaf, had_one = only_slot(leaf).grad.defined()] {
+void require_same_presence(ReplaySetup& setup, const std::shared_ptr<Node>& leaf) {
+  setup.require([leaf, had_one = only_slot(leaf).grad.defined()] {
     if (only_slot(leaf).grad.defined() == had_one) return;
     fail("CapturedStep",
          "the step reads the gradient of a tensor of shape {}, which had {} when it "
@@ -37,10 +37,10 @@ void CapturedGradients::note(const std::shared_ptr<Node>& node, Use use) {
     return;
   const auto [entry, is_first] = watching->leaves_.try_emplace(node);
   if (!is_first || use == Use::drop) return;
-  Recording& recording = *Recording::current();
+  ReplaySetup& setup = *ReplaySetup::current();
   const Tensor& before = entry->second.before = only_slot(node).grad;
-  if (use == Use::read) require_same_presence(recording, node);
-  if (use == Use::add || before.defined()) stand_in(recording, node);
+  if (use == Use::read) require_same_presence(setup, node);
+  if (use == Use::add || before.defined()) stand_in(setup, node);
 }
 
 void CapturedGradients::record(const std::function<void()>& step) {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "autograd/node.hpp"
-#include "core/recording.hpp"
+#include "core/runtime/replay_setup.hpp"
 
 namespace blksprs {
 

@@ -3,21 +3,31 @@
 #include "blksprs/captured_step.hpp"
 
 #include "autograd/captured_gradients.hpp"
-#include "core/backend.hpp"
-#include "core/checks.hpp"
-#include "core/copy.hpp"
-#include "core/fail.hpp"
-#include "core/read_log.hpp"
+#include "core/kernels/backend.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/settings.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/read_log.hpp"
 
 namespace blksprs {
 namespace {
 
 constexpr auto kOp = "CapturedStep";
 
-/// The settings that decide which kernels a step runs.
-auto modes() {
-  return std::tuple(grad_enabled(), autocast_dtype(), is_deterministic(), tf32_enabled());
-}
+/// The settings under which a step was captured.
+struct Modes {
+  /// A TileGuard or NoValidation changes no result, so a replay is right under any.
+  bool give_same_results(const Modes& other) const {
+    return thread.records_graph == other.thread.records_graph &&
+           thread.autocast == other.thread.autocast && deterministic == other.deterministic &&
+           tf32 == other.tf32;
+  }
+
+  ThreadSettings thread = thread_settings();
+  bool deterministic = is_deterministic();
+  bool tf32 = tf32_enabled();
+};
 
 Tensor own_copy(const Tensor& x) { return x.defined() ? copy_of(x, x.dtype()) : x; }
 
@@ -25,43 +35,43 @@ Tensor own_copy(const Tensor& x) { return x.defined() ? copy_of(x, x.dtype()) : 
 class Replay {
  public:
   Replay(const CapturedStep::Function& step, const std::vector<Tensor>& inputs, Device device)
-      : recording_(device) {
+      : setup_(device) {
     try {
-      graph_ = backend(device).runtime.capture(recording_, [&] { record(step, inputs); });
-      recording_.check();
+      graph_ = backend(device).runtime.capture(setup_, [&] { record(step, inputs); });
+      setup_.check();
     } catch (...) {
-      recording_.abandon();
+      setup_.abandon();
       throw;
     }
   }
 
   /// Throws if a replay would not do what the step does.
   void check() const {
-    if (modes() != modes_)
+    if (!modes_.give_same_results(Modes()))
       fail(kOp, "expected the NoGrad, Autocast, deterministic and TF32 settings of the capture");
-    recording_.check();
+    setup_.check();
   }
 
   /// Before anything writes the inputs.
   void follow_last_run() const { await_last_run_(); }
 
   Tensor run() {
-    recording_.prepare_replay();
+    setup_.prepare_replay();
     graph_->launch();
     gradients_.publish();
     Tensor result = own_copy(result_);
-    await_last_run_ = backend(recording_.device).runtime.fence(recording_.device);
+    await_last_run_ = backend(setup_.device).runtime.fence(setup_.device);
     return result;
   }
 
  private:
   void record(const CapturedStep::Function& step, const std::vector<Tensor>& inputs) {
     Versions operands;
-    const Recording::Scope scope(recording_);
+    const ReplaySetup::Scope scope(setup_);
     const ReadLog log(operands);
     gradients_.record([&] { result_ = step(inputs); });
     if (result_.defined()) {
-      check_device(kOp, "the step's result", result_, recording_.device);
+      check_device(kOp, "the step's result", result_, setup_.device);
       result_ = result_.detach();
     }
     operands.for_each([&](const std::shared_ptr<Storage>& storage, const Shape& shape,
@@ -69,9 +79,9 @@ class Replay {
   }
 
   void watch(const std::shared_ptr<Storage>& storage, const Shape& shape, bool is_written) {
-    if (!recording_.keeps(storage)) return;
-    if (is_written) recording_.before_each_replay([&memory = *storage] { ++memory.version; });
-    recording_.require([shape, memory = std::weak_ptr(storage)] {
+    if (!setup_.keeps(storage)) return;
+    if (is_written) setup_.before_each_replay([&memory = *storage] { ++memory.version; });
+    setup_.require([shape, memory = std::weak_ptr(storage)] {
       if (memory.use_count() > 1) return;
       fail(kOp,
            "a tensor of shape {} that the step uses has been replaced, which a replay cannot "
@@ -80,8 +90,8 @@ class Replay {
     });
   }
 
-  decltype(modes()) modes_ = modes();
-  Recording recording_;
+  Modes modes_;
+  ReplaySetup setup_;
   CapturedGradients gradients_;
   Tensor result_;
   std::function<void()> await_last_run_ = [] {};

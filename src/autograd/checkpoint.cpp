@@ -5,12 +5,12 @@
 #include <set>
 
 #include "autograd/backward.hpp"
-#include "autograd/modes.hpp"
-#include "core/checks.hpp"
-#include "core/fail.hpp"
-#include "core/random_tape.hpp"
-#include "core/read_log.hpp"
-#include "core/tensor_impl.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/random_tape.hpp"
+#include "core/runtime/settings.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/read_log.hpp"
+#include "core/tensor/tensor_impl.hpp"
 
 namespace blksprs {
 namespace {
@@ -53,8 +53,7 @@ struct Recomputation {
   }
 
   Tensor second_call(int64_t oldest, const Shape& shape) {
-    const WithGrad recording;
-    const Autocast precision(autocast);
+    const SettingsScope as_at_first(settings.resumed_within(thread_settings()));
     const RandomTape tape(RandomTape::Mode::replay, random_streams);
     Tensor result = compute().values();
     if (!tape.is_at_end() || boundary_of(result, oldest) != boundary || result.shape() != shape) {
@@ -66,7 +65,7 @@ struct Recomputation {
   }
 
   std::function<AnyTensor()> compute;
-  std::optional<DType> autocast = autocast_dtype();
+  ThreadSettings settings = thread_settings();
   std::vector<RandomStream> random_streams{};
   Versions versions{};
   std::vector<Edge> boundary{};

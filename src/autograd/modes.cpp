@@ -1,32 +1,25 @@
-// The per-thread scope guards.
-#include "autograd/modes.hpp"
-
-#include <utility>
-
+// Autograd's scope guards.
 #include "blksprs/autograd.hpp"
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/settings.hpp"
 
 namespace blksprs {
-namespace {
 
-thread_local bool recording = true;
-thread_local std::optional<DType> autocast_to;
+NoGrad::NoGrad() : previous_(std::exchange(thread_settings().records_graph, false)) {}
+NoGrad::~NoGrad() { thread_settings().records_graph = previous_; }
+bool grad_enabled() { return thread_settings().records_graph; }
 
-}  // namespace
-
-NoGrad::NoGrad() : previous_(std::exchange(recording, false)) {}
-NoGrad::~NoGrad() { recording = previous_; }
-WithGrad::WithGrad() : previous_(std::exchange(recording, true)) {}
-WithGrad::~WithGrad() { recording = previous_; }
-bool grad_enabled() { return recording; }
-
-Autocast::Autocast(std::optional<DType> dtype) : previous_(autocast_to) {
+Autocast::Autocast(std::optional<DType> dtype) : previous_(thread_settings().autocast) {
   if (dtype && (!is_floating(*dtype) || *dtype == DType::f64)) {
     fail("Autocast", "expected f32, f16 or bf16, got {}", *dtype);
   }
-  autocast_to = dtype;
+  thread_settings().autocast = dtype;
 }
-Autocast::~Autocast() { autocast_to = previous_; }
-std::optional<DType> autocast_dtype() { return autocast_to; }
+Autocast::~Autocast() { thread_settings().autocast = previous_; }
+std::optional<DType> autocast_dtype() { return thread_settings().autocast; }
+
+DetectAnomaly::DetectAnomaly() : previous_(std::exchange(thread_settings().detects_nan, true)) {}
+DetectAnomaly::~DetectAnomaly() { thread_settings().detects_nan = previous_; }
+bool anomaly_detection_enabled() { return thread_settings().detects_nan; }
 
 }  // namespace blksprs

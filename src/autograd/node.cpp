@@ -3,11 +3,11 @@
 #include <atomic>
 
 #include "autograd/captured_gradients.hpp"
-#include "core/access.hpp"
-#include "core/checks.hpp"
-#include "core/fail.hpp"
-#include "core/layout_impl.hpp"
-#include "core/tensor_impl.hpp"
+#include "core/layout/layout_impl.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/handle_access.hpp"
+#include "core/tensor/tensor_impl.hpp"
 
 namespace blksprs {
 namespace {

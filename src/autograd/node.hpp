@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "blksprs/autograd.hpp"
-#include "core/op_scope.hpp"
+#include "core/runtime/op_scope.hpp"
 
 namespace blksprs {
 

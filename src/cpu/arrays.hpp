@@ -5,9 +5,9 @@
 #include <cmath>
 #include <limits>
 
-#include "core/copy.hpp"
-#include "core/host_memory.hpp"
-#include "core/types.hpp"
+#include "core/runtime/host_memory.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/type_rules.hpp"
 #include "cpu/parallel.hpp"
 
 namespace blksprs::cpu {

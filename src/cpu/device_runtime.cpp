@@ -3,11 +3,11 @@
 #include <cstring>
 #include <new>
 
-#include "core/fail.hpp"
-#include "core/host_memory.hpp"
-#include "core/settings.hpp"
-#include "core/tensor_impl.hpp"
-#include "core/wall_clock.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/host_memory.hpp"
+#include "core/runtime/settings.hpp"
+#include "core/runtime/wall_clock.hpp"
+#include "core/tensor/tensor_impl.hpp"
 #include "cpu/kernels.hpp"
 
 namespace blksprs::cpu {
@@ -69,7 +69,7 @@ class HostRuntime : public DeviceRuntime {
     return [] {};
   }
 
-  std::unique_ptr<DeviceGraph> capture(const Recording&,
+  std::unique_ptr<DeviceGraph> capture(const ReplaySetup&,
                                        const std::function<void()>&) const override {
     fail("capture", "the CPU has no graphs");
   }

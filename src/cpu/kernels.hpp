@@ -1,7 +1,7 @@
 // The CPU's implementation of each kernel family.
 #pragma once
 
-#include "core/backend.hpp"
+#include "core/kernels/backend.hpp"
 
 namespace blksprs::cpu {
 

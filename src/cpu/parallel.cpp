@@ -7,9 +7,9 @@
 #include <exception>
 
 #include "blksprs/runtime.hpp"
-#include "core/fail.hpp"
-#include "core/host_memory.hpp"
-#include "core/shapes.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/host_memory.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs {
 namespace {

@@ -1,6 +1,6 @@
 // Stands in for the CUDA back end in a build without it.
-#include "core/backend.hpp"
-#include "core/fail.hpp"
+#include "core/kernels/backend.hpp"
+#include "core/runtime/fail.hpp"
 
 namespace blksprs {
 

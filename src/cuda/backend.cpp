@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
 #include "cuda/kernels.hpp"
 
 namespace blksprs {

@@ -1,7 +1,7 @@
 // The CUDA implementation of each kernel family.
 #pragma once
 
-#include "core/backend.hpp"
+#include "core/kernels/backend.hpp"
 
 namespace blksprs::cuda {
 

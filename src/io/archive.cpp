@@ -4,11 +4,11 @@
 #include <climits>
 #include <optional>
 
-#include "core/checks.hpp"
-#include "core/fail.hpp"
-#include "core/layout_impl.hpp"
-#include "core/recording.hpp"
-#include "core/shapes.hpp"
+#include "core/layout/layout_impl.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/replay_setup.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 #include "io/block_rows.hpp"
 #include "io/safetensors.hpp"
 

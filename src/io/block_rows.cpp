@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
 
 namespace blksprs {
 

@@ -4,7 +4,7 @@
 #include <climits>
 
 #include "blksprs/ops/indexing.hpp"
-#include "core/layout_impl.hpp"
+#include "core/layout/layout_impl.hpp"
 #include "io/block_rows.hpp"
 #include "ops/support.hpp"
 

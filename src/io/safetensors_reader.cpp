@@ -2,10 +2,10 @@
 #include <cstring>
 #include <optional>
 
-#include "core/checks.hpp"
-#include "core/copy.hpp"
-#include "core/fail.hpp"
-#include "core/shapes.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 #include "io/safetensors.hpp"
 
 namespace blksprs::safetensors {
@@ -37,13 +37,22 @@ struct StoredType {
   Tensor (*decode)(const Tensor& bytes, const Shape& shape);
 };
 
-constexpr std::array kStoredTypes{
-    StoredType{"F64", 8, as_it_is<DType::f64>}, StoredType{"F32", 4, as_it_is<DType::f32>},
-    StoredType{"F16", 2, as_it_is<DType::f16>}, StoredType{"BF16", 2, as_it_is<DType::bf16>},
-    StoredType{"I64", 8, as_it_is<DType::i64>}, StoredType{"I32", 4, as_it_is<DType::i32>},
-    StoredType{"I16", 2, widened<int16_t>},     StoredType{"U16", 2, widened<uint16_t>},
-    StoredType{"I8", 1, widened<int8_t>},       StoredType{"U8", 1, widened<uint8_t>},
-    StoredType{"BOOL", 1, as_booleans},         StoredType{"U32", 4, widened<uint32_t, int64_t>}};
+template <DType kType>
+constexpr StoredType kOwn{detail::traits_of(kType).safetensors_name, element_size(kType),
+                          kType == DType::boolean ? as_booleans : as_it_is<kType>};
+
+constexpr std::array kStoredTypes{kOwn<DType::f64>,
+                                  kOwn<DType::f32>,
+                                  kOwn<DType::f16>,
+                                  kOwn<DType::bf16>,
+                                  kOwn<DType::i64>,
+                                  kOwn<DType::i32>,
+                                  StoredType{"I16", 2, widened<int16_t>},
+                                  StoredType{"U16", 2, widened<uint16_t>},
+                                  StoredType{"I8", 1, widened<int8_t>},
+                                  StoredType{"U8", 1, widened<uint8_t>},
+                                  kOwn<DType::boolean>,
+                                  StoredType{"U32", 4, widened<uint32_t, int64_t>}};
 
 /// What a file that is not safetensors is, by its first 8 bytes, and what to do; empty if unknown.
 std::string_view foreign_kind(std::string_view start) {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "core/copy.hpp"
-#include "core/fail.hpp"
-#include "core/shapes.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 #include "io/safetensors.hpp"
 #include "io/whole_file.hpp"
 
@@ -10,11 +10,6 @@ namespace blksprs::safetensors {
 namespace {
 
 using Named = std::pair<std::string, Tensor>;
-
-const char* name_of(DType dtype) {
-  constexpr std::array kNames{"F64", "F32", "F16", "BF16", "I32", "I64", "BOOL"};
-  return kNames.at(static_cast<size_t>(dtype));
-}
 
 /// Padded, so that the tensors start at a multiple of 8.
 std::string header_of(std::string_view op, const std::vector<Named>& tensors,
@@ -24,7 +19,7 @@ std::string header_of(std::string_view op, const std::vector<Named>& tensors,
   size_t offset = 0;
   for (const auto& [name, x] : tensors) {
     if (name == kMetadataKey) fail(op, "safetensors keeps the name \"{}\" for itself", name);
-    header[name] = {{"dtype", name_of(x.dtype())},
+    header[name] = {{"dtype", detail::traits_of(x.dtype()).safetensors_name},
                     {"shape", std::vector<int64_t>(x.shape())},
                     {"data_offsets", {offset, offset + bytes_of(x)}}};
     offset += bytes_of(x);

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "blksprs/io.hpp"
-#include "core/checks.hpp"
-#include "core/fail.hpp"
-#include "core/shading.hpp"
+#include "core/pattern/shading.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
 #include "io/whole_file.hpp"
 
 namespace blksprs {

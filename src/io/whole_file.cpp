@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <random>
 
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
 
 namespace blksprs {
 

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "core/tensor_impl.hpp"
+#include "core/tensor/tensor_impl.hpp"
 
 namespace blksprs::nn {
 

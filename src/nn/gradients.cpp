@@ -7,9 +7,9 @@
 #include "blksprs/nn/optimizers.hpp"
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/unary.hpp"
-#include "core/kernels/optimizer.hpp"
+#include "core/kernels/dense/optimizer.hpp"
 #include "nn/distinct.hpp"
-#include "ops/in_place.hpp"
+#include "ops/dense/elementwise/in_place.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs::nn {

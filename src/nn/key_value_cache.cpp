@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/recording.hpp"
-#include "ops/in_place.hpp"
+#include "core/runtime/replay_setup.hpp"
+#include "ops/dense/elementwise/in_place.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs::nn {

@@ -11,9 +11,9 @@
 #include "blksprs/sparse/elementwise.hpp"
 #include "blksprs/sparse/matmul.hpp"
 #include "blksprs/sparse/rows.hpp"
-#include "core/checks.hpp"
-#include "core/fail.hpp"
-#include "core/layout_impl.hpp"
+#include "core/layout/layout_impl.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
 
 namespace blksprs::nn {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "blksprs/ops/arithmetic.hpp"
-#include "core/recording.hpp"
+#include "core/runtime/replay_setup.hpp"
 #include "nn/gradients.hpp"
 #include "ops/support.hpp"
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "autograd/node.hpp"
-#include "core/checks.hpp"
-#include "core/fail.hpp"
-#include "core/tensor_impl.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/tensor_impl.hpp"
 #include "nn/distinct.hpp"
 #include "nn/saved_state.hpp"
-#include "ops/in_place.hpp"
+#include "ops/dense/elementwise/in_place.hpp"
 
 namespace blksprs::nn {
 namespace {

@@ -6,11 +6,11 @@
 
 #include "autograd/anomaly.hpp"
 #include "autograd/node.hpp"
-#include "core/kernels/optimizer.hpp"
-#include "core/recording.hpp"
+#include "core/kernels/dense/optimizer.hpp"
+#include "core/runtime/replay_setup.hpp"
 #include "nn/distinct.hpp"
 #include "nn/optimizer_state.hpp"
-#include "ops/in_place.hpp"
+#include "ops/dense/elementwise/in_place.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs::nn {
@@ -115,7 +115,7 @@ void Optimizer::watch_parameters() const {
     for (const Entry& entry : state->entries) leaves.push_back(edge_of(entry.parameter).node);
     return leaves;
   };
-  Recording::current()->require([learning, captured = learning()] {
+  ReplaySetup::current()->require([learning, captured = learning()] {
     if (learning() != captured)
       fail("CapturedStep", "a parameter has been added, moved, frozen or thawed since the capture");
   });
@@ -126,7 +126,7 @@ void Optimizer::step() {
   const NoGrad no_grad;
   if (!state().can_be_captured)
     refuse_capture("Optimizer::step", "only SGD and AdamW follow the learning rate in a replay");
-  if (Recording::current() != nullptr) watch_parameters();
+  if (ReplaySetup::current() != nullptr) watch_parameters();
   const std::vector<Entry*> due = entries_with_gradients();
   for (const Entry* entry : due) {
     scope.read(std::array{entry->parameter, entry->parameter.grad()});

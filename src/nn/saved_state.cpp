@@ -1,9 +1,9 @@
 #include "nn/saved_state.hpp"
 
 #include "autograd/node.hpp"
-#include "core/copy.hpp"
-#include "core/fail.hpp"
-#include "core/recording.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/replay_setup.hpp"
+#include "core/tensor/copy.hpp"
 
 namespace blksprs::nn {
 namespace {

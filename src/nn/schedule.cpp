@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
 
 namespace blksprs::nn {
 

@@ -5,10 +5,10 @@
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/attention.hpp"
 #include "blksprs/ops/joining.hpp"
-#include "core/checks.hpp"
-#include "core/fail.hpp"
-#include "core/shapes.hpp"
-#include "ops/fused.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
+#include "ops/dense/fused.hpp"
 
 namespace blksprs::nn {
 namespace {

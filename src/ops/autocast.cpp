@@ -1,8 +1,8 @@
 #include "ops/autocast.hpp"
 
 #include "blksprs/autograd.hpp"
-#include "core/checks.hpp"
-#include "core/types.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/type_rules.hpp"
 
 namespace blksprs {
 

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "blksprs/autograd.hpp"
-#include "core/backend.hpp"
-#include "core/checks.hpp"
-#include "core/copy.hpp"
-#include "core/fail.hpp"
-#include "core/op_scope.hpp"
-#include "core/shapes.hpp"
-#include "core/types.hpp"
+#include "core/kernels/backend.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/runtime/op_scope.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
+#include "core/tensor/type_rules.hpp"
 #include "ops/autocast.hpp"
 
 namespace blksprs {

@@ -3,10 +3,10 @@
 #include <iomanip>
 #include <sstream>
 
-#include "files.hpp"
 #include "fuzz_targets.hpp"
-#include "little_memory.hpp"
 #include "safetensors_bytes.hpp"
+#include "support/files.hpp"
+#include "support/little_memory.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;

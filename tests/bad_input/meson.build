@@ -17,7 +17,7 @@ executable(
   'fuzz-archive',
   'archive_fuzzer.cpp',
   'archive_target.cpp',
-  '../../src/core/layout.cpp',
+  '../../src/core/layout/layout.cpp',
   '../../src/io/archive.cpp',
   '../../src/io/block_rows.cpp',
   '../../src/io/safetensors_reader.cpp',

@@ -1,11 +1,11 @@
 // Grows a graph, and draws the shapes, layouts and operands that its ops need.
 #pragma once
 
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
 #include "graphs/dense_forms.hpp"
 #include "graphs/dice.hpp"
 #include "graphs/graph.hpp"
-#include "random_patterns.hpp"
+#include "support/random_patterns.hpp"
 
 namespace blksprs::testing::graphs {
 

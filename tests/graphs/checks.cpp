@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
 #include "graphs/comparison.hpp"
 #include "graphs/dense_forms.hpp"
 #include "graphs/dice.hpp"

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/fail.hpp"
-#include "core/shapes.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 #include "graphs/dense_forms.hpp"
 
 namespace blksprs::testing::graphs {

@@ -1,6 +1,6 @@
 #include "graphs/graph.hpp"
 
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
 #include "graphs/dense_forms.hpp"
 
 namespace blksprs::testing::graphs {

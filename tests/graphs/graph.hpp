@@ -7,7 +7,7 @@
 
 #include "graphs/memory.hpp"
 #include "graphs/rounding.hpp"
-#include "support.hpp"
+#include "support/support.hpp"
 
 namespace blksprs::testing::graphs {
 

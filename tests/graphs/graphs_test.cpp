@@ -6,7 +6,7 @@
 #include <iostream>
 #include <optional>
 
-#include "core/fail.hpp"
+#include "core/runtime/fail.hpp"
 #include "graphs/checks.hpp"
 #include "graphs/generator.hpp"
 

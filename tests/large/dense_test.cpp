@@ -1,5 +1,5 @@
 #include "large/repeated.hpp"
-#include "ops/fused.hpp"
+#include "ops/dense/fused.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;

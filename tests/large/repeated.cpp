@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "core/shapes.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs::testing {
 namespace {

@@ -2,7 +2,7 @@
 // and every repeat of the result and of each gradient must equal the reference's for those few.
 #pragma once
 
-#include "support.hpp"
+#include "support/support.hpp"
 
 /// Two tests of one body, which sees `size`: on the GPU at full size, and in small on the CPU.
 #define LARGE_TEST(name) LARGE_TEST_AS(name, DOCTEST_ANONYMOUS(large_test_))

@@ -4,9 +4,12 @@ namespace blksprs::testing {
 
 std::vector<OpCase> all_rows() {
   OpTable table;
-  for (const auto add_rows : {add_elementwise_rows, add_shape_rows, add_layer_rows, add_fused_rows,
-                              add_sparse_rows, add_sparse_movement_rows, add_sparse_product_rows,
-                              add_attention_rows, add_attention_option_rows}) {
+  for (const auto add_rows :
+       {add_elementwise_rows, add_view_rows, add_indexing_rows, add_sorting_rows,
+        add_reduction_rows, add_rotary_rows, add_matmul_rows, add_normalization_rows,
+        add_softmax_rows, add_random_rows, add_fused_rows, add_sparse_elementwise_rows,
+        add_sparse_row_rows, add_block_rows, add_sparse_indexing_rows, add_sparse_matmul_rows,
+        add_attention_rows, add_attention_option_rows}) {
     add_rows(table);
   }
   return table.rows;

@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "support.hpp"
+#include "support/support.hpp"
 
 namespace blksprs::testing {
 
@@ -34,6 +34,8 @@ Input flags(const Shape& shape);
 Layout fixed_layout(const Shape& shape, int block_size, int variant = 0);
 Input sparse(const Shape& shape, int block_size, int variant = 0, double spread = 2);
 Input sparse_indices(const Shape& shape, int block_size, int64_t extent, DType dtype = DType::i32);
+
+inline Tensor small_matrix() { return values({1, 5, 3, 4, 2, 6}, {2, 3}); }
 
 /// A value in [0, count) for each position of a shape, scattered but fixed.
 Tensor scattered(const Shape& shape, int64_t count, int variant = 0);
@@ -89,14 +91,23 @@ class OpTable {
   std::vector<OpCase> rows;
 };
 
-// The table's sections.
+// The table's sections, which lie in tests/ops.
 void add_elementwise_rows(OpTable& table);
-void add_shape_rows(OpTable& table);
-void add_layer_rows(OpTable& table);
+void add_view_rows(OpTable& table);
+void add_indexing_rows(OpTable& table);
+void add_sorting_rows(OpTable& table);
+void add_reduction_rows(OpTable& table);
+void add_rotary_rows(OpTable& table);
+void add_matmul_rows(OpTable& table);
+void add_normalization_rows(OpTable& table);
+void add_softmax_rows(OpTable& table);
+void add_random_rows(OpTable& table);
 void add_fused_rows(OpTable& table);
-void add_sparse_rows(OpTable& table);
-void add_sparse_movement_rows(OpTable& table);
-void add_sparse_product_rows(OpTable& table);
+void add_sparse_elementwise_rows(OpTable& table);
+void add_sparse_row_rows(OpTable& table);
+void add_block_rows(OpTable& table);
+void add_sparse_indexing_rows(OpTable& table);
+void add_sparse_matmul_rows(OpTable& table);
 void add_attention_rows(OpTable& table);
 void add_attention_option_rows(OpTable& table);
 

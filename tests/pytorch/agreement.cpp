@@ -5,7 +5,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "support.hpp"
+#include "support/support.hpp"
 
 namespace blksprs::testing::pytorch {
 namespace {

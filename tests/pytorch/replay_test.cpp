@@ -3,10 +3,10 @@
 #include <set>
 #include <sstream>
 
-#include "../support.hpp"
 #include "agreement.hpp"
 #include "operations.hpp"
 #include "recording.hpp"
+#include "support/support.hpp"
 
 namespace blksprs::testing::pytorch {
 namespace {

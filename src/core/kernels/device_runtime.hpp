@@ -6,11 +6,11 @@
 
 #include "blksprs/runtime.hpp"
 #include "blksprs/tensor.hpp"
-#include "core/storage.hpp"
+#include "core/tensor/storage.hpp"
 
 namespace blksprs {
 
-class Recording;
+class ReplaySetup;
 
 /// Times a stretch of a device's work.
 class Stopwatch {
@@ -50,7 +50,7 @@ class DeviceRuntime {
   virtual std::function<void()> fence(Device device) const = 0;
 
   /// Captures the work of `enqueue` without running it. Not for the CPU.
-  virtual std::unique_ptr<DeviceGraph> capture(const Recording& recording,
+  virtual std::unique_ptr<DeviceGraph> capture(const ReplaySetup& setup,
                                                const std::function<void()>& enqueue) const = 0;
   /// During a capture: memory that is not the graph's.
   virtual std::shared_ptr<Storage> allocate_outside_graph(Device device, size_t bytes) const = 0;

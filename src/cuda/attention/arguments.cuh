@@ -2,10 +2,10 @@
 #pragma once
 
 #include "cuda/attention/paths.hpp"
-#include "cuda/attention/schedule.cuh"
-#include "cuda/matrix_stack.cuh"
+#include "cuda/attention/plan/schedule.cuh"
+#include "cuda/tile/matrix_stack.cuh"
 #include "cuda/tile/shared_tile.cuh"
-#include "cuda/values.cuh"
+#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 

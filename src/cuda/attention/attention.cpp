@@ -1,13 +1,13 @@
 // Picks the path for a type, and stands a padded copy in for each tensor that it cannot address.
 #include <algorithm>
 
-#include "core/access.hpp"
-#include "core/copy.hpp"
-#include "core/types.hpp"
-#include "cuda/aligned_rows.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/handle_access.hpp"
+#include "core/tensor/type_rules.hpp"
 #include "cuda/attention/group_sums.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/tile/aligned_rows.hpp"
 
 namespace blksprs::cuda {
 namespace {

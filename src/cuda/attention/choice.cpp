@@ -4,12 +4,12 @@
 #include <type_traits>
 
 #include "blksprs/runtime.hpp"
-#include "core/pattern_node.hpp"
-#include "core/settings.hpp"
-#include "core/tile_plan.hpp"
+#include "core/pattern/pattern_node.hpp"
+#include "core/pattern/plan.hpp"
+#include "core/runtime/settings.hpp"
 #include "cuda/attention/key_splits.hpp"
 #include "cuda/attention/paths.hpp"
-#include "cuda/tuning.hpp"
+#include "cuda/runtime/tuning.hpp"
 
 namespace blksprs::cuda::tensor_cores {
 namespace {
@@ -22,7 +22,7 @@ template <class Pass>
 Kernels<Pass> usable_kernels(const Context& context, const AttentionProblem& problem) {
   const auto most_shared =
       static_cast<size_t>(context.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
-  const int forced = forced_tile();
+  const int forced = thread_settings().tile;
   Kernels<Pass> usable;
   const auto add = [&](void (*list)(const AttentionProblem&, Kernels<Pass>&)) {
     Kernels<Pass> offered;
@@ -83,7 +83,7 @@ double microseconds(const Context& context, const AttentionProblem& problem,
 template <class Pass, class... Tensors>
 void run_best(const Context& context, const AttentionProblem& problem, const Tensors&... tensors) {
   const Kernels<Pass> kernels = usable_kernels<Pass>(context, problem);
-  if (forced_tile() > 0) return kernels.front().run(context, problem, tensors...);
+  if (thread_settings().tile > 0) return kernels.front().run(context, problem, tensors...);
   std::vector<Contender> contenders;
   for (const auto& kernel : kernels) {
     contenders.push_back({microseconds(context, problem, kernel),
@@ -104,7 +104,7 @@ void run_best(const Context& context, const AttentionProblem& problem, const Ten
 
 void forward(const Context& context, const AttentionProblem& problem,
              const AttentionOutputs& results) {
-  if (is_decoding(problem) && !problem.dropout.active() && forced_tile() == 0)
+  if (is_decoding(problem) && !problem.dropout.active() && thread_settings().tile == 0)
     return decode(context, problem, results);
   run_best<Forward>(context, problem, results);
 }

@@ -1,10 +1,10 @@
 // out[b, h] = Σ x[b, h × group + g], over g in order, in the compute type.
 //
 // Tiling: a thread takes one element, or eight neighbours of f16 or bf16.
-#include "core/strided_loop.hpp"
+#include "core/tensor/strided_loop.hpp"
 #include "cuda/attention/group_sums.hpp"
-#include "cuda/launch.cuh"
-#include "cuda/values.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 namespace {

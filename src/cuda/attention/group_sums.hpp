@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/context.hpp"
+#include "cuda/runtime/context.hpp"
 
 namespace blksprs::cuda {
 

@@ -1,11 +1,11 @@
 // L = log Σ exp(Lₙ) and O = Σ exp(Lₙ - L) Oₙ, over the splits n.
 //
 // Tiling: a block takes 32 columns of one query, and up to 32 warps share out the splits.
-#include "core/tile_plan.hpp"
+#include "core/pattern/plan.hpp"
 #include "cuda/attention/key_splits.hpp"
-#include "cuda/early_launch.cuh"
+#include "cuda/tile/early_launch.cuh"
 #include "cuda/tile/ptx.cuh"
-#include "cuda/values.cuh"
+#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 namespace {

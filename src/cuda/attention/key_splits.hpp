@@ -1,9 +1,9 @@
 // A few queries cannot fill the GPU, so their keys are split, and the parts' results merged.
 #pragma once
 
-#include "core/kernels/attention.hpp"
-#include "core/tiling.hpp"
-#include "cuda/context.hpp"
+#include "core/kernels/attention/attention.hpp"
+#include "core/pattern/tile_walk.hpp"
+#include "cuda/runtime/context.hpp"
 
 namespace blksprs::cuda {
 

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/kernels/attention.hpp"
-#include "core/tiling.hpp"
-#include "cuda/context.hpp"
+#include "core/kernels/attention/attention.hpp"
+#include "core/pattern/tile_walk.hpp"
+#include "cuda/runtime/context.hpp"
 
 namespace blksprs::cuda {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/attention/query_vectors.cuh"
-#include "cuda/attention/score_tile.cuh"
+#include "cuda/attention/scores/score_tile.cuh"
 
 namespace blksprs::cuda {
 

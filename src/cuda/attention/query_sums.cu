@@ -2,7 +2,7 @@
 //
 // Tiling: before, eight lanes take a query. After, a warp takes 16 queries × 64 columns.
 #include "cuda/attention/query_sums.cuh"
-#include "cuda/early_launch.cuh"
+#include "cuda/tile/early_launch.cuh"
 
 namespace blksprs::cuda {
 namespace {

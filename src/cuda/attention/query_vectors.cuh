@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
-#include "cuda/attention/score_tile.cuh"
+#include "cuda/attention/scores/score_tile.cuh"
 
 namespace blksprs::cuda {
 

@@ -5,13 +5,13 @@
 // Tiling: a thread moves one word, of 16 bytes where alignment allows, in each of a few rows, and
 // every result is written in one pass. A transpose goes through shared memory, 4,096 elements at a
 // time. Copied pieces have threads of their own; summed ones are walked by the target's threads.
-#include "core/copy.hpp"
-#include "core/kernels/blocks.hpp"
+#include "core/kernels/sparse/blocks.hpp"
+#include "core/tensor/copy.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/launch.cuh"
+#include "cuda/runtime/launch.cuh"
 #include "cuda/sparse/layout_view.cuh"
-#include "cuda/values.cuh"
-#include "cuda/words.cuh"
+#include "cuda/tile/values.cuh"
+#include "cuda/tile/words.cuh"
 
 namespace blksprs::cuda {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/layout_impl.hpp"
-#include "core/shapes.hpp"
-#include "cuda/context.hpp"
+#include "core/layout/layout_impl.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
+#include "cuda/runtime/context.hpp"
 
 namespace blksprs::cuda {
 

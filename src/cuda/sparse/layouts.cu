@@ -7,14 +7,14 @@
 
 #include <cub/device/device_select.cuh>
 
-#include "core/copy.hpp"
-#include "core/kernels/layouts.hpp"
-#include "core/types.hpp"
-#include "cuda/cub_call.cuh"
+#include "core/kernels/sparse/layouts.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/type_rules.hpp"
+#include "cuda/dense/sorting/radix_sort.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/launch.cuh"
-#include "cuda/ordered_key.cuh"
-#include "cuda/radix_sort.hpp"
+#include "cuda/runtime/cub_call.cuh"
+#include "cuda/runtime/launch.cuh"
+#include "cuda/tile/ordered_key.cuh"
 
 namespace blksprs::cuda {
 namespace {

@@ -4,13 +4,13 @@
 // Tiling: a warp for each row (warp_row.cuh), in packs of 16 bytes. Softmax holds the start of the
 // row in registers, 1,536 entries of f32, and reads only the rest of a longer one again. A lane
 // adds up the sums of its packs in f64, since f32 drifts over a long row.
-#include "core/copy.hpp"
-#include "core/kernels/sparse_rows.hpp"
-#include "core/tile_plan.hpp"
+#include "core/kernels/sparse/rows.hpp"
+#include "core/pattern/plan.hpp"
+#include "core/tensor/copy.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/sparse/warp_row.cuh"
-#include "cuda/values.cuh"
-#include "cuda/words.cuh"
+#include "cuda/tile/values.cuh"
+#include "cuda/tile/words.cuh"
 
 namespace blksprs::cuda {
 namespace {

@@ -1,9 +1,9 @@
 // Kernels in which a warp takes one row of a sparse tensor, across all its stored blocks.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "cuda/runtime/launch.cuh"
 #include "cuda/sparse/layout_view.cuh"
-#include "cuda/values.cuh"
+#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "blksprs/ops/attention.hpp"
-#include "core/checks.hpp"
+#include "core/tensor/checks.hpp"
 
 namespace blksprs {
 

@@ -5,7 +5,7 @@
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/matmul.hpp"
 #include "blksprs/sparse/rearrange.hpp"
-#include "core/pattern_node.hpp"
+#include "core/pattern/pattern_node.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {

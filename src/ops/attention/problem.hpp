@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "blksprs/ops/attention.hpp"
-#include "core/kernels/attention.hpp"
+#include "core/kernels/attention/attention.hpp"
 
 namespace blksprs {
 

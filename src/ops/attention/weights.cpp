@@ -6,7 +6,7 @@
 #include "blksprs/sparse/matmul.hpp"
 #include "blksprs/sparse/rearrange.hpp"
 #include "blksprs/sparse/rows.hpp"
-#include "core/pattern_node.hpp"
+#include "core/pattern/pattern_node.hpp"
 #include "ops/attention/problem.hpp"
 #include "ops/sparse/support.hpp"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "blksprs/blksprs_tensor.hpp"
-#include "core/kernels/sparse_indexing.hpp"
+#include "core/kernels/sparse/indexing.hpp"
 
 namespace blksprs {
 

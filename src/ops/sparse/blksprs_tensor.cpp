@@ -1,9 +1,9 @@
 #include "blksprs/blksprs_tensor.hpp"
 
 #include "autograd/node.hpp"
-#include "core/access.hpp"
-#include "core/kernels/blocks.hpp"
-#include "core/layout_impl.hpp"
+#include "core/kernels/sparse/blocks.hpp"
+#include "core/layout/layout_impl.hpp"
+#include "core/tensor/handle_access.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {

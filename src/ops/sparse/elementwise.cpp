@@ -7,6 +7,7 @@
 #include "blksprs/ops/dropout.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "blksprs/ops/unary.hpp"
+#include "core/runtime/settings.hpp"
 #include "ops/sparse/support.hpp"
 
 namespace blksprs {
@@ -27,7 +28,9 @@ BlksprsTensor beside(std::string_view op, const BlksprsTensor& x, const Operand&
   const Operand stored_other =
       other.is_number() ? other : spread(op, other.tensor(), x.layout()).values();
   const Tensor values = [&] {
-    const UncheckedResults until_padding_is_zeroed(impl_of(x.layout()).is_ragged());
+    ThreadSettings settings = thread_settings();
+    if (impl_of(x.layout()).is_ragged()) settings.results_are_final = false;
+    const SettingsScope until_padding_is_zeroed(settings);
     return combine(x.values(), stored_other);
   }();
   return {x.layout(), values};

@@ -1,6 +1,6 @@
 #include "blksprs/sparse/indexing.hpp"
 
-#include "core/kernels/indexing.hpp"
+#include "core/kernels/dense/indexing.hpp"
 #include "ops/sparse/addressing.hpp"
 #include "ops/sparse/support.hpp"
 

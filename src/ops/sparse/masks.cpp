@@ -1,8 +1,8 @@
 // Causal and window layouts for sequences of given lengths, and masks of partly visible blocks.
 #include "blksprs/sparse/masks.hpp"
 
-#include "core/pattern_node.hpp"
-#include "core/tiling.hpp"
+#include "core/pattern/pattern_node.hpp"
+#include "core/pattern/tile_walk.hpp"
 #include "ops/sparse/support.hpp"
 
 namespace blksprs {

@@ -3,7 +3,7 @@
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "blksprs/sparse/elementwise.hpp"
-#include "core/kernels/sparse_matmul.hpp"
+#include "core/kernels/sparse/matmul.hpp"
 #include "ops/sparse/support.hpp"
 
 namespace blksprs {

@@ -6,8 +6,8 @@
 #include "blksprs/ops/unary.hpp"
 #include "blksprs/sparse/conversion.hpp"
 #include "blksprs/sparse/elementwise.hpp"
-#include "core/kernels/sparse_rows.hpp"
-#include "core/pattern_node.hpp"
+#include "core/kernels/sparse/rows.hpp"
+#include "core/pattern/pattern_node.hpp"
 #include "ops/sparse/support.hpp"
 
 namespace blksprs {

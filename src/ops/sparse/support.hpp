@@ -2,7 +2,7 @@
 #pragma once
 
 #include "autograd/node.hpp"
-#include "core/layout_impl.hpp"
+#include "core/layout/layout_impl.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+
+#include "blksprs/tensor.hpp"
+#include "core/runtime/varying.hpp"
+
+namespace blksprs {
+
+/// The numbers of one parameter's update that follow the learning rate and the count of steps.
+struct Rates {
+  double step_size = 0;
+  double decay = 0;
+  double root_correction = 1;
+};
+
+/// Contiguous tensors of one shape. The moments are in the compute type, or undefined.
+struct Update {
+  Tensor parameter;
+  Tensor grad;
+  Tensor m;
+  Tensor v;
+  Varying<Rates> rates;
+};
+
+struct AdamConstants {
+  double beta1;
+  double beta2;
+  double eps;
+};
+
+/// Each call takes any number of contiguous floating tensors of one device, in any mix of types.
+class OptimizerKernels {
+ public:
+  virtual ~OptimizerKernels() = default;
+
+  /// d = g + decay p;  d = m = momentum m + d, if there is an m;  p = p - step_size d.
+  virtual void sgd(std::span<const Update> updates, double momentum) const = 0;
+  /// m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g²;
+  /// p = decay p - step_size m / (sqrt(v) / root_correction + eps).
+  virtual void adamw(std::span<const Update> updates, const AdamConstants& constants) const = 0;
+
+  /// An f64 scalar. There is at least one tensor, and none is empty.
+  virtual Tensor sum_of_squares(std::span<const Tensor> tensors) const = 0;
+  /// Multiplies each in place by an f64 scalar.
+  virtual void scale(std::span<const Tensor> tensors, const Tensor& factor) const = 0;
+};
+
+}  // namespace blksprs

@@ -1,0 +1,14 @@
+#include "core/kernels/dense/reduction.hpp"
+
+#include "core/kernels/backend.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
+
+namespace blksprs {
+
+Tensor column_sums(const Tensor& matrix) {
+  const Tensor stack = reshaped(matrix, with_rank(matrix.shape(), 3));
+  return reshaped(backend(matrix.device()).reduction.reduce(ReduceOp::sum, stack), {stack.size(2)});
+}
+
+}  // namespace blksprs

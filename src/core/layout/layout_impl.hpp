@@ -1,0 +1,127 @@
+// What a Layout handle points to, and the tables that kernels read it through.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "blksprs/layout.hpp"
+#include "core/kernels/sparse/layouts.hpp"
+#include "core/runtime/cache.hpp"
+#include "core/tensor/sealed_tensor.hpp"
+#include "core/tensor/tensor_impl.hpp"
+
+namespace blksprs {
+
+struct GpuPlans;
+
+/// Compressed block rows over all batch entries, on the host.
+struct CompressedRows {
+  std::vector<int64_t> offsets;  // [batch_count * block_rows + 1]
+  std::vector<int32_t> columns;  // ascending within a row
+
+  bool operator==(const CompressedRows&) const = default;
+};
+
+struct detail::LayoutImpl : BlockGrid {
+  /// Checks the shape and the block size. The caller then gives the blocks, in one of the two
+  /// forms.
+  LayoutImpl(std::string_view op, const Shape& extents, int size);
+
+  int64_t rows() const { return shape[shape.size() - 2]; }
+  int64_t cols() const { return shape.back(); }
+  /// Whether the last block row or column overhangs the shape.
+  bool is_ragged() const { return rows() % block_size != 0 || cols() % block_size != 0; }
+
+  /// For a layout born on a GPU, the first call copies it to the host.
+  const CompressedRows& host() const;
+  std::span<const int32_t> row(int64_t batch, int64_t block_row) const {
+    const CompressedRows& table = host();
+    const int64_t* offset = &table.offsets[batch * block_rows + block_row];
+    return {table.columns.data() + offset[0], table.columns.data() + offset[1]};
+  }
+  /// About what the layout and one set of its tables take.
+  size_t bytes() const { return 2 * batch_count * block_rows * sizeof(int64_t) + 32 * block_count; }
+  /// The storage position of a block, or -1.
+  int64_t find(const Block& block) const;
+
+  /// Calls `visit(batch, block row, its columns, its first block's position)` unless a row is
+  /// empty.
+  template <class Visit>
+  void for_each_row(Visit visit) const {
+    const std::vector<int64_t>& offsets = host().offsets;
+    for (int64_t n = 0; n + 1 < std::ssize(offsets); ++n) {
+      if (offsets[n] == offsets[n + 1]) continue;
+      visit(n / block_rows, n % block_rows, row(n / block_rows, n % block_rows), offsets[n]);
+    }
+  }
+
+  int64_t id = fresh_id();
+  Shape shape;
+  int block_size;
+  int64_t block_count = 0;
+  /// The most blocks in one block row; for a layout born on a GPU, a bound.
+  int64_t longest_row = 0;
+  /// The blocks' numbers, in GPU memory; undefined for a layout born on the host.
+  SealedTensor gpu_numbers;
+  /// Set if attention under the layout is planned on the GPU.
+  std::shared_ptr<GpuPlans> gpu_plans;
+  mutable CompressedRows host_rows;
+  mutable std::once_flag downloaded;
+  /// Tables live as long as their layout, so that a fresh one each step leaves nothing behind.
+  mutable Cache<BlockIndex> indices;
+  mutable Cache<CachedTensor> strip_lists;
+};
+
+/// Throws if the layout is undefined.
+const detail::LayoutImpl& impl_of(const Layout& layout);
+
+/// [batch..., block rows, block cols], after checking both arguments.
+Shape grid_shape(std::string_view op, const Shape& shape, int block_size);
+/// The inverse, for a tensor with an element for each block, after checking both.
+Shape shape_of_grid(std::string_view op, std::string_view name, const Tensor& grid, int block_size);
+/// [block_count, block_size, block_size].
+Shape values_shape(const Layout& layout);
+
+/// `append_row(batch, block_row, columns)` adds a row's columns in ascending order.
+using RowBuilder = std::function<void(int64_t, int64_t, std::vector<int32_t>&)>;
+Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
+                        const RowBuilder& append_row);
+/// From ascending i64 block numbers, which stay on their device.
+Layout layout_from_numbers(std::string_view op, const Shape& shape, int block_size,
+                           const Tensor& numbers, std::shared_ptr<GpuPlans> gpu_plans = {});
+
+/// The first entry of a derived layout's key; its operands' ids and parameters follow.
+enum Derivation : int64_t {
+  kExpansion,
+  kIntersection,
+  kUnion,
+  kReshape,
+  kTranspose,
+  kFilledRows,
+  kStackedRows,
+  kProduct,
+  kFastProduct,
+  kOuterProduct,
+  kRandom,
+  kOfPattern
+};
+/// `make()`, remembered under `key`.
+Layout derived_layout(const CacheKey& key, const std::function<Layout()>& make);
+
+/// The layout for a tensor of `shape`: batch axes that are absent or 1 serve every entry.
+Layout expanded(std::string_view op, const Layout& layout, const Shape& shape);
+
+/// For a tensor with `cols` columns, every block of the block rows in which `layout` has one, or of
+/// all block rows.
+Layout filled_rows(const Layout& layout, int64_t cols, bool all_rows);
+/// The block rows that are not empty, one below the other: [1, rows, cols].
+Layout stacked_rows(const Layout& layout);
+
+/// The table of the layout's blocks, or of its transpose's, for this thread's stream on `device`.
+BlockIndex block_index(const Layout& layout, Device device, bool transposed = false);
+
+}  // namespace blksprs

@@ -1,0 +1,92 @@
+// What one query sees of up to 64 keys, term by term.
+#include <algorithm>
+
+#include "core/layout/layout_impl.hpp"
+#include "core/pattern/key_queries.hpp"
+
+namespace blksprs {
+namespace {
+
+uint64_t term_bits(const BandTerm& band, const PatternNode&, int64_t, int64_t query,
+                   Interval keys) {
+  const int64_t diagonal = query - keys.begin;
+  const uint64_t inside = bit_range(diagonal + band.lowest, diagonal + band.highest + 1);
+  if (band.step == 1) return inside;
+  uint64_t comb = 0;
+  for (int64_t n = (diagonal % band.step + band.step) % band.step; n < 64; n += band.step)
+    comb |= 1ULL << n;
+  return inside & comb;
+}
+
+uint64_t term_bits(const SegmentTerm& term, const PatternNode& node, int64_t batch, int64_t query,
+                   Interval keys) {
+  const int64_t id = term.ids->query_ids.host().data<int64_t>()[batch * node.queries + query];
+  const int64_t* key_ids = term.ids->key_ids.host().data<int64_t>() + batch * node.keys;
+  uint64_t bits = 0;
+  for (int64_t key = keys.begin; id >= 0 && key < keys.end; ++key) {
+    bits |= static_cast<uint64_t>(key_ids[key] == id) << (key - keys.begin);
+  }
+  return bits;
+}
+
+uint64_t term_bits(const LayoutTerm& term, const PatternNode&, int64_t batch, int64_t query,
+                   Interval keys) {
+  const auto& layout = impl_of(term.layout);
+  const int64_t size = layout.block_size;
+  const auto cols = layout.row(batch, query / size);
+  uint64_t bits = 0;
+  auto col = std::lower_bound(cols.begin(), cols.end(), keys.begin / size);
+  for (; col != cols.end() && *col * size < keys.end; ++col) {
+    bits |= bit_range(*col * size - keys.begin, *col * size + size - keys.begin);
+  }
+  return bits;
+}
+
+uint64_t term_bits(const BitmapTerm& term, const PatternNode& node, int64_t batch, int64_t query,
+                   Interval keys) {
+  return term.row(batch * node.queries + query)[keys.begin / 64] >> keys.begin % 64;
+}
+
+uint64_t term_bits(const FlagTerm& term, const PatternNode&, int64_t batch, int64_t query,
+                   Interval keys) {
+  const auto& layout = impl_of(term.layout);
+  const int64_t size = layout.block_size;
+  uint64_t bits = 0;
+  for (int64_t key = keys.begin; key < keys.end; ++key) {
+    const int64_t position = layout.find({batch, query / size, key / size});
+    if (position >= 0 && term.row(position, query)[key % size] != 0)
+      bits |= 1ULL << (key - keys.begin);
+  }
+  return bits;
+}
+
+uint64_t term_bits(const LastQueriesTerm& term, const PatternNode&, int64_t batch, int64_t query,
+                   Interval keys) {
+  return key_bits(*term.operand, batch, term.first + query, keys);
+}
+
+uint64_t term_bits(const NotTerm& term, const PatternNode&, int64_t batch, int64_t query,
+                   Interval keys) {
+  return ~key_bits(*term.operand, batch, query, keys);
+}
+
+uint64_t term_bits(const BinaryTerm& term, const PatternNode&, int64_t batch, int64_t query,
+                   Interval keys) {
+  const uint64_t left = key_bits(*term.left.node, term.left.batch(batch), query, keys);
+  const uint64_t right = key_bits(*term.right.node, term.right.batch(batch), query, keys);
+  return term.is_union ? left | right : left & right;
+}
+
+}  // namespace
+
+uint64_t bit_range(int64_t begin, int64_t end) {
+  const auto below = [](int64_t bit) { return bit >= 64 ? ~0ULL : (1ULL << bit) - 1; };
+  return below(std::max<int64_t>(end, 0)) & ~below(std::max<int64_t>(begin, 0));
+}
+
+uint64_t key_bits(const PatternNode& node, int64_t batch, int64_t query, Interval keys) {
+  return std::visit([&](const auto& term) { return term_bits(term, node, batch, query, keys); },
+                    node.term);
+}
+
+}  // namespace blksprs

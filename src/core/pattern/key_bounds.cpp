@@ -1,0 +1,99 @@
+// Bounding what a range of queries sees, term by term.
+#include <algorithm>
+
+#include "core/layout/layout_impl.hpp"
+#include "core/pattern/key_queries.hpp"
+
+namespace blksprs {
+namespace {
+
+KeyBounds bound_term(const BandTerm& band, const PatternNode& node, int64_t, Interval queries) {
+  const auto between = [&](int64_t lower_query, int64_t upper_query) {
+    Intervals keys;
+    append(keys, std::max<int64_t>(lower_query + band.lowest, 0),
+           std::min(upper_query + band.highest + 1, node.keys));
+    return keys;
+  };
+  const Intervals reach = between(queries.begin, queries.end - 1);
+  if (band.step == 1) return {reach, between(queries.end - 1, queries.begin)};
+  if (band.step <= queries.end - queries.begin) return {reach, {}};
+  Intervals diagonals;
+  for (int64_t offset = band.lowest / band.step * band.step; offset <= band.highest;
+       offset += band.step)
+    append(diagonals, queries.begin + offset, queries.end + offset);
+  return {intersected(reach, diagonals), {}};
+}
+
+KeyBounds bound_term(const SegmentTerm& term, const PatternNode& node, int64_t batch,
+                     Interval queries) {
+  const int64_t* row_ids = term.ids->query_ids.host().data<int64_t>() + batch * node.queries;
+  std::vector<int64_t> ids;
+  std::unique_copy(row_ids + queries.begin, row_ids + queries.end, std::back_inserter(ids));
+  std::sort(ids.begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  KeyBounds bounds;
+  for (const int64_t id : ids) bounds.some = united(bounds.some, term.ids->keys_with(batch, id));
+  if (ids.size() == 1) bounds.all = bounds.some;
+  return bounds;
+}
+
+KeyBounds bound_term(const LayoutTerm& term, const PatternNode& node, int64_t batch,
+                     Interval queries) {
+  const auto& layout = impl_of(term.layout);
+  const int64_t size = layout.block_size;
+  KeyBounds bounds{{}, complemented({}, node.keys)};
+  for (int64_t row = queries.begin / size; row * size < queries.end; ++row) {
+    Intervals keys;
+    for (const int64_t col : layout.row(batch, row)) {
+      append(keys, col * size, std::min(col * size + size, node.keys));
+    }
+    bounds = {united(bounds.some, keys), intersected(bounds.all, keys)};
+  }
+  return bounds;
+}
+
+KeyBounds bound_term(const BitmapTerm& bitmap, const PatternNode& node, int64_t batch,
+                     Interval queries) {
+  std::vector<uint64_t> some(bitmap.words_per_row, 0);
+  std::vector<uint64_t> all(bitmap.words_per_row, ~0ULL);
+  for (int64_t query = queries.begin; query < queries.end; ++query) {
+    const auto row = bitmap.row(batch * node.queries + query);
+    for (size_t word = 0; word < row.size(); ++word) {
+      some[word] |= row[word];
+      all[word] &= row[word];
+    }
+  }
+  return {set_bits(some), set_bits(all)};
+}
+
+KeyBounds bound_term(const FlagTerm& term, const PatternNode& node, int64_t batch,
+                     Interval queries) {
+  return {bound_term(LayoutTerm{term.layout}, node, batch, queries).some, {}};
+}
+
+KeyBounds bound_term(const LastQueriesTerm& term, const PatternNode&, int64_t batch,
+                     Interval queries) {
+  return bound_keys(*term.operand, batch, {term.first + queries.begin, term.first + queries.end});
+}
+
+KeyBounds bound_term(const NotTerm& term, const PatternNode& node, int64_t batch,
+                     Interval queries) {
+  const KeyBounds inner = bound_keys(*term.operand, batch, queries);
+  return {complemented(inner.all, node.keys), complemented(inner.some, node.keys)};
+}
+
+KeyBounds bound_term(const BinaryTerm& term, const PatternNode&, int64_t batch, Interval queries) {
+  const KeyBounds left = bound_keys(*term.left.node, term.left.batch(batch), queries);
+  const KeyBounds right = bound_keys(*term.right.node, term.right.batch(batch), queries);
+  const auto join = term.is_union ? united : intersected;
+  return {join(left.some, right.some), join(left.all, right.all)};
+}
+
+}  // namespace
+
+KeyBounds bound_keys(const PatternNode& node, int64_t batch, Interval queries) {
+  return std::visit([&](const auto& term) { return bound_term(term, node, batch, queries); },
+                    node.term);
+}
+
+}  // namespace blksprs

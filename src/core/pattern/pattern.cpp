@@ -1,0 +1,242 @@
+// Building patterns.
+#include "blksprs/pattern.hpp"
+
+#include <algorithm>
+
+#include "core/layout/layout_impl.hpp"
+#include "core/pattern/pattern_node.hpp"
+#include "core/pattern/plan.hpp"
+#include "core/runtime/cache.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
+#include "core/tensor/handle_access.hpp"
+
+namespace blksprs {
+namespace {
+
+Pattern make_band(int64_t queries, int64_t keys, int64_t lowest, int64_t highest,
+                  int64_t step = 1) {
+  const BandTerm band{std::max(lowest, -queries), std::min(highest, keys), step};
+  const int64_t id =
+      shared_pattern_id({kBandPattern, queries, keys, band.lowest, band.highest, step});
+  return pattern_of({id, {}, false, queries, keys, band});
+}
+
+Pattern make_dilated(std::string_view op, int64_t length, int64_t before, int64_t after,
+                     int64_t dilation) {
+  check_pattern_lengths(op, length, length);
+  check_positive(op, "dilation", dilation);
+  if (before < 0 || after < 0) {
+    fail(op, "expected before and after of 0 or more, got {} and {}", before, after);
+  }
+  const int64_t step = std::min(dilation, length + 1);
+  return make_band(length, length, -std::min(before, length) * step, std::min(after, length) * step,
+                   step);
+}
+
+/// `sees(row, key)` counts rows over all batch entries.
+template <class Sees>
+Pattern make_bitmap(const Shape& batch, int64_t queries, int64_t keys, Sees sees) {
+  const int64_t rows = batch.numel() * queries;
+  const int64_t words_per_row = ceil_div(keys, 64);
+  const Tensor memory = filled({rows, words_per_row}, 0, DType::i64, Device::cpu());
+  auto* words = static_cast<uint64_t*>(memory.data<void>());
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t key = 0; key < keys; ++key) {
+      if (sees(row, key)) words[row * words_per_row + key / 64] |= 1ULL << (key % 64);
+    }
+  }
+  return pattern_of(
+      {fresh_id(), batch, false, queries, keys, BitmapTerm{words_per_row, SealedTensor(memory)}});
+}
+
+/// The node's batch axes as `rank` axes, if the rules let it stand beside that many.
+std::optional<Shape> batch_of_rank(const PatternNode& node, size_t rank) {
+  if (node.batch.empty()) return Shape(rank, 1);
+  if (node.batch.size() == rank) return node.batch;
+  if (node.per_sequence && node.batch.size() + 1 == rank) return concatenated(node.batch, {1});
+  return std::nullopt;
+}
+
+Pattern combine(std::string_view op, PatternKind kind, const Pattern& a, const Pattern& b) {
+  check_defined(op, "the left pattern", a);
+  check_defined(op, "the right pattern", b);
+  const PatternNode& left = node_of(a);
+  const PatternNode& right = node_of(b);
+  const size_t rank = std::max(left.batch.size(), right.batch.size());
+  const auto left_batch = batch_of_rank(left, rank);
+  const auto right_batch = batch_of_rank(right, rank);
+  if (left.queries != right.queries || left.keys != right.keys || !left_batch || !right_batch) {
+    fail(op, "expected the same lengths and batch axes, got {} and {}", a.shape(), b.shape());
+  }
+  const Shape batch = broadcast_shapes(op, *left_batch, *right_batch);
+  const auto leaves_heads_open = [&](const PatternNode& node) {
+    return node.batch.empty() || (node.per_sequence && node.batch.size() == rank);
+  };
+  return pattern_of({shared_pattern_id({kind, left.id, right.id}), batch,
+                     leaves_heads_open(left) && leaves_heads_open(right), left.queries, left.keys,
+                     BinaryTerm{kind == kOrPattern,
+                                {detail::Access::pointer(a), BatchMap(*left_batch, batch)},
+                                {detail::Access::pointer(b), BatchMap(*right_batch, batch)}},
+                     GpuPlans::younger(left.gpu_plans, right.gpu_plans),
+                     left.term_count + right.term_count + 1});
+}
+
+}  // namespace
+
+int64_t shared_pattern_id(const CacheKey& description) {
+  static Cache<int64_t> ids;
+  return ids.get(description, fresh_id);
+}
+
+void check_pattern_lengths(std::string_view op, int64_t queries, int64_t keys) {
+  for (const int64_t length : {queries, keys}) {
+    if (length < 0 || length > kLongestPattern) {
+      fail(op, "expected a length from 0 to {}, got {}", kLongestPattern, length);
+    }
+  }
+}
+
+Pattern pattern_of(PatternNode node) {
+  if (node.term_count > kMostPatternTerms) {
+    fail("Pattern", "expected at most {} parts and operators, got {}; use a Layout or a mask",
+         kMostPatternTerms, node.term_count);
+  }
+  return detail::Access::wrap<Pattern>(std::make_shared<const PatternNode>(std::move(node)));
+}
+
+Pattern pattern_of(const BlksprsTensor& flags) {
+  return pattern_of({fresh_id(), leading(flags.shape(), 2), false, flags.size(-2), flags.size(-1),
+                     FlagTerm{flags.layout(), SealedTensor(contiguous_of(flags.values()))},
+                     GpuPlans::if_on(flags.device())});
+}
+
+const PatternNode& node_of(const Pattern& pattern) {
+  const auto& pointer = detail::Access::pointer(pattern);
+  if (!pointer) fail("Pattern", "expected a defined pattern, got an undefined one");
+  return *pointer;
+}
+
+BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const Shape& scores) {
+  check_defined(op, "pattern", pattern);
+  const PatternNode& node = node_of(pattern);
+  const Shape batch = leading(scores, 2);
+  if (concatenated(batch, {node.queries, node.keys}) != scores) {
+    fail(op, "the pattern is for {} queries and {} keys, but the tensors have {} and {}",
+         node.queries, node.keys, scores[batch.size()], scores.back());
+  }
+  const auto own = batch_of_rank(node, batch.size());
+  if (!own || !broadcasts_to(*own, batch)) {
+    fail(op, "expected a pattern with no batch axes, or {} with each equal or 1, got {}", batch,
+         node.batch);
+  }
+  return {*own, batch};
+}
+
+Layout layout_for(std::string_view op, const Pattern& pattern, const Shape& scores,
+                  int block_size) {
+  check_pattern_fits(op, pattern, scores);
+  const PatternNode& node = node_of(pattern);
+  const Layout own =
+      derived_layout({kOfPattern, node.id, block_size}, [&] { return pattern.layout(block_size); });
+  Shape shape = node.batch;
+  shape.resize(scores.size() - 2, 1);
+  return expanded(op, own.reshape(concatenated(shape, {node.queries, node.keys})), scores);
+}
+
+Pattern::Pattern(const Layout& layout) {
+  check_defined("Pattern", "layout", layout);
+  const auto& impl = impl_of(layout);
+  check_pattern_lengths("Pattern", impl.rows(), impl.cols());
+  *this = pattern_of({shared_pattern_id({kLayoutPattern, impl.id}), leading(impl.shape, 2), false,
+                      impl.rows(), impl.cols(), LayoutTerm{layout}, impl.gpu_plans});
+}
+
+Pattern Pattern::full(int64_t queries, int64_t keys) {
+  check_pattern_lengths("Pattern::full", queries, keys);
+  return make_band(queries, keys, -queries, keys);
+}
+
+Pattern Pattern::causal(int64_t length) { return causal(length, length); }
+
+Pattern Pattern::causal(int64_t queries, int64_t keys) {
+  check_pattern_lengths("Pattern::causal", queries, keys);
+  return make_band(queries, keys, -queries, keys - queries);
+}
+
+Pattern Pattern::window(int64_t length, int64_t width) {
+  check_pattern_lengths("Pattern::window", length, length);
+  check_positive("Pattern::window", "width", width);
+  return make_band(length, length, 1 - width, 0);
+}
+
+Pattern Pattern::band(int64_t length, int64_t before, int64_t after) {
+  return make_dilated("Pattern::band", length, before, after, 1);
+}
+
+Pattern Pattern::dilated_window(int64_t length, int64_t width, int64_t dilation) {
+  check_positive("Pattern::dilated_window", "width", width);
+  return make_dilated("Pattern::dilated_window", length, width - 1, 0, dilation);
+}
+
+Pattern Pattern::dilated_band(int64_t length, int64_t before, int64_t after, int64_t dilation) {
+  return make_dilated("Pattern::dilated_band", length, before, after, dilation);
+}
+
+Pattern Pattern::random_blocks(int64_t length, int64_t count, int block_size, uint64_t seed) {
+  check_pattern_lengths("Pattern::random_blocks", length, length);
+  return Layout::random({length, length}, count, block_size, seed);
+}
+
+Pattern Pattern::from_mask(const Tensor& visible) {
+  constexpr auto kOp = "Pattern::from_mask";
+  check_dtype(kOp, "visible", visible, DType::boolean);
+  check_min_rank(kOp, "visible", visible, 2);
+  const int64_t keys = visible.size(-1);
+  check_pattern_lengths(kOp, visible.size(-2), keys);
+  const Tensor host = copy_to(visible, Device::cpu());
+  const auto* flags = host.data<const uint8_t>();
+  return make_bitmap(leading(visible.shape(), 2), visible.size(-2), keys,
+                     [&](int64_t row, int64_t key) { return flags[row * keys + key] != 0; });
+}
+
+Pattern Pattern::from_predicate(int64_t queries, int64_t keys,
+                                const std::function<bool(int64_t, int64_t)>& sees) {
+  check_pattern_lengths("Pattern::from_predicate", queries, keys);
+  if (!sees) fail_undefined("Pattern::from_predicate", "sees");
+  return make_bitmap({}, queries, keys, std::cref(sees));
+}
+
+Shape Pattern::shape() const {
+  const PatternNode& node = node_of(*this);
+  return concatenated(node.batch, {node.queries, node.keys});
+}
+
+Pattern Pattern::last_queries(int64_t count) const {
+  const PatternNode& node = node_of(*this);
+  if (count < 0 || count > node.queries) {
+    fail("Pattern::last_queries", "expected a count from 0 to {}, got {}", node.queries, count);
+  }
+  if (count == node.queries) return *this;
+  return pattern_of({shared_pattern_id({kLastQueriesPattern, node.id, count}), node.batch,
+                     node.per_sequence, count, node.keys,
+                     LastQueriesTerm{impl_, node.queries - count}, node.gpu_plans,
+                     node.term_count + 1});
+}
+
+Pattern operator&(const Pattern& a, const Pattern& b) {
+  return combine("Pattern &", kAndPattern, a, b);
+}
+Pattern operator|(const Pattern& a, const Pattern& b) {
+  return combine("Pattern |", kOrPattern, a, b);
+}
+
+Pattern operator~(const Pattern& pattern) {
+  const PatternNode& node = node_of(pattern);
+  return pattern_of({shared_pattern_id({kNotPattern, node.id}), node.batch, node.per_sequence,
+                     node.queries, node.keys, NotTerm{detail::Access::pointer(pattern)},
+                     node.gpu_plans, node.term_count + 1});
+}
+
+}  // namespace blksprs

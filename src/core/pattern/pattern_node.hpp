@@ -1,0 +1,144 @@
+// A Pattern's expression tree.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "blksprs/pattern.hpp"
+#include "core/pattern/intervals.hpp"
+#include "core/pattern/segments.hpp"
+#include "core/runtime/cache.hpp"
+#include "core/tensor/strided_loop.hpp"
+
+namespace blksprs {
+
+using detail::PatternNode;
+
+struct GpuPlans;
+
+/// Positions, rounded up to whole tiles, stay within 32 bits in the kernels.
+constexpr int64_t kLongestPattern = int64_t{1} << 30;
+
+/// Patterns are walked recursively, and a shared operand once for each use.
+constexpr int64_t kMostPatternTerms = 4096;
+
+/// lowest <= j - i <= highest, and `step` divides j - i.
+struct BandTerm {
+  int64_t lowest;
+  int64_t highest;
+  int64_t step = 1;
+};
+
+/// i and j have the same id, which is not negative.
+struct SegmentTerm {
+  std::shared_ptr<const Segments> ids;
+  /// Whether each sequence is a run of 0 and then one of -1.
+  bool only_padding;
+};
+
+/// The pair's block is present.
+struct LayoutTerm {
+  Layout layout;
+};
+
+/// The pair's bit is set.
+struct BitmapTerm {
+  int64_t words_per_row;
+  SealedTensor words;  // [batch * queries, words_per_row]
+
+  std::span<const uint64_t> row(int64_t index) const {
+    return {static_cast<const uint64_t*>(words.host().data<void>()) + index * words_per_row,
+            static_cast<size_t>(words_per_row)};
+  }
+};
+
+/// The pair's entry in a sparse boolean tensor is stored, and true.
+struct FlagTerm {
+  Layout layout;
+  SealedTensor flags;
+
+  /// The flags of a query in the block at a storage position.
+  std::span<const uint8_t> row(int64_t position, int64_t query) const {
+    const int64_t size = layout.block_size();
+    return {flags.host().data<const uint8_t>() + (position * size + query % size) * size,
+            static_cast<size_t>(size)};
+  }
+};
+
+/// Query i stands for the operand's query `first` + i.
+struct LastQueriesTerm {
+  std::shared_ptr<const PatternNode> operand;
+  int64_t first;
+};
+
+struct NotTerm {
+  std::shared_ptr<const PatternNode> operand;
+};
+
+/// `&` or `|`. Each side has a map from this node's batch index to its own.
+struct BinaryTerm {
+  struct Side {
+    std::shared_ptr<const PatternNode> node;
+    BatchMap batch;
+  };
+
+  bool is_union;
+  Side left;
+  Side right;
+};
+
+struct detail::PatternNode {
+  using Term = std::variant<BandTerm, SegmentTerm, LayoutTerm, BitmapTerm, FlagTerm,
+                            LastQueriesTerm, NotTerm, BinaryTerm>;
+
+  /// The key of cached plans. Bands, and combinations of the same operands, share one.
+  int64_t id;
+  Shape batch;
+  /// Whether `batch` may lack the heads axis.
+  bool per_sequence;
+  int64_t queries;
+  int64_t keys;
+  Term term;
+  /// Set if a term's tensors are on a GPU. The whole pattern is then planned there.
+  std::shared_ptr<GpuPlans> gpu_plans{};
+  /// This one, and those below it.
+  int64_t term_count = 1;
+};
+
+/// The first entry of a pattern's description; its operands' ids and parameters follow.
+enum PatternKind : int64_t {
+  kBandPattern,
+  kPrefixPattern,
+  kLayoutPattern,
+  kLastQueriesPattern,
+  kNotPattern,
+  kAndPattern,
+  kOrPattern
+};
+/// The same for equal descriptions.
+int64_t shared_pattern_id(const CacheKey& description);
+
+void check_pattern_lengths(std::string_view op, int64_t queries, int64_t keys);
+Pattern pattern_of(PatternNode node);
+/// The true entries of a sparse boolean tensor, whose memory it shares.
+Pattern pattern_of(const BlksprsTensor& flags);
+
+/// Throws if the pattern is undefined.
+const PatternNode& node_of(const Pattern& pattern);
+
+/// Throws unless the pattern fits `scores`, [batch..., queries, keys] with the heads among the
+/// batch axes. Returns the map from a flat index over those axes to the pattern's.
+BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const Shape& scores);
+
+/// `pattern.layout(block_size)` for a pattern that fits `scores`, with all of their batch axes.
+Layout layout_for(std::string_view op, const Pattern& pattern, const Shape& scores, int block_size);
+
+/// The definition of a pattern: the keys that one query sees. Tile plans do not use it, so that
+/// the CPU kernels and `Pattern::mask`, which do, can catch their mistakes.
+Intervals visible_keys(const PatternNode& node, int64_t batch, int64_t query);
+
+}  // namespace blksprs

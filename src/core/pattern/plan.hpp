@@ -1,0 +1,86 @@
+// A pattern as the CUDA kernels see it: lists of full and partial tiles.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "blksprs/pattern.hpp"
+#include "core/pattern/tile_walk.hpp"
+#include "core/runtime/cache.hpp"
+
+namespace blksprs {
+
+/// What a plan's rows are. A plan by keys is the plan of the transposed pattern, masks included.
+enum class PlanRows { queries, keys };
+
+/// The shape in queries × keys.
+constexpr TileShape in_pattern(PlanRows rows, TileShape shape) {
+  return rows == PlanRows::queries ? shape : TileShape{shape.cols, shape.rows};
+}
+
+/// A tile in a row's list.
+struct alignas(8) PlannedTile {
+  static constexpr int32_t kFull = -1;
+  /// In no list: kernels use it where a row has no tile.
+  static constexpr int32_t kHidden = -2;
+  int32_t col;
+  /// Its index among the plan's masks, which tiles share, or kFull.
+  int32_t mask;
+};
+
+/// A row of tiles, and where its list lies among the plan's tiles.
+struct alignas(16) PlannedRow {
+  int64_t first_tile;
+  int32_t tile_count;
+  int32_t row;
+};
+
+/// Tensors of i64 that hold these structs.
+struct TilePlan {
+  int64_t rows_per_batch = 0;
+  Tensor rows;   ///< PlannedRow [pattern's batch, rows_per_batch], each batch longest first
+  Tensor tiles;  ///< PlannedTile, ascending within a row
+  Tensor masks;  ///< [masks, mask_words]
+  /// How many of each batch's first rows may be several times as long as the mean.
+  int64_t outliers = 0;
+  /// The longest of the other rows over the mean; at least 1.
+  double spread = 1;
+
+  size_t bytes() const { return (rows.numel() + tiles.numel() + masks.numel()) * sizeof(int64_t); }
+};
+
+/// The plans of a layout or pattern that was made from GPU tensors, and of all that is built on it.
+/// They live as long as it does, so that a fresh one each step leaves nothing behind.
+struct GpuPlans {
+  using Pointer = std::shared_ptr<GpuPlans>;
+
+  static Pointer if_on(Device device) {
+    return device.is_cuda() ? std::make_shared<GpuPlans>() : nullptr;
+  }
+  /// Which is likely to go first. Either may be null.
+  static Pointer younger(const Pointer& a, const Pointer& b) {
+    return !b || (a && a->birth > b->birth) ? a : b;
+  }
+
+  int64_t birth = fresh_id();
+  Cache<TilePlan> cache;
+};
+
+/// The plan for tiles of `shape`, worked out on the host and placed on `device`. Cached.
+TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device);
+
+/// At least the number of a plan's tiles, without reading GPU tensors. Cached.
+int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape);
+
+/// What a pattern shows of each block of a layout.
+struct BlockMasks {
+  Tensor indices;  ///< [block_count]: an index among the masks, which blocks share, or kFull
+  Tensor masks;    ///< [masks, mask_words]
+
+  size_t bytes() const { return (indices.numel() + masks.numel()) * sizeof(int64_t); }
+};
+
+/// For a pattern that fits the layout. Cached.
+BlockMasks block_masks(const Pattern& pattern, const Layout& layout, Device device);
+
+}  // namespace blksprs

@@ -1,0 +1,82 @@
+#include "core/pattern/plan_capacity.hpp"
+
+#include <algorithm>
+
+#include "core/pattern/pattern_node.hpp"
+#include "core/runtime/overloaded.hpp"
+
+namespace blksprs {
+namespace {
+
+int64_t band_tiles(const BandTerm& band, const PatternNode& node, TileShape shape) {
+  const int64_t cols = ceil_div(node.keys, shape.cols);
+  int64_t count = 0;
+  for (int64_t top = 0; top < node.queries; top += shape.rows) {
+    const int64_t first = std::max<int64_t>(top + band.lowest, 0) / shape.cols;
+    const int64_t end = std::min(ceil_div(top + shape.rows + band.highest, shape.cols), cols);
+    count += std::max<int64_t>(end - first, 0);
+  }
+  return count;
+}
+
+PlanCapacity bound_node(const PatternNode& node, TileShape shape) {
+  const int64_t batch = node.batch.numel();
+  const int64_t rows = ceil_div(node.queries, shape.rows);
+  const int64_t cols = ceil_div(node.keys, shape.cols);
+  const int64_t all = batch * rows * cols;
+  const auto under_blocks = [&](const Layout& layout) {
+    const int size = layout.block_size();
+    return layout.block_count() * ceil_div(size, shape.rows) * ceil_div(size, shape.cols);
+  };
+  const auto of_side = [&](const BinaryTerm::Side& side) {
+    const PlanCapacity own = bound_node(*side.node, shape);
+    const int64_t copies = batch / std::max<int64_t>(side.node->batch.numel(), 1);
+    return PlanCapacity{own.tiles * copies, own.partial * copies};
+  };
+  const PlanCapacity bounds = std::visit(
+      Overloaded{[&](const BandTerm& band) -> PlanCapacity {
+                   const int64_t along_edges = 2 * rows * (ceil_div(shape.rows, shape.cols) + 1);
+                   return {band_tiles(band, node, shape), band.step == 1 ? along_edges : all};
+                 },
+                 [&](const SegmentTerm& term) -> PlanCapacity {
+                   return {all, term.only_padding ? batch * (rows + cols) : all};
+                 },
+                 [&](const LayoutTerm& term) -> PlanCapacity {
+                   const bool whole = term.layout.block_size() >= std::max(shape.rows, shape.cols);
+                   return {under_blocks(term.layout), whole ? 0 : all};
+                 },
+                 [&](const BitmapTerm&) -> PlanCapacity {
+                   return {all, all};
+                 },
+                 [&](const FlagTerm& term) -> PlanCapacity {
+                   return {under_blocks(term.layout), all};
+                 },
+                 [&](const LastQueriesTerm&) -> PlanCapacity {
+                   return {all, all};
+                 },
+                 [&](const NotTerm& term) -> PlanCapacity {
+                   return {all, bound_node(*term.operand, shape).partial};
+                 },
+                 [&](const BinaryTerm& term) -> PlanCapacity {
+                   const PlanCapacity left = of_side(term.left);
+                   const PlanCapacity right = of_side(term.right);
+                   return {
+                       term.is_union ? left.tiles + right.tiles : std::min(left.tiles, right.tiles),
+                       left.partial + right.partial};
+                 }},
+      node.term);
+  return {std::min(bounds.tiles, all), std::min({bounds.partial, bounds.tiles, all})};
+}
+
+}  // namespace
+
+PlanCapacity plan_capacity(const Pattern& pattern, TileShape shape) {
+  const PatternNode& node = node_of(pattern);
+  const PlanCapacity inner = bound_node(node, shape);
+  const int64_t overhanging =
+      (node.queries % shape.rows == 0 ? 0 : ceil_div(node.keys, shape.cols)) +
+      (node.keys % shape.cols == 0 ? 0 : ceil_div(node.queries, shape.rows));
+  return {inner.tiles, std::min(inner.tiles, inner.partial + node.batch.numel() * overhanging)};
+}
+
+}  // namespace blksprs

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include "core/pattern/intervals.hpp"
+#include "core/tensor/sealed_tensor.hpp"
+
+namespace blksprs {
+
+/// An id for each query and each key. Equal ids see each other, unless they are negative.
+class Segments {
+ public:
+  /// i64, [batch..., queries] and [batch..., keys].
+  Segments(const Tensor& of_queries, const Tensor& of_keys)
+      : query_ids(of_queries), key_ids(of_keys) {}
+
+  Intervals keys_with(int64_t batch, int64_t id) const;
+
+  SealedTensor query_ids;
+  SealedTensor key_ids;
+
+ private:
+  /// Neighbouring keys with one id.
+  struct Run {
+    int64_t batch;
+    int64_t id;
+    Interval keys;
+  };
+
+  void find_runs() const;
+
+  mutable std::vector<Run> runs_;  // by batch, id and position
+  mutable std::once_flag runs_found_;
+};
+
+}  // namespace blksprs

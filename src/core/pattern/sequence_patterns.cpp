@@ -1,0 +1,114 @@
+// Patterns that describe sequences. Their ids are worked out on the device of their arguments.
+#include <algorithm>
+
+#include "core/kernels/backend.hpp"
+#include "core/kernels/dense/indexing.hpp"
+#include "core/pattern/pattern_node.hpp"
+#include "core/pattern/plan.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
+
+namespace blksprs {
+namespace {
+
+Pattern make_segments(const Tensor& query_ids, const Tensor& key_ids, bool only_padding = false,
+                      int64_t id = fresh_id()) {
+  return pattern_of({id, leading(query_ids.shape(), 1), true, query_ids.size(-1), key_ids.size(-1),
+                     SegmentTerm{std::make_shared<Segments>(query_ids, key_ids), only_padding},
+                     GpuPlans::if_on(query_ids.device())});
+}
+
+void check_sequences(std::string_view op, std::string_view name, const Tensor& x) {
+  check_min_rank(op, name, x, 1);
+  check_pattern_lengths(op, x.size(-1), x.size(-1));
+}
+
+/// 0 for the first lengths[n] positions of each sequence, and -1 after them.
+Tensor padding_ids(const char* op, const Tensor& lengths, int64_t extent) {
+  const Device device = lengths.device();
+  if (device.is_cpu()) {
+    for (const int64_t length : lengths.to_vector<int64_t>()) {
+      if (length < 0 || length > extent)
+        fail(op, "expected lengths from 0 to {}, got {}", extent, length);
+    }
+  }
+  // Looking each length up among those allowed reports a bad one without waiting for a GPU.
+  const Tensor allowed = counted(extent + 1, device);
+  const Tensor checked = backend(device).indexing.gather(
+      op, reshaped(allowed, {1, extent + 1, 1}), reshaped(lengths, {1, lengths.numel(), 1}));
+  Tensor ids = allocate(concatenated(lengths.shape(), {extent}), DType::i64, device);
+  apply(ElementOp::less, DType::i64, ids,
+        {slice_view(allowed, 0, 0, extent), reshaped(checked, concatenated(lengths.shape(), {1}))});
+  apply(ElementOp::sub, DType::i64, ids, {ids, 1});
+  return ids;
+}
+
+Pattern make_prefix(const Tensor& counts, int64_t length, int64_t id) {
+  const Tensor key_ids = padding_ids("Pattern::prefix", counts, length);
+  return make_segments(zeros_like(key_ids), key_ids, true, id);
+}
+
+}  // namespace
+
+Pattern Pattern::global(const Tensor& is_global) {
+  check_sequences("Pattern::global", "is_global", is_global);
+  // Every pair but those of two ordinary tokens, which form one segment.
+  const Tensor ids = allocate(is_global.shape(), DType::i64, is_global.device());
+  apply(ElementOp::neg, DType::i64, ids, {contiguous_as(is_global, DType::boolean)});
+  return ~make_segments(ids, ids);
+}
+
+Pattern Pattern::segments(const Tensor& ids) {
+  check_integer("Pattern::segments", "ids", ids);
+  check_sequences("Pattern::segments", "ids", ids);
+  const Tensor own = copy_of(ids, DType::i64);
+  return make_segments(own, own);
+}
+
+Pattern Pattern::documents(const std::vector<int64_t>& lengths) {
+  int64_t total = 0;
+  for (const int64_t length : lengths)
+    check_pattern_lengths("Pattern::documents", length, total += std::min(length, kLongestPattern));
+  const Tensor ids = allocate({total}, DType::i64, Device::cpu());
+  auto* next = ids.data<int64_t>();
+  for (int64_t document = 0; document < std::ssize(lengths); ++document)
+    next = std::fill_n(next, lengths[document], document);
+  return make_segments(ids, ids);
+}
+
+Pattern Pattern::padded(const Tensor& lengths, int64_t length) {
+  constexpr auto kOp = "Pattern::padded";
+  check_integer(kOp, "lengths", lengths);
+  check_pattern_lengths(kOp, length, length);
+  const Tensor ids = padding_ids(kOp, lengths, length);
+  return make_segments(ids, ids, true);
+}
+
+Pattern Pattern::padded(const Tensor& query_lengths, const Tensor& key_lengths, int64_t queries,
+                        int64_t keys) {
+  constexpr auto kOp = "Pattern::padded";
+  check_integer(kOp, "query_lengths", query_lengths);
+  check_integer(kOp, "key_lengths", key_lengths);
+  check_shape(kOp, "key_lengths", key_lengths, query_lengths.shape());
+  check_device(kOp, "key_lengths", key_lengths, query_lengths.device());
+  check_pattern_lengths(kOp, queries, keys);
+  return make_segments(padding_ids(kOp, query_lengths, queries),
+                       padding_ids(kOp, key_lengths, keys), true);
+}
+
+Pattern Pattern::prefix(int64_t length, int64_t count) {
+  check_pattern_lengths("Pattern::prefix", length, length);
+  if (count < 0) fail("Pattern::prefix", "expected a count of 0 or more, got {}", count);
+  count = std::min(count, length);
+  return make_prefix(uploaded(&count, {}, DType::i64, Device::cpu()), length,
+                     shared_pattern_id({kPrefixPattern, length, count}));
+}
+
+Pattern Pattern::prefix(int64_t length, const Tensor& counts) {
+  check_integer("Pattern::prefix", "counts", counts);
+  check_pattern_lengths("Pattern::prefix", length, length);
+  return make_prefix(counts, length, fresh_id());
+}
+
+}  // namespace blksprs

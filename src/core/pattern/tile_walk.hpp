@@ -1,0 +1,37 @@
+// Cutting a pattern into tiles, without visiting every pair.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "blksprs/pattern.hpp"
+#include "core/tensor/strided_loop.hpp"
+
+namespace blksprs {
+
+struct TileShape {
+  int rows;
+  int cols;
+
+  /// A mask holds each row's bits in whole 64-bit words, the first column in the lowest bit.
+  constexpr int words_per_row() const { return (cols + 63) / 64; }
+  constexpr int mask_words() const { return rows * words_per_row(); }
+};
+
+/// Receives a tile's place and its mask, which is empty if every pair is visible. A tile that
+/// overhangs the pattern is never full.
+using TileVisitor = std::function<void(const Block& tile, std::span<const uint64_t> mask)>;
+
+/// Visits the tiles of queries × keys that hold a visible pair, by batch, row and column.
+void for_each_tile(const Pattern& pattern, TileShape shape, const TileVisitor& visit);
+
+/// At least the number of those tiles, and exactly that for a single term. Builds no masks.
+int64_t estimate_tile_count(const Pattern& pattern, TileShape shape);
+
+/// Visits each block of `layout`, in storage order, as a tile of the pattern, even if nothing in it
+/// is visible. Here a mask is empty if every pair inside the pattern is.
+void for_each_block(const Pattern& pattern, const BatchMap& pattern_batch, const Layout& layout,
+                    const TileVisitor& visit);
+
+}  // namespace blksprs

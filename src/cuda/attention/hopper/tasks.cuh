@@ -1,0 +1,89 @@
+// How the producer of a Hopper attention kernel goes through the plan. Only it knows the pattern:
+// consumers see a stream of tiles, and a mask for those that need one.
+#pragma once
+
+#include "cuda/attention/arguments.cuh"
+#include "cuda/runtime/tensor_map.hpp"
+#include "cuda/tile/early_launch.cuh"
+#include "cuda/tile/pipeline.cuh"
+#include "cuda/tile/task_queue.cuh"
+
+namespace blksprs::cuda::hopper {
+
+/// A task as the consumers learn of it.
+struct Assignment {
+  static constexpr int kEnd = -1;
+
+  uint32_t head;
+  int first_row;
+  int tile_count;
+  // Worked out once, for coordinates.
+  int batch;
+  int key_head;
+
+  /// Whether this is no task, but says that none is left.
+  __device__ bool is_end() const { return tile_count == kEnd; }
+};
+
+class TaskSource {
+ public:
+  TaskSource(const Context& context, const AttentionProblem& problem, PlanRows rows,
+             TileShape shape, int resident_rows, const Tensor& counter)
+      : schedule(context, problem, rows, shape, resident_rows),
+        queue_(context, counter),
+        heads_(static_cast<uint32_t>(problem.q.size(1))),
+        group_(static_cast<uint32_t>(problem.group())) {}
+
+  /// Where a row of the task's head lies, in a map of [batch, heads, rows, cols].
+  __device__ tile::Coordinates at(const Assignment& task, int row) const {
+    return {0, row, static_cast<int>(task.head - task.batch * heads_), task.batch};
+  }
+  /// The same, in a map of K or V.
+  __device__ tile::Coordinates at_keys(const Assignment& task, int row) const {
+    return {0, row, task.key_head, task.batch};
+  }
+
+  /// One thread calls `begin(task)` for each of the block's tasks, and then for each of its tiles,
+  /// or for a hidden one if it has none, `visit(task, tile, the next tile's column)`.
+  template <class Begin, class Visit>
+  __device__ void for_each(int tile_rows, Begin begin, Visit visit) const {
+    const auto count = static_cast<uint32_t>(schedule.task_count());
+    for (uint32_t index = blockIdx.x; index < count;) {
+      const Task task = schedule.task(index);
+      const Assignment assignment{task.head, task.row * tile_rows, task.tile_count,
+                                  static_cast<int>(task.head / heads_),
+                                  static_cast<int>(task.head % heads_ / group_)};
+      PlannedTile next = task.tile(0);
+      begin(assignment);
+      int visited = 0;
+      do {
+        const PlannedTile tile = next;
+        next = task.tile(++visited);
+        // Claiming late keeps the blocks level; claiming before the last wait hides its latency.
+        if (visited >= task.tile_count) index = queue_.next(count);
+        visit(assignment, tile, next.col);
+      } while (visited < task.tile_count);
+    }
+  }
+
+  Schedule schedule;
+
+ private:
+  TaskQueue queue_;
+  uint32_t heads_;
+  uint32_t group_;
+};
+
+/// A kernel's body, for `launch_early`. One thread calls the `produce` that is declared beside the
+/// arguments, and each consumer warp runs a Consumer.
+template <class Warps, class Shared, class Consumer, class Arguments>
+__device__ void produce_and_consume(const Arguments& args) {
+  await_last_kernel();
+  Warps::template run<Shared>(
+      [&](Shared& shared, int warp) {
+        if (warp == 0 && tile::is_elected_lane()) produce(args, shared);
+      },
+      [&](Shared& shared, int warp) { Consumer(args, shared, warp).run(); });
+}
+
+}  // namespace blksprs::cuda::hopper

@@ -1,0 +1,209 @@
+// A pattern's expression in postfix order, and its value on the GPU: for a tile, or for 64 pairs.
+#pragma once
+
+#include "core/pattern/pattern_node.hpp"
+#include "core/pattern/tile_walk.hpp"
+#include "cuda/sparse/layout_view.cuh"
+
+namespace blksprs::cuda {
+
+/// Of a tile's queries or keys.
+struct IdRange {
+  int64_t least;
+  int64_t most;
+};
+
+/// A term, with the fields of its kind, or an operator.
+struct PatternStep {
+  enum Kind { kBand, kSegments, kLayout, kFlags, kBitmap, kNot, kAnd, kOr };
+
+  Kind kind;
+  /// The term's query for the pattern's query 0.
+  int first_query = 0;
+  /// From the pattern's batch index to the term's.
+  BatchMap batch{};
+  /// Of the term.
+  int64_t queries = 0;
+  int64_t keys = 0;
+
+  BandTerm band{};
+  const int64_t* query_ids = nullptr;
+  const int64_t* key_ids = nullptr;
+  const IdRange* query_ranges = nullptr;  ///< [batch, tile rows]
+  const IdRange* key_ranges = nullptr;    ///< [batch, tile cols]
+  LayoutView layout{};
+  const uint8_t* flags = nullptr;
+  const uint64_t* words = nullptr;
+};
+
+/// Pairs from (query, key) on, all inside the pattern.
+struct Rectangle {
+  int query;
+  int key;
+  int queries;
+  int keys;
+};
+
+/// If `some` is false no pair of a tile is visible, and if `all` is true each one is.
+struct Coverage {
+  __device__ Coverage operator~() const { return {!all, !some}; }
+  __device__ Coverage operator&(Coverage other) const {
+    return {some && other.some, all && other.all};
+  }
+  __device__ Coverage operator|(Coverage other) const {
+    return {some || other.some, all || other.all};
+  }
+
+  bool some;
+  bool all;
+};
+
+class PatternProgram {
+ public:
+  PatternProgram(const PatternStep* steps, int count, TileShape shape, TileShape grid)
+      : steps_(steps), count_(count), shape_(shape), grid_(grid) {}
+
+  /// For the part of a tile that lies inside the pattern.
+  __device__ Coverage coverage(uint32_t batch, Rectangle tile) const {
+    const int row = tile.query / shape_.rows;
+    const int col = tile.key / shape_.cols;
+    return evaluate<Coverage>(batch, tile, [&](const PatternStep& term, int64_t own, Rectangle at) {
+      if (term.kind == PatternStep::kBand) return band_coverage(term.band, at);
+      if (term.kind == PatternStep::kBitmap) return Coverage{true, false};
+      if (term.kind == PatternStep::kSegments) {
+        return id_coverage(term.query_ranges[own * grid_.rows + row],
+                           term.key_ranges[own * grid_.cols + col]);
+      }
+      const Coverage blocks = block_coverage(term.layout, own, at);
+      return Coverage{blocks.some, blocks.all && term.kind == PatternStep::kLayout};
+    });
+  }
+
+  /// A bit for each of up to 64 pairs in one row or one column. Bits beyond them are unspecified.
+  __device__ uint64_t bits(uint32_t batch, Rectangle line) const {
+    return evaluate<uint64_t>(batch, line, [](const PatternStep& term, int64_t own, Rectangle at) {
+      switch (term.kind) {
+        case PatternStep::kBand:
+          return bits_where(at, [band = term.band](int i, int j) {
+            return j - i >= band.lowest && j - i <= band.highest &&
+                   (band.step == 1 || (j - i) % static_cast<int>(band.step) == 0);
+          });
+        case PatternStep::kSegments:
+          return bits_where(at, [of_queries = term.query_ids + own * term.queries,
+                                 of_keys = term.key_ids + own * term.keys](int i, int j) {
+            return of_queries[i] >= 0 && of_queries[i] == of_keys[j];
+          });
+        case PatternStep::kBitmap:
+          return bits_where(at, [&](int i, int j) {
+            return (term.words[(own * term.queries + i) * ceil_div(term.keys, 64) + j / 64] >>
+                        j % 64 &
+                    1) != 0;
+          });
+        default: return block_bits(term, own, at);
+      }
+    });
+  }
+
+ private:
+  /// The longer operand comes first, so the stack grows with the logarithm of the steps.
+  static constexpr int kDeepest = 32;
+
+  template <class Value, class OfTerm>
+  __device__ Value evaluate(uint32_t batch, Rectangle at, OfTerm of_term) const {
+    Value stack[kDeepest];
+    int top = -1;
+    for (const PatternStep* step = steps_; step < steps_ + count_; ++step) {
+      if (step->kind == PatternStep::kNot) {
+        stack[top] = ~stack[top];
+      } else if (step->kind == PatternStep::kAnd || step->kind == PatternStep::kOr) {
+        const Value right = stack[top--];
+        stack[top] = step->kind == PatternStep::kAnd ? stack[top] & right : stack[top] | right;
+      } else {
+        stack[++top] = of_term(*step, step->batch(batch),
+                               {at.query + step->first_query, at.key, at.queries, at.keys});
+      }
+    }
+    return stack[0];
+  }
+
+  __device__ static Coverage band_coverage(const BandTerm& band, Rectangle at) {
+    const int64_t least = at.key - (at.query + at.queries - 1);
+    const int64_t most = at.key + at.keys - 1 - at.query;
+    const int64_t low = max(least, band.lowest);
+    const int64_t high = min(most, band.highest);
+    if (band.step == 1) return {low <= high, low == least && high == most};
+    return {high - (high % band.step + band.step) % band.step >= low, false};
+  }
+
+  __device__ static Coverage id_coverage(IdRange queries, IdRange keys) {
+    const bool some =
+        max(max(queries.least, keys.least), int64_t{0}) <= min(queries.most, keys.most);
+    return {some, some && min(queries.least, keys.least) == max(queries.most, keys.most)};
+  }
+
+  __device__ static Coverage block_coverage(const LayoutView& layout, int64_t batch, Rectangle at) {
+    const int first_col = at.key >> layout.log_size;
+    const int cols = ((at.key + at.keys - 1) >> layout.log_size) - first_col + 1;
+    Coverage coverage{false, true};
+    for (int row = at.query >> layout.log_size; row << layout.log_size < at.query + at.queries;
+         ++row) {
+      const LayoutView::Entries rest = layout.from_col(layout.row(batch, row), first_col);
+      const int count = rest.end - rest.begin;
+      coverage.some |= count > 0 && layout.block_cols[rest.begin] < first_col + cols;
+      coverage.all &= count >= cols && layout.block_cols[rest.begin + cols - 1] < first_col + cols;
+    }
+    return coverage;
+  }
+
+  template <class Sees>
+  __device__ static uint64_t bits_where(Rectangle line, Sees sees) {
+    const int down = line.queries > 1;
+    uint64_t bits = 0;
+#pragma unroll 8
+    for (int n = 0; n < line.queries * line.keys; ++n)
+      bits |= uint64_t{sees(line.query + n * down, line.key + n * (1 - down))} << n;
+    return bits;
+  }
+
+  /// Block by block, for a layout or for flags.
+  __device__ static uint64_t block_bits(const PatternStep& term, int64_t batch, Rectangle line) {
+    const LayoutView& layout = term.layout;
+    const int size = layout.size();
+    const int down = line.queries > 1;
+    uint64_t bits = 0;
+    for (int n = 0, count = 0; n < line.queries * line.keys; n += count) {
+      const int i = line.query + n * down;
+      const int j = line.key + n * (1 - down);
+      count = min(size - ((down ? i : j) & (size - 1)), line.queries * line.keys - n);
+      const int64_t offset = layout.offset_of(batch, i, j);
+      if (offset < 0) continue;
+      bits |=
+          (term.kind == PatternStep::kLayout ? ~uint64_t{0} >> (64 - count)
+                                             : packed(term.flags + offset, down ? size : 1, count))
+          << n;
+    }
+    return bits;
+  }
+
+  __device__ static uint64_t packed(const uint8_t* flags, int stride, int count) {
+    uint64_t bits = 0;
+    if (stride == 1 && count % 8 == 0 && reinterpret_cast<uintptr_t>(flags) % 8 == 0) {
+      for (int n = 0; n < count; n += 8) {
+        const uint2 eight = *reinterpret_cast<const uint2*>(flags + n);
+        const uint64_t ones = __vsetne4(eight.x, 0) | uint64_t{__vsetne4(eight.y, 0)} << 32;
+        bits |= ones * 0x0102040810204080 >> 56 << n;  // the product gathers them in its top byte
+      }
+      return bits;
+    }
+#pragma unroll 8
+    for (int n = 0; n < count; ++n) bits |= uint64_t{flags[n * stride] != 0} << n;
+    return bits;
+  }
+
+  const PatternStep* steps_;
+  int count_;
+  TileShape shape_;  // in queries × keys
+  TileShape grid_;   // in tiles
+};
+
+}  // namespace blksprs::cuda

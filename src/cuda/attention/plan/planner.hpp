@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/pattern/plan.hpp"
+#include "cuda/runtime/context.hpp"
+
+namespace blksprs::cuda {
+
+/// A pattern's plan, for the context's stream. Cached. That of a pattern made from GPU tensors is
+/// worked out on the GPU.
+TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape);
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,124 @@
+// The order in which blocks take the rows of a plan.
+#pragma once
+
+#include <algorithm>
+
+#include "blksprs/runtime.hpp"
+#include "core/kernels/attention/attention.hpp"
+#include "cuda/attention/plan/planner.hpp"
+#include "cuda/runtime/launch.cuh"
+
+namespace blksprs::cuda {
+
+/// A block's work: one row of tiles of one head.
+struct Task {
+  uint32_t head;
+  int row;
+  int tile_count;
+  const PlannedTile* tiles;
+
+  /// Past the end it gives a tile that lies outside the matrix, and shows nothing.
+  __device__ PlannedTile tile(int index) const {
+    return index < tile_count ? tiles[index] : PlannedTile{-1, PlannedTile::kHidden};
+  }
+
+  /// The n-th of `count` about equal parts of the list.
+  __device__ Task part(uint32_t n, uint32_t count) const {
+    const auto start = [&](uint64_t index) { return static_cast<int>(index * tile_count / count); };
+    return {head, row, start(n + 1) - start(n), tiles + start(n)};
+  }
+};
+
+/// Heads go one after the other, so that each stays in L2, and their longest rows first. So that
+/// the grid ends on short rows, there are two exceptions: the outliers of all heads come before
+/// anything else, and the last few heads go side by side.
+class Schedule {
+ public:
+  /// A multiprocessor works on about `resident_rows` rows of tiles at once.
+  Schedule(const Context& context, const AttentionProblem& problem, PlanRows rows, TileShape shape,
+           int resident_rows)
+      : Schedule(context, problem, plan_for(context, problem.pattern, rows, shape), resident_rows) {
+  }
+
+  __host__ __device__ int64_t task_count() const { return int64_t{heads_} * ranks_; }
+  __host__ __device__ uint32_t rows_per_head() const { return rows_per_head_; }
+  uint32_t outliers() const { return outliers_; }
+
+  /// Calls `launch()` once or, in deterministic mode, with the schedule cut down to one row of each
+  /// head at a time: additions from different rows then come in a fixed order.
+  template <class Launch>
+  void in_ordered_parts(Launch launch) {
+    if (!is_deterministic()) return launch();
+    ranks_ = outliers_ = 1;
+    for (first_rank_ = 0; first_rank_ < rows_per_head_; ++first_rank_) launch();
+  }
+
+  __device__ Task task(uint32_t index) const {
+    uint32_t head = index % heads_;
+    uint32_t rank = index / heads_;
+    if (rank >= outliers_) {
+      const uint32_t ordinary = ranks_ - outliers_;
+      index -= outliers_ * heads_;
+      const uint32_t first_head = min(index / ordinary, heads_ - last_heads_);
+      const uint32_t together = first_head < heads_ - last_heads_ ? 1 : last_heads_;
+      index -= first_head * ordinary;
+      head = first_head + index % together;
+      rank = outliers_ + index / together;
+    }
+    return task(head, first_rank_ + rank);
+  }
+
+  /// The `rank`-th longest row of a head.
+  __device__ Task task(uint32_t head, uint32_t rank) const {
+    const PlannedRow row = rows_[pattern_batch_(head) * rows_per_head_ + rank];
+    return {head, row.row, row.tile_count, tiles_ + row.first_tile};
+  }
+
+  /// The rows of the heads from `first_head` on, head after head.
+  __device__ Task task_from(uint32_t first_head, uint32_t index) const {
+    return task(first_head + index / rows_per_head_, index % rows_per_head_);
+  }
+
+  /// A head's `rank`-th longest row, or past the last an empty row below the matrix.
+  __device__ Task task_or_empty(uint32_t head, uint32_t rank) const {
+    return rank < rows_per_head_ ? task(head, rank)
+                                 : Task{head, static_cast<int>(rank), 0, nullptr};
+  }
+
+  /// The n-th word of a row of a tile's mask.
+  __device__ uint64_t mask_word(PlannedTile tile, TileShape shape, int row, int n = 0) const {
+    if (tile.mask < 0) return tile.mask == PlannedTile::kFull ? ~uint64_t{0} : 0;
+    return __ldg(masks_ + int64_t{tile.mask} * shape.mask_words() +
+                 (row * shape.words_per_row() + n));
+  }
+
+ private:
+  Schedule(const Context& context, const AttentionProblem& problem, TilePlan plan,
+           int resident_rows)
+      : rows_(context.use<PlannedRow>(plan.rows)),
+        tiles_(context.use<PlannedTile>(plan.tiles)),
+        masks_(context.use<uint64_t>(plan.masks)),
+        pattern_batch_(problem.pattern_batch),
+        rows_per_head_(static_cast<uint32_t>(plan.rows_per_batch)),
+        heads_(static_cast<uint32_t>(problem.all_heads())),
+        ranks_(rows_per_head_),
+        outliers_(static_cast<uint32_t>(plan.outliers)) {
+    // About enough heads to keep every multiprocessor busy for as long as their longest row takes.
+    const double resident = resident_rows * context.attribute(cudaDevAttrMultiProcessorCount);
+    last_heads_ =
+        static_cast<uint32_t>(std::clamp<double>(plan.spread * resident / ranks_, 1, heads_));
+  }
+
+  const PlannedRow* rows_;
+  const PlannedTile* tiles_;
+  const uint64_t* masks_;
+  BatchMap pattern_batch_;
+  uint32_t rows_per_head_;
+  uint32_t heads_;
+  uint32_t ranks_;
+  uint32_t first_rank_ = 0;
+  uint32_t outliers_;
+  uint32_t last_heads_;
+};
+
+}  // namespace blksprs::cuda

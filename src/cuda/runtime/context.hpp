@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+
+#include "blksprs/tensor.hpp"
+
+namespace blksprs {
+class ReplaySetup;
+}
+
+namespace blksprs::cuda {
+
+/// Throws an Error unless a CUDA call succeeded.
+void check(cudaError_t status, const char* what);
+
+/// Where work goes: a device and this thread's stream. The device is current while the context
+/// lives, and the caller's is restored afterwards.
+class Context {
+ public:
+  explicit Context(Device device);
+  ~Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  Device device() const { return device_; }
+  cudaStream_t stream() const { return stream_; }
+  /// Equal for two contexts exactly when their work is ordered on one stream. A CapturedStep's
+  /// work counts as its caller's.
+  uintptr_t stream_key() const;
+  /// Whether the stream is being recorded into a graph, by a CapturedStep or by the caller.
+  bool is_capturing() const;
+  /// Null unless a CapturedStep is capturing.
+  ReplaySetup* replay_setup() const { return setup_; }
+  int attribute(cudaDeviceAttr which) const;
+  /// Waits for the stream.
+  void synchronize(const char* op) const;
+
+  /// Uninitialised memory on the stream.
+  Tensor allocate(const Shape& shape, DType dtype) const;
+  Tensor allocate_zeros(const Shape& shape, DType dtype) const;
+  /// Bytes that are the same in every step, so that a captured one can have them too.
+  Tensor upload_constant(const void* host, size_t bytes) const;
+
+  /// x's address, for work on the stream. All kernels get their pointers here, so that the
+  /// allocator knows which memory another stream may still be using.
+  template <class T = void>
+  T* use(const Tensor& x) const {
+    return static_cast<T*>(use_memory(x));
+  }
+  /// The same, or null for an undefined tensor.
+  template <class T>
+  T* use_if_defined(const Tensor& x) const {
+    return x.defined() ? use<T>(x) : nullptr;
+  }
+
+ private:
+  void* use_memory(const Tensor& x) const;
+
+  Device device_;
+  int previous_device_ = 0;
+  cudaStream_t stream_;
+  ReplaySetup* setup_;
+};
+
+/// The one T of the context's device. It is never destroyed, because tensors in static storage may
+/// outlive both it and the CUDA runtime.
+template <class T>
+T& per_device(const Context& context) {
+  static std::mutex mutex;
+  static auto* const instances = new std::map<int, T>;
+  thread_local std::pair<int, T*> last{-1, nullptr};
+  const int index = context.device().index();
+  if (last.first != index) {
+    const std::lock_guard lock(mutex);
+    last = {index, &(*instances)[index]};
+  }
+  return *last.second;
+}
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,77 @@
+#include "cuda/runtime/graph.hpp"
+
+#include "cuda/runtime/allocator.hpp"
+#include "cuda/runtime/event.hpp"
+
+namespace blksprs::cuda {
+namespace {
+
+constexpr auto kOp = "CapturedStep";
+
+template <auto kDestroy>
+struct CallOnHandle {
+  void operator()(auto handle) const { kDestroy(handle); }
+};
+template <class Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CallOnHandle<kDestroy>>;
+using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+OwnedGraph captured_on(cudaStream_t stream, const std::function<void()>& enqueue) {
+  // Relaxed, so that the allocator may call cudaMalloc, and other threads are not restricted.
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), kOp);
+  cudaGraph_t graph = nullptr;
+  try {
+    const StreamGuard guard(stream);
+    enqueue();
+  } catch (...) {
+    cudaStreamEndCapture(stream, &graph);
+    const OwnedGraph unwanted(graph);
+    cudaGetLastError();  // the exception says more
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph), kOp);
+  return OwnedGraph(graph);
+}
+
+/// A caller's own kernels may go to the caller's stream, so that is the one to capture if it can
+/// be.
+OwnedGraph captured(const Context& context, const std::function<void()>& enqueue) {
+  if (context.stream_key() != 0) return captured_on(context.stream(), enqueue);
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), kOp);
+  const Owned<cudaStream_t, cudaStreamDestroy> owned(stream);
+  return captured_on(stream, enqueue);
+}
+
+class Graph : public DeviceGraph {
+ public:
+  Graph(const Context& context, const ReplaySetup& setup, const std::function<void()>& enqueue)
+      : device_(context.device()), pool_(per_device<Allocator>(context), setup) {
+    const Allocator::CaptureScope no_waiting(per_device<Allocator>(context));
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, captured(context, enqueue).get(), 0), kOp);
+    executable_.reset(executable);
+  }
+  ~Graph() override { finished_.await_quietly(); }
+
+  void launch() override {
+    const Context context(device_);
+    check(cudaGraphLaunch(executable_.get(), context.stream()), kOp);
+    finished_.record(context);
+  }
+
+ private:
+  Device device_;
+  Allocator::GraphPool pool_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+  Event finished_{cudaEventDisableTiming};
+};
+
+}  // namespace
+
+std::unique_ptr<DeviceGraph> capture_graph(const ReplaySetup& setup,
+                                           const std::function<void()>& enqueue) {
+  return std::make_unique<Graph>(Context(setup.device), setup, enqueue);
+}
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,95 @@
+// Cuts each column of a sparse result into the fewest strips, of nearly equal widths.
+//
+// Tiling: a thread takes a piece, and drafts the strips that start with it. A stable sort by matrix
+// and band then puts them in order, and the unused drafts last.
+#include "blksprs/runtime.hpp"
+#include "core/tensor/tensor_impl.hpp"
+#include "cuda/dense/sorting/radix_sort.hpp"
+#include "cuda/runtime/launch.cuh"
+#include "cuda/sparse/matmul/strips.cuh"
+
+namespace blksprs::cuda::hopper {
+namespace {
+
+using Header = SparseResultStrips::Header;
+using Listed = SparseResultStrips::Listed;
+static_assert(sizeof(Header) == sizeof(int64_t) && sizeof(Listed) == sizeof(int64_t));
+
+__global__ void draft_strips(const __grid_constant__ SparseResultStrips strips, int piece_count,
+                             int64_t unused_key, int64_t* keys, Listed* drafts, Header* header) {
+  if (item_index() >= piece_count) return;
+  const int piece = item_index();
+  const Block block = strips.layout.block(strips.entry_of(piece));
+  const auto [begin, end] = strips.layout.row(block.batch, block.row);
+  const int place = piece - strips.pieces_in(begin);
+  const int total = strips.pieces_in(end - begin);
+  const int width = ceil_div(total, ceil_div(total, kStripWidth >> strips.log_piece()));
+  const bool starts = place % width == 0;
+  const int count = min(width, total - place);
+  const int band = (place + count / 2) * strips.kBands / total;
+  const int narrows = strips.narrows_per_block();
+  if (starts) atomicAdd(&header->count, narrows);
+  for (int n = 0; n < narrows; ++n) {
+    const int64_t index = int64_t{piece} * narrows + n;
+    keys[index] = starts ? block.batch * strips.kBands + band : unused_key;
+    drafts[index] = {piece, static_cast<int16_t>(count), static_cast<int16_t>(n * kMostNarrow)};
+  }
+}
+
+/// The header, and then the list.
+Tensor list_strips(const Context& context, const SparseResultStrips& strips, int pieces,
+                   int64_t batch_count) {
+  const int64_t count = int64_t{pieces} * strips.narrows_per_block();
+  const auto room = [&] { return context.allocate({count}, DType::i64); };
+  const KeyedValues drafts{room(), room()};
+  const Tensor table = context.allocate_zeros({1 + count}, DType::i64);
+  const int64_t unused_key = batch_count * strips.kBands;
+  launch(context, draft_strips, thread_per_item(pieces), strips, pieces, unused_key,
+         context.use<int64_t>(drafts.keys), context.use<Listed>(drafts.values),
+         context.use<Header>(table));
+  sort_by_key(context, drafts, bits_below(unused_key + 1),
+              {room(), slice_view(table, 0, 1, count)});
+  return table;
+}
+
+LayoutView narrow_layout(const Context& context, const SparseProduct& product) {
+  if (product.out.defined()) return {context, product.out, true};
+  const Factor& sparse = narrow_factor(product);
+  return {context, sparse.layout, sparse.transposed};
+}
+
+}  // namespace
+
+StripGeometry::StripGeometry(const Context& context, const SparseProduct& product)
+    : turned_result(product.a.layout.defined()),
+      layout(narrow_layout(context, product)),
+      wide_batch(wide_factor(product).batch),
+      narrow_batch(narrow_factor(product).batch),
+      wide_extent(static_cast<int>(turned_result ? product.cols : product.rows)),
+      narrow_extent(static_cast<int>(turned_result ? product.rows : product.cols)),
+      depth(static_cast<int>(product.depth)) {}
+
+SparseFactorStrips::SparseFactorStrips(const Context& context, const SparseProduct& product)
+    : StripGeometry(context, product),
+      narrows(ceil_div(narrow_extent, narrow_side())),
+      wides(ceil_div(wide_extent, kStripWidth)) {
+  most_strips = product.batch_count * narrows * wides;
+}
+
+SparseResultStrips::SparseResultStrips(const Context& context, const SparseProduct& product)
+    : StripGeometry(context, product), joins(!is_deterministic() && depth >= 32 * kStep) {
+  const int64_t blocks = product.out.block_count();
+  const int pieces = pieces_in(static_cast<int>(blocks));
+  const int64_t rows = std::min(product.batch_count * layout.rows_per_batch, blocks);
+  most_strips = (pieces / (kStripWidth >> log_piece()) + rows) * narrows_per_block();
+
+  // Each stream builds its own, as with the layout's other tables.
+  const CacheKey key{context.device().index(), static_cast<int64_t>(context.stream_key())};
+  const CachedTensor table = impl_of(product.out).strip_lists.get(key, [&] {
+    return CachedTensor{list_strips(context, *this, pieces, product.batch_count)};
+  });
+  header = context.use<Header>(table.tensor);
+  list = reinterpret_cast<const Listed*>(header + 1);
+}
+
+}  // namespace blksprs::cuda::hopper
