@@ -1,9 +1,13 @@
-cli = declare_dependency(
-  dependencies: [blksprs_dep, fmt_headers, dependency('CLI11', include_type: 'system')],
-  compile_args: '-DFMT_HEADER_ONLY',
+formatting = declare_dependency(dependencies: fmt_headers, compile_args: '-DFMT_HEADER_ONLY')
+cli = declare_dependency(dependencies: [blksprs_dep, formatting, dependency('CLI11', include_type: 'system')])
+cpp.has_header('utf8cpp/utf8.h', required: true)
+text_source = files('text.cpp')
+text = static_library('text', text_source, dependencies: formatting)
+
+library_from_programs = '$ORIGIN' / import('fs').relative_to(
+  get_option('prefix') / get_option('libdir'),
+  get_option('prefix') / get_option('bindir'),
 )
-utf8_source = files('utf8.cpp')
-utf8 = static_library('utf8', utf8_source)
 
 example_programs = []
 example_programs += executable(
@@ -14,17 +18,24 @@ example_programs += executable(
   'char_lm/progress.cpp',
   'char_lm/settings.cpp',
   'char_lm/trainer.cpp',
-  link_with: utf8,
+  link_with: text,
   dependencies: cli,
   install: true,
-  install_rpath: '$ORIGIN' / import('fs').relative_to(
-    get_option('prefix') / get_option('libdir'),
-    get_option('prefix') / get_option('bindir'),
-  ),
+  install_rpath: library_from_programs,
 )
 foreach name : ['composed_attention', 'custom_op', 'long_range_retrieval', 'mixture_of_experts']
   example_programs += executable(name, name + '.cpp', dependencies: blksprs_dep)
 endforeach
+
+example_programs += executable(
+  'blksprs-precompile',
+  'precompile.cpp',
+  dependencies: cli,
+  # It only reads its flags, and CLI11 is slow to optimise.
+  override_options: ['optimization=0'],
+  install: true,
+  install_rpath: library_from_programs,
+)
 
 tokenizer_sources = files('gpt2/tokenizer.cpp', 'gpt2/vocabulary.cpp')
 tokenizer_deps = [json_headers, dependency('libpcre2-8')]
@@ -34,7 +45,7 @@ gpt2_parts = static_library(
   'gpt2/model.cpp',
   tokenizer_sources,
   include_directories: public_includes,
-  link_with: utf8,
+  link_with: text,
   dependencies: tokenizer_deps,
 )
 example_programs += executable('blksprs-gpt2', 'gpt2/main.cpp', link_with: gpt2_parts, dependencies: cli)

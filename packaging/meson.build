@@ -16,13 +16,15 @@ configure_file(
       get_option('prefix') / get_option('includedir'),
       get_option('prefix') / get_option('libdir'),
     ),
-    'cuda_libraries': have_cuda ? f'-L@cuda_library_dir@;cudart_static;cublasLt;dl;rt' : '',
+    'cuda_libraries': have_cuda ? f'-L@cuda_library_dir@;cudart_static;cublasLt;nvrtc;dl;rt' : '',
   },
   install_dir: cmake_dir,
+  install_tag: 'devel',
 )
 configure_file(
   input: 'blksprsConfigVersion.cmake.in',
   output: 'blksprsConfigVersion.cmake',
   configuration: {'version': meson.project_version()},
   install_dir: cmake_dir,
+  install_tag: 'devel',
 )

@@ -60,6 +60,9 @@ sources = files(
   'core/pattern/shading.cpp',
   'core/pattern/tile_walk.cpp',
   'core/pattern/visible_keys.cpp',
+  'core/runtime/disk/disk_cache.cpp',
+  'core/runtime/disk/kernel_cache.cpp',
+  'core/runtime/disk/whole_file.cpp',
   'core/runtime/fail.cpp',
   'core/runtime/generator.cpp',
   'core/runtime/host_memory.cpp',
@@ -76,6 +79,7 @@ sources = files(
   'core/tensor/sealed_tensor.cpp',
   'core/tensor/shape.cpp',
   'core/tensor/shape_arithmetic.cpp',
+  'core/tensor/strided_loop.cpp',
   'core/tensor/tensor.cpp',
   'cpu/attention/attention.cpp',
   'cpu/backend.cpp',
@@ -102,7 +106,6 @@ sources = files(
   'io/safetensors_reader.cpp',
   'io/safetensors_writer.cpp',
   'io/svg.cpp',
-  'io/whole_file.cpp',
   'nn/gradients.cpp',
   'nn/key_value_cache.cpp',
   'nn/layers.cpp',
@@ -151,6 +154,13 @@ sources = files(
   'ops/support.cpp',
 )
 
+# Before Meson 1.8 a subproject's default build type is ignored, and the parent's default is `debug`.
+library_options = []
+if meson.is_subproject() and meson.version().version_compare('<1.8') and get_option('optimization') == '0'
+  message('The library is optimised all the same; -Doptimization=g builds it for debugging')
+  library_options = ['optimization=3', 'b_ndebug=true']
+endif
+
 subdir('cuda')
 
 link_deps = [dependency('openmp'), dependency('threads'), cuda_deps]
@@ -165,9 +175,10 @@ internal_library = static_library(
   include_directories: [public_includes, internal_includes, include_directories('pch')],
   cpp_pch: 'pch/library_pch.hpp',
   # A small op is mostly calls between the library's own functions, which need not go through the PLT.
-  cpp_args: cpu_arguments + cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt'),
+  cpp_args: cpu_arguments + cuda_host_arguments + cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt'),
   dependencies: [fmt_headers, eigen_headers, json_headers, link_deps],
   gnu_symbol_visibility: 'inlineshidden',
+  override_options: library_options,
   pic: true,
 )
 

@@ -2,12 +2,12 @@
 
 #include <stdexcept>
 
-#include "../utf8.hpp"
+#include "../text.hpp"
 
 namespace char_lm {
 
 Alphabet::Alphabet(std::string_view text) {
-  for (const std::string_view character : utf8::characters(text)) {
+  for (const std::string_view character : examples::characters(text)) {
     if (ids_.try_emplace(std::string(character), ids_.size()).second)
       characters_.emplace_back(character);
   }
@@ -21,10 +21,10 @@ std::string Alphabet::joined() const {
 
 std::vector<int32_t> Alphabet::ids_of(std::string_view text) const {
   std::vector<int32_t> ids;
-  for (const std::string_view character : utf8::characters(text)) {
+  for (const std::string_view character : examples::characters(text)) {
     const auto found = ids_.find(character);
     if (found == ids_.end())
-      throw std::runtime_error("the model's text had no " + utf8::described(character));
+      throw std::runtime_error("the model's text had no " + examples::described(character));
     ids.push_back(found->second);
   }
   return ids;

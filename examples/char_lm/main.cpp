@@ -4,7 +4,7 @@
 #include <csignal>
 #include <iostream>
 
-#include "../utf8.hpp"
+#include "../text.hpp"
 #include "checkpoint.hpp"
 #include "progress.hpp"
 #include "trainer.hpp"
@@ -34,7 +34,7 @@ std::string sample(Trainer& trainer, const Alphabet& alphabet, Ids prompt) {
 }
 
 void continue_prompt(const Settings& settings, const Checkpoint& checkpoint) {
-  const std::string prompt = utf8::plain_text("--prompt", *settings.prompt);
+  const std::string prompt = examples::plain_text("--prompt", *settings.prompt);
   const Alphabet alphabet(checkpoint.alphabet);
   const std::vector<int32_t> ids = alphabet.ids_of(prompt);
   Trainer trainer(settings, alphabet.size());
@@ -82,7 +82,7 @@ bool take_steps(const Settings& settings, const Alphabet& alphabet, Trainer& tra
 }
 
 int train(const Settings& settings, const std::optional<Checkpoint>& checkpoint) {
-  const std::string text = utf8::read_text(settings.data);
+  const std::string text = examples::read_text(settings.data);
   const Alphabet alphabet(text);
   const std::vector<int32_t> ids = alphabet.ids_of(text);
   const Ids held_out = Ids(ids).last(ids.size() / 10);

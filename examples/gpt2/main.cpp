@@ -5,7 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "../utf8.hpp"
+#include "../text.hpp"
 #include "model.hpp"
 #include "tokenizer.hpp"
 
@@ -55,11 +55,12 @@ void report_perplexities(const Settings& settings, const Model& model, Model::Id
 void run(const Settings& settings) {
   if (!settings.prompt && !settings.text_file) throw std::runtime_error("give --prompt or --text");
   const std::filesystem::path folder = settings.folder;
-  const Tokenizer tokenizer(utf8::read_text(folder / "vocab.json"),
-                            utf8::read_text(folder / "merges.txt"));
+  const Tokenizer tokenizer(examples::read_text(folder / "vocab.json"),
+                            examples::read_text(folder / "merges.txt"));
   // Before the model, which is slow to load.
-  const std::string prompt = settings.prompt ? utf8::plain_text("--prompt", *settings.prompt) : "";
-  const std::string text = settings.text_file ? utf8::read_text(*settings.text_file) : "";
+  const std::string prompt =
+      settings.prompt ? examples::plain_text("--prompt", *settings.prompt) : "";
+  const std::string text = settings.text_file ? examples::read_text(*settings.text_file) : "";
   const Model model(folder, settings.device == "cuda" ? Device::cuda() : Device::cpu());
   if (model.vocabulary() != tokenizer.size())
     throw std::runtime_error(fmt::format("the model has {} tokens, and vocab.json {}",

@@ -2,12 +2,12 @@
 
 #include <cmath>
 
-#include "../utf8.hpp"
+#include "../text.hpp"
 
 namespace gpt2 {
 
 Model::Model(const std::filesystem::path& folder, Device device)
-    : config_(parse_config(utf8::read_text(folder / "config.json"))), device_(device) {
+    : config_(parse_config(examples::read_text(folder / "config.json"))), device_(device) {
   const std::string prefix = "transformer.";  // distilgpt2 has it, and gpt2 does not
   for (const auto& [name, x] : load(folder / "model.safetensors", device).tensors)
     weights_[name.starts_with(prefix) ? name.substr(prefix.size()) : name] = x.to(DType::f32);

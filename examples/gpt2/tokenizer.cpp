@@ -8,7 +8,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "../utf8.hpp"
+#include "../text.hpp"
 
 namespace gpt2 {
 namespace {
@@ -71,7 +71,7 @@ void Tokenizer::append_word(std::string_view word, std::vector<int32_t>& ids) co
 }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
-  utf8::require_valid("the text", text);
+  examples::require_valid("the text", text);
   std::vector<int32_t> ids;
   while (true) {
     const size_t end = end_of_text() < 0 ? std::string_view::npos : text.find(kEndOfText);
@@ -85,7 +85,7 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
 std::string Tokenizer::decode(const std::vector<int32_t>& ids) const {
   std::string bytes;
   for (const int32_t id : ids) bytes += vocabulary_.tokens.at(id);
-  return utf8::repaired(bytes);
+  return utf8::replace_invalid(bytes);
 }
 
 }  // namespace gpt2

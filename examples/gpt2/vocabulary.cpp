@@ -5,7 +5,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "../utf8.hpp"
+#include "../text.hpp"
 
 namespace gpt2 {
 namespace {
@@ -19,7 +19,7 @@ using IdsBySpelling = std::map<std::string, int32_t, std::less<>>;
 
 /// Short and on one line, for a message.
 std::string shown(std::string_view token) {
-  return Json(utf8::repaired(token.substr(0, 80))).dump();
+  return Json(utf8::replace_invalid(token.substr(0, 80))).dump();
 }
 
 /// Printable bytes of Latin-1 stand for themselves, and the others take the code points from 256
@@ -42,10 +42,10 @@ const auto kBytesBySpelling = bytes_by_spelling();
 
 std::string bytes_of(std::string_view token) {
   std::string bytes;
-  for (const std::string_view character : utf8::characters(token)) {
+  for (const std::string_view character : examples::characters(token)) {
     const auto found = kBytesBySpelling.find(character);
     if (found == kBytesBySpelling.end()) {
-      refuse("vocab.json", "the token " + shown(token) + " has " + utf8::described(character) +
+      refuse("vocab.json", "the token " + shown(token) + " has " + examples::described(character) +
                                ", which spells no byte");
     }
     bytes += found->second;
@@ -71,7 +71,7 @@ IdsBySpelling parse_ids(const std::string& text) try {
   }
   return ids;
 } catch (const Json::exception& error) {
-  refuse("vocab.json", utf8::repaired(std::string_view(error.what()).substr(0, 200)));
+  refuse("vocab.json", utf8::replace_invalid(std::string_view(error.what()).substr(0, 200)));
 }
 
 int32_t id_of(const std::string& where, const IdsBySpelling& ids, std::string_view token) {

@@ -11,6 +11,7 @@
 #include "blksprs/dtype.hpp"
 #include "blksprs/error.hpp"
 #include "blksprs/io.hpp"
+#include "blksprs/kernel_cache.hpp"
 #include "blksprs/layout.hpp"
 #include "blksprs/nn/key_value_cache.hpp"
 #include "blksprs/nn/layers.hpp"

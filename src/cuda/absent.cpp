@@ -1,4 +1,5 @@
 // Stands in for the CUDA back end in a build without it.
+#include "blksprs/kernel_cache.hpp"
 #include "core/kernels/backend.hpp"
 #include "core/runtime/fail.hpp"
 
@@ -8,6 +9,12 @@ bool cuda_available() { return false; }
 
 const Backend& cuda_backend(int index) {
   fail("Device::cuda", "cannot use cuda:{}: blksprs was built without CUDA", index);
+}
+
+KernelCounts kernel_counts() { return {}; }
+
+void precompile_kernels(std::string_view, const std::function<bool(std::string_view)>&) {
+  fail("precompile_kernels", "blksprs was built without CUDA");
 }
 
 }  // namespace blksprs

@@ -1,21 +1,25 @@
 have_cuda = add_languages('cuda', required: get_option('cuda'), native: false)
 if have_cuda
-  # dependency('cuda') would leave the paths to nvcc, but the host code is built and linked without it.
+  # dependency('cuda') would leave the paths to nvcc, but the host code is built and linked without
+  # it. Only nvcc knows where its own toolkit is. Debian's names no folder, since it lies in /usr.
   fs = import('fs')
-  nvcc = find_program(meson.get_compiler('cuda').cmd_array()[-1])
-  toolkit = fs.parent(fs.parent(nvcc.full_path()))
-  if not fs.exists(toolkit / 'include/cuda_runtime_api.h')
-    toolkit = '/usr/local/cuda'
-  endif
-  # A static runtime and a shared cuBLAS let programs start on a machine without a driver.
+  nvcc = meson.get_compiler('cuda')
+  steps = run_command(nvcc.cmd_array()[-1], '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr()
+  toolkit = '/usr'
+  foreach word : steps.split('"')
+    if word.startswith('-I') and fs.exists(word.substring(2) / 'cuda_runtime_api.h')
+      toolkit = fs.parent(word.substring(2))
+    endif
+  endforeach
   cuda_library_dir = toolkit / (fs.is_dir(toolkit / 'lib64') ? 'lib64' : 'lib')
+  # A static runtime, with NVRTC and cuBLAS shared, lets programs start on a machine without a driver.
   cuda_deps = [cpp.find_library('dl', required: false), cpp.find_library('rt', required: false)]
-  foreach name : ['cudart_static', 'cublasLt']
+foreach name : ['cudart_static', 'cublasLt', 'nvrtc']
     cuda_deps += cpp.find_library(name, dirs: cuda_library_dir, required: get_option('cuda'))
     have_cuda = have_cuda and cuda_deps[-1].found()
   endforeach
   if get_option('cuda').require(
-    meson.get_compiler('cuda').version().version_compare('>=12'),
+    nvcc.version().version_compare('>=12'),
     error_message: 'C++20 needs CUDA 12 or later',
   ).disabled()
     have_cuda = false
@@ -26,6 +30,7 @@ if not have_cuda
   cuda_objects = []
   cuda_deps = []
   cuda_library_dir = ''
+  cuda_host_arguments = []
   cuda_host_sources = files('absent.cpp')
   subdir_done()
 endif
@@ -47,80 +52,81 @@ if portable_architecture != ''
   targets += f'-gencode=arch=compute_@portable_architecture@,code=compute_@portable_architecture@'
 endif
 
-portable_sources = files(
-  'attention/ampere/backward.cu',
-  'attention/ampere/decode.cu',
-  'attention/ampere/forward.cu',
-  'attention/ampere/term_gradients.cu',
-  'attention/group_sums.cu',
-  'attention/key_splits.cu',
-  'attention/pairwise.cu',
-  'attention/plan/planner.cu',
-  'attention/query_sums.cu',
+# Copies, casts and fills, which every program needs at once, and what uses CUB. Linking the objects
+# with the C++ linker keeps nvlink out of the library and of its users' builds.
+cuda_objects = static_library(
+  'blksprs-built-in-kernels',
   'dense/elementwise.cu',
-  'dense/indexing.cu',
-  'dense/matmul/small.cu',
-  'dense/normalization/in_registers.cu',
-  'dense/normalization/normalization.cu',
-  'dense/optimizer.cu',
   'dense/random.cu',
-  'dense/reduction.cu',
-  'dense/rotary.cu',
-  'dense/softmax.cu',
   'dense/sorting/radix_sort.cu',
   'dense/sorting/sorting.cu',
   'runtime/timer.cu',
-  'sparse/blocks.cu',
-  'sparse/indexing/indexing.cu',
-  'sparse/indexing/within_rows.cu',
   'sparse/layouts.cu',
-  'sparse/matmul/matmul.cu',
-  'sparse/matmul/squares.cu',
-  'sparse/matmul/strips.cu',
-  'sparse/matmul/transposed_copy.cu',
-  'sparse/rows.cu',
-)
-# These need sm_90a whatever the other targets are, and run on nothing else.
-hopper_sources = files(
-  'attention/hopper/backward.cu',
-  'attention/hopper/forward.cu',
-  'attention/hopper/query_gradients.cu',
-  'attention/hopper/sweep_passes.cu',
-  'dense/matmul/hopper_gelu.cu',
-  'sparse/matmul/hopper_strips.cu',
-)
+  include_directories: [public_includes, internal_includes],
+  cuda_args: [nvcc_arguments, targets, '-Xcompiler=-fvisibility=hidden'],
+  # With `debug`, Meson would pass -G, which turns off all optimisation of device code.
+  override_options: library_options + ['cuda_std=c++20', 'debug=false'],
+  pic: true,
+  build_by_default: false,
+).extract_all_objects(recursive: false)
 
-# Linking the objects with the C++ linker keeps nvlink out of the library and of its users' builds.
-cuda_objects = []
-foreach name, kernels : {
-  'portable': [portable_sources, targets],
-  'hopper': [hopper_sources, '-gencode=arch=compute_90a,code=sm_90a'],
-}
-  cuda_objects += static_library(
-    f'blksprs-@name@-kernels',
-    kernels[0],
-    include_directories: [public_includes, internal_includes],
-    cuda_args: [nvcc_arguments, kernels[1], '-Xcompiler=-fvisibility=hidden'],
-    # Unoptimised, a warpgroup could not hand its registers to another.
-    override_options: ['cuda_std=c++20'] + (name == 'hopper' ? ['optimization=3'] : []),
-    pic: true,
-    build_by_default: false,
-  ).extract_all_objects(recursive: false)
-endforeach
+# These are compiled at run time. Each is a .cuh file, with its launcher beside it.
+kernels = [
+  'attention/ampere/backward',
+  'attention/ampere/decode',
+  'attention/ampere/forward',
+  'attention/ampere/term_gradients',
+  'attention/group_sums',
+  'attention/hopper/backward',
+  'attention/hopper/forward',
+  'attention/hopper/query_gradients',
+  'attention/hopper/sweep_passes',
+  'attention/key_splits',
+  'attention/pairwise',
+  'attention/plan/planner',
+  'attention/query_sums',
+  'dense/indexing',
+  'dense/matmul/hopper_gelu',
+  'dense/matmul/small',
+  'dense/normalization/in_registers',
+  'dense/normalization/normalization',
+  'dense/optimizer',
+  'dense/reduction',
+  'dense/rotary',
+  'dense/softmax',
+  'sparse/blocks',
+  'sparse/indexing/indexing',
+  'sparse/indexing/within_rows',
+  'sparse/matmul/hopper_strips',
+  'sparse/matmul/matmul',
+  'sparse/matmul/squares',
+  'sparse/matmul/strip_list',
+  'sparse/matmul/transposed_copy',
+  'sparse/rows',
+]
 
 if toolkit != '/usr'
   cuda_deps += declare_dependency(compile_args: '-isystem' + toolkit / 'include')
 endif
 cuda_host_sources = files(
+  'attention/arguments.cpp',
   'attention/attention.cpp',
   'attention/choice.cpp',
+  'attention/hopper/tasks.cpp',
+  'attention/plan/schedule.cpp',
+  'attention/scores/terms.cpp',
   'backend.cpp',
   'dense/matmul/cublas.cpp',
   'dense/matmul/matmul.cpp',
   'runtime/allocator.cpp',
   'runtime/block_pools.cpp',
+  'runtime/compiler/binary.cpp',
+  'runtime/compiler/kernel.cpp',
+  'runtime/compiler/loader.cpp',
+  'runtime/compiler/nvrtc.cpp',
   'runtime/context.cpp',
   'runtime/device_runtime.cpp',
+  'runtime/driver.cpp',
   'runtime/graph.cpp',
   'runtime/index_faults.cpp',
   'runtime/launch.cpp',
@@ -128,6 +134,22 @@ cuda_host_sources = files(
   'runtime/task_counter.cpp',
   'runtime/tensor_map.cpp',
   'runtime/tuning.cpp',
+  'sparse/layout_view.cpp',
   'sparse/matmul/half_products.cpp',
+  'sparse/matmul/product.cpp',
   'tile/aligned_rows.cpp',
+  'tile/matrix_stack.cpp',
+  'tile/values.cpp',
 )
+kernel_files = []
+foreach name : kernels
+  kernel_files += files(name + '.cuh')
+  cuda_host_sources += files(name + '.cpp')
+endforeach
+cuda_host_sources += custom_target(
+  input: ['runtime/compiler/launch_checks.cuh', kernel_files],
+  output: 'embedded_files.cpp',
+  depfile: 'embedded_files.d',
+  command: [find_program('runtime/compiler/embed.py'), '@OUTPUT@', '@DEPFILE@', meson.project_source_root() / 'src', '@INPUT@'],
+)
+cuda_host_arguments = ['-Wno-unknown-pragmas'] # `#pragma unroll`, in the kernels' arguments

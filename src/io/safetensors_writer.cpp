@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "core/runtime/disk/whole_file.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/tensor/copy.hpp"
 #include "core/tensor/shape_arithmetic.hpp"
 #include "io/safetensors.hpp"
-#include "io/whole_file.hpp"
 
 namespace blksprs::safetensors {
 namespace {

@@ -3,9 +3,9 @@
 
 #include "blksprs/io.hpp"
 #include "core/pattern/shading.hpp"
+#include "core/runtime/disk/whole_file.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/tensor/checks.hpp"
-#include "io/whole_file.hpp"
 
 namespace blksprs {
 namespace {

@@ -31,8 +31,8 @@ executable(
   'tokenizer_fuzzer.cpp',
   'tokenizer_target.cpp',
   tokenizer_sources,
-  utf8_source,
-  dependencies: [instrumented, tokenizer_deps],
+  text_source,
+  dependencies: [instrumented, formatting, tokenizer_deps],
 )
 executable(
   'write-seeds',

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "../../examples/gpt2/tokenizer.hpp"
-#include "../../examples/utf8.hpp"
+#include "../../examples/text.hpp"
 #include "fuzz_targets.hpp"
 
 namespace fuzzing {
@@ -30,19 +30,19 @@ bool encode_and_decode(std::string_view input) {
   std::optional<gpt2::Tokenizer> tokenizer;
   std::string text;
   try {
-    text = utf8::plain_text("the text", input);
-    tokenizer.emplace(utf8::plain_text("vocab.json", vocab_json),
-                      utf8::plain_text("merges.txt", merges_txt));
+    text = examples::plain_text("the text", input);
+    tokenizer.emplace(examples::plain_text("vocab.json", vocab_json),
+                      examples::plain_text("merges.txt", merges_txt));
   } catch (const std::runtime_error& error) {
     const std::string message = error.what();
-    require(message.find('\n') == std::string::npos && utf8::repaired(message) == message,
+    require(message.find('\n') == std::string::npos && utf8::replace_invalid(message) == message,
             "a refusal is one line of UTF-8");
     return false;
   }
   std::vector<int32_t> ids = tokenizer->encode(text);
   require(tokenizer->decode(ids) == text, "a text comes back");
   std::ranges::reverse(ids);
-  utf8::require_valid("any tokens, decoded", tokenizer->decode(ids));
+  examples::require_valid("any tokens, decoded", tokenizer->decode(ids));
   return true;
 }
 

@@ -5,7 +5,7 @@
 
 #include "../../examples/gpt2/config.hpp"
 #include "../../examples/gpt2/tokenizer.hpp"
-#include "../../examples/utf8.hpp"
+#include "../../examples/text.hpp"
 #include "fuzz_targets.hpp"
 
 using namespace std::string_literals;
@@ -83,13 +83,13 @@ TEST_CASE("a text is the same with any line ends, and is refused in other encodi
   for (const std::string end : {"\n", "\r\n", "\r"}) {
     std::string bytes = "\uFEFF";
     for (const char byte : plain) bytes += byte == '\n' ? end : std::string{byte};
-    CHECK(utf8::plain_text("file", bytes) == plain);
+    CHECK(examples::plain_text("file", bytes) == plain);
   }
   const auto check = [](const std::string& bytes, const std::string& reason) {
-    check_refused("file: " + reason, [&] { utf8::plain_text("file", bytes); });
+    check_refused("file: " + reason, [&] { examples::plain_text("file", bytes); });
   };
-  check("\xFF\xFEx\0\0\0"s, "this is UTF-16");
-  check("\xFF\xFE\0\0x\0\0\0"s, "this is UTF-32");
+  check("\xFF\xFEx\0\0\0"s, "line 1 is not UTF-8");
+  check("\xFF\xFE\0\0x\0\0\0"s, "line 1 is not UTF-8");
   check("one\r\ntwo\rcaf\xE9", "line 3 is not UTF-8");
   check("\x93\x8C\x8B\x9E", "line 1 is not UTF-8");  // Shift JIS
 }

@@ -105,7 +105,7 @@ TEST_CASE("blksprs-char-lm refuses bad files in one line") {
   check_refusal(run_on("\xEF\xBB\xBF"), "empty");
   check_refusal(run_on("to be or not"), "too short");
   check_refusal(run_on("\xFF\xFE" + repeated("a\0b\0"s)), "UTF-16");
-  check_refusal(run_on(repeated("\0a\0b"s)), "UTF-16");
+  check_refusal(run_on(repeated("\0a\0b"s)), "zero bytes");
   check_refusal(run_on(repeated("caf\xE9 au lait")), "Latin-1");
   check_refusal(run_on(repeated("text") + "\xE2\x82"), "not UTF-8");
   check_refusal(run_on(repeated("text\xED\xA0\x80")), "not UTF-8");

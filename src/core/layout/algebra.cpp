@@ -6,7 +6,6 @@
 #include "core/runtime/fail.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/shape_arithmetic.hpp"
-#include "core/tensor/strided_loop.hpp"
 
 namespace blksprs {
 namespace {

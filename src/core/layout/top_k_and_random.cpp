@@ -7,7 +7,7 @@
 #include "core/pattern/plan.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/runtime/op_scope.hpp"
-#include "core/runtime/philox.hpp"
+#include "core/runtime/philox.cuh"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/copy.hpp"
 #include "core/tensor/shape_arithmetic.hpp"

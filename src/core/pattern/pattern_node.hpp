@@ -11,8 +11,9 @@
 #include "blksprs/pattern.hpp"
 #include "core/pattern/intervals.hpp"
 #include "core/pattern/segments.hpp"
+#include "core/pattern/tiles.cuh"
 #include "core/runtime/cache.hpp"
-#include "core/tensor/strided_loop.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs {
 
@@ -25,13 +26,6 @@ constexpr int64_t kLongestPattern = int64_t{1} << 30;
 
 /// Patterns are walked recursively, and a shared operand once for each use.
 constexpr int64_t kMostPatternTerms = 4096;
-
-/// lowest <= j - i <= highest, and `step` divides j - i.
-struct BandTerm {
-  int64_t lowest;
-  int64_t highest;
-  int64_t step = 1;
-};
 
 /// i and j have the same id, which is not negative.
 struct SegmentTerm {

@@ -10,31 +10,6 @@
 
 namespace blksprs {
 
-/// What a plan's rows are. A plan by keys is the plan of the transposed pattern, masks included.
-enum class PlanRows { queries, keys };
-
-/// The shape in queries × keys.
-constexpr TileShape in_pattern(PlanRows rows, TileShape shape) {
-  return rows == PlanRows::queries ? shape : TileShape{shape.cols, shape.rows};
-}
-
-/// A tile in a row's list.
-struct alignas(8) PlannedTile {
-  static constexpr int32_t kFull = -1;
-  /// In no list: kernels use it where a row has no tile.
-  static constexpr int32_t kHidden = -2;
-  int32_t col;
-  /// Its index among the plan's masks, which tiles share, or kFull.
-  int32_t mask;
-};
-
-/// A row of tiles, and where its list lies among the plan's tiles.
-struct alignas(16) PlannedRow {
-  int64_t first_tile;
-  int32_t tile_count;
-  int32_t row;
-};
-
 /// Tensors of i64 that hold these structs.
 struct TilePlan {
   int64_t rows_per_batch = 0;

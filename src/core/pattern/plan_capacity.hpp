@@ -7,12 +7,6 @@
 
 namespace blksprs {
 
-struct PlanCapacity {
-  int64_t tiles;
-  /// Those of them that need a mask.
-  int64_t partial;
-};
-
 /// For tiles of queries × keys, over the pattern's batch. It holds for a planner that finds each
 /// term absent, partial or full in a tile, and combines only those verdicts.
 PlanCapacity plan_capacity(const Pattern& pattern, TileShape shape);

@@ -6,18 +6,10 @@
 #include <span>
 
 #include "blksprs/pattern.hpp"
-#include "core/tensor/strided_loop.hpp"
+#include "core/pattern/tiles.cuh"
+#include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs {
-
-struct TileShape {
-  int rows;
-  int cols;
-
-  /// A mask holds each row's bits in whole 64-bit words, the first column in the lowest bit.
-  constexpr int words_per_row() const { return (cols + 63) / 64; }
-  constexpr int mask_words() const { return rows * words_per_row(); }
-};
 
 /// Receives a tile's place and its mask, which is empty if every pair is visible. A tile that
 /// overhangs the pattern is never full.

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "blksprs/runtime.hpp"
-#include "core/runtime/philox.hpp"
+#include "core/runtime/philox.cuh"
 #include "core/runtime/random_tape.hpp"
 #include "core/runtime/replay_setup.hpp"
 
@@ -15,7 +15,7 @@ GeneratorState generator;
 thread_local RandomTape* innermost_tape = nullptr;
 
 /// Returns the state from before.
-GeneratorState advance(uint64_t ops) {
+RandomStream::Start advance(uint64_t ops) {
   const std::lock_guard lock(generator_mutex);
   return {generator.seed, std::exchange(generator.offset, generator.offset + ops)};
 }
@@ -23,7 +23,8 @@ GeneratorState advance(uint64_t ops) {
 RandomStream next_from(ReplaySetup& setup) {
   if (setup.random_ops == 0) {
     setup.generator =
-        varying<GeneratorState>(1, [&](size_t) { return advance(setup.random_ops); })[0].replayed;
+        varying<RandomStream::Start>(1, [&](size_t) { return advance(setup.random_ops); })[0]
+            .replayed;
   }
   return {.offset = setup.random_ops++, .replayed = setup.generator};
 }
@@ -31,7 +32,7 @@ RandomStream next_from(ReplaySetup& setup) {
 RandomStream next_from(RandomTape* tape) {
   if (tape != nullptr) return tape->next();
   if (ReplaySetup* setup = ReplaySetup::current()) return next_from(*setup);
-  const GeneratorState state = advance(1);
+  const RandomStream::Start state = advance(1);
   return {state.seed, state.offset};
 }
 
@@ -41,7 +42,8 @@ void manual_seed(uint64_t seed) { set_generator_state({.seed = seed}); }
 
 GeneratorState generator_state() {
   refuse_capture("generator_state", "replays would not read the generator");
-  return advance(0);
+  const auto [seed, offset] = advance(0);
+  return {seed, offset};
 }
 
 void set_generator_state(GeneratorState state) {

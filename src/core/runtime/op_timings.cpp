@@ -7,6 +7,7 @@ namespace blksprs::detail {
 namespace {
 
 thread_local OpTimings* current_timings = nullptr;
+thread_local int open_trials = 0;
 
 }  // namespace
 
@@ -44,6 +45,22 @@ void OpTimings::end() noexcept {
 
 void OpTimings::add_bytes(size_t bytes) {
   if (is_running_) unread_.back().op->bytes += bytes;
+}
+
+void OpTimings::note_kernel(std::string_view name) {
+  OpTimings* timings = current_timings;
+  if (timings == nullptr || !timings->is_running_ || open_trials > 0) return;
+  ++timings->launches_[{timings->unread_.back().op->name, std::string(name)}];
+}
+
+OpTimings::Trials::Trials() { ++open_trials; }
+OpTimings::Trials::~Trials() { --open_trials; }
+
+std::vector<KernelProfile> OpTimings::kernels() const {
+  std::vector<KernelProfile> all;
+  all.reserve(launches_.size());
+  for (const auto& [names, count] : launches_) all.push_back({names.first, names.second, count});
+  return all;
 }
 
 void OpTimings::settle(size_t kept) {

@@ -28,6 +28,19 @@ class detail::OpTimings {
   void add_bytes(size_t bytes);
 
   std::vector<OpProfile> ops();
+  std::vector<KernelProfile> kernels() const;
+
+  /// Counts a launch for the current one's running op, if there is one.
+  static void note_kernel(std::string_view name);
+
+  /// Keeps this thread's launches out of the counts, for a scope.
+  class Trials {
+   public:
+    Trials();
+    ~Trials();
+    Trials(const Trials&) = delete;
+    Trials& operator=(const Trials&) = delete;
+  };
 
  private:
   using Call = std::pair<const OpProfile*, uint64_t>;
@@ -42,6 +55,8 @@ class detail::OpTimings {
   const DeviceRuntime& runtime_;
   OpTimings* outer_;
   std::map<std::string, OpProfile> ops_;
+  /// By op and kernel.
+  std::map<std::pair<std::string, std::string>, int64_t> launches_;
   std::deque<Stretch> unread_;
   bool is_running_ = false;
   Call last_call_{};

@@ -19,6 +19,7 @@ Profiler::~Profiler() {
 }
 
 std::vector<OpProfile> Profiler::ops() const { return timings_->ops(); }
+std::vector<KernelProfile> Profiler::kernels() const { return timings_->kernels(); }
 
 std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {
   std::vector<OpProfile> rows = profiler.ops();
@@ -30,6 +31,7 @@ std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {
     total.bytes += op.bytes;
   }
   rows.push_back(total);
+  const std::vector<KernelProfile> kernels = profiler.kernels();
 
   const auto ratio = [](double a, double b) { return b > 0 ? a / b : 0; };
   out << formatted("{:<28}{:>8}{:>12}{:>7}{:>12}{:>12}{:>8}\n", "op", "calls", "device ms", "share",
@@ -39,6 +41,9 @@ std::ostream& operator<<(std::ostream& out, const Profiler& profiler) {
     out << formatted("{:<28}{:>8}{:>12.3f}{:>6.1f}%{:>12.3f}{:>12.1f}{:>8.0f}\n", op.name, op.calls,
                      op.device_ms, 100 * ratio(op.device_ms, total.device_ms), op.host_ms,
                      megabytes, ratio(megabytes, op.device_ms));
+    for (const KernelProfile& kernel : kernels) {
+      if (kernel.op == op.name) out << formatted("{:>36}  {}\n", kernel.launches, kernel.name);
+    }
   }
   return out;
 }

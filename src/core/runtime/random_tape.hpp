@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/runtime/philox.hpp"
+#include "core/runtime/philox.cuh"
 
 namespace blksprs {
 

@@ -10,7 +10,8 @@
 
 #include "blksprs/runtime.hpp"
 #include "blksprs/tensor.hpp"
-#include "core/runtime/varying.hpp"
+#include "core/runtime/philox.cuh"
+#include "core/runtime/varying.cuh"
 #include "core/tensor/storage.hpp"
 
 namespace blksprs {
@@ -63,7 +64,7 @@ class ReplaySetup {
   CUstream_st* stream = nullptr;
   /// In device memory, the generator's state as a replay begins; and the offsets that it takes from
   /// there.
-  const GeneratorState* generator = nullptr;
+  const RandomStream::Start* generator = nullptr;
   uint64_t random_ops = 0;
 
  private:

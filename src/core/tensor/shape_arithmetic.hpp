@@ -7,11 +7,10 @@
 #include <string_view>
 
 #include "blksprs/shape.hpp"
+#include "core/tensor/strided_loop.cuh"
 
 namespace blksprs {
 
-constexpr int64_t ceil_div(int64_t value, int64_t step) { return (value + step - 1) / step; }
-constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }
 constexpr int log2_of(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power)); }
 
 /// The axis of `shape` that `dim` names, counting from the end if it is negative.
@@ -40,12 +39,6 @@ bool broadcasts_to(const Shape& shape, const Shape& target);
 /// Strides for `target` that are 0 wherever `shape` is repeated.
 Shape broadcast_strides(const Shape& shape, const Shape& strides, const Shape& target);
 
-/// A shape seen as three axes: those before one axis, that axis, and those after it.
-struct AxisSplit {
-  int64_t outer;
-  int64_t extent;
-  int64_t inner;
-};
 AxisSplit split_at(const Shape& shape, int axis);
 
 }  // namespace blksprs

@@ -71,7 +71,7 @@ class Attention : public AttentionKernels {
     const Context context(out.device());
     const AttentionOutputs results{
         writable(out), context.allocate(leading(out.shape(), 1), compute_type(out.dtype()))};
-    const auto path = is_half(out.dtype()) ? tensor_cores::forward : generic::forward;
+    const auto path = is_half(out.dtype()) ? tensor_cores::forward : pairwise::forward;
     path(context, with_aligned_rows(problem), results);
     write_back(out, results.out);
     return results.log_sum_exp;
@@ -87,7 +87,7 @@ class Attention : public AttentionKernels {
                                                {context, gradients.dv, heads}}};
     TermGradients terms = term_gradients;
     terms.dbias = in_whole_quarters(terms.dbias);
-    const auto path = is_half(problem.q.dtype()) ? tensor_cores::backward : generic::backward;
+    const auto path = is_half(problem.q.dtype()) ? tensor_cores::backward : pairwise::backward;
     path(context, with_aligned_rows(problem), {readable(results.out), results.log_sum_exp},
          {readable(incoming.out), incoming.log_sum_exp},
          {written[0].per_head(), written[1].per_head(), written[2].per_head()}, terms);

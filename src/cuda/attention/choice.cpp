@@ -1,5 +1,6 @@
 // Picks the tensor-core kernel for a call.
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <type_traits>
 
@@ -11,36 +12,52 @@
 #include "cuda/attention/paths.hpp"
 #include "cuda/runtime/tuning.hpp"
 
-namespace blksprs::cuda::tensor_cores {
+namespace blksprs::cuda {
+
+AttentionKind AttentionKind::of(const AttentionProblem& problem) {
+  const int64_t size = std::max(problem.q.size(3), problem.v.size(3));
+  return {problem.q.dtype(), size <= 64 ? 64 : size <= 128 ? 128 : 256, problem.is_plain()};
+}
+
+std::vector<AttentionKind> AttentionKind::all() {
+  std::vector<AttentionKind> kinds;
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    for (const int size : {64, 128, 256}) {
+      for (const bool is_plain : {true, false}) kinds.push_back({dtype, size, is_plain});
+    }
+  }
+  return kinds;
+}
+
+namespace tensor_cores {
 namespace {
 
 template <class Pass>
-constexpr bool kIsForward = std::is_same_v<Pass, Forward>;
+constexpr bool kIsForward = std::is_same_v<Pass, TiledForward>;
+
+/// The faster families first.
+constexpr std::array kForwardFamilies{hopper::forward_sweeps, hopper::forward_kernels,
+                                      ampere::forward_kernels};
+constexpr std::array kBackwardFamilies{hopper::backward_sweeps, hopper::backward_kernels,
+                                       ampere::backward_kernels};
 
 /// Those that can take the call, from the most rows in a block down.
 template <class Pass>
-Kernels<Pass> usable_kernels(const Context& context, const AttentionProblem& problem) {
-  const auto most_shared =
-      static_cast<size_t>(context.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
+Kernels<Pass> usable_kernels(const Context& context, const AttentionKind& kind,
+                             const std::array<Family<Pass>*, 3>& families) {
   const int forced = thread_settings().tile;
   Kernels<Pass> usable;
-  const auto add = [&](void (*list)(const AttentionProblem&, Kernels<Pass>&)) {
-    Kernels<Pass> offered;
-    list(problem, offered);
-    // A later family is slower, and only adds smaller blocks.
+  for (Family<Pass>* family : std::span(families).last(uses_hopper(context) ? 3 : 1)) {
+    // A later family only adds smaller blocks.
     const int fewest_rows = usable.empty() ? INT_MAX : usable.back().block_rows;
-    for (const auto& kernel : offered) {
-      if (kernel.block_rows < fewest_rows && kernel.shared_bytes <= most_shared &&
-          (forced == 0 || kernel.block_rows <= forced)) {
-        usable.push_back(kernel);
-      }
+    for (const auto& kernel : family(kind, context.capability())) {
+      if (kernel.block_rows >= fewest_rows || (forced != 0 && kernel.block_rows > forced)) continue;
+      // Where rows must take turns, a second pass over the same tiles is always faster.
+      if (is_deterministic() && !usable.empty() && usable.back().block_rows == kernel.block_rows)
+        usable.pop_back();
+      usable.push_back(kernel);
     }
-  };
-  if (uses_hopper(context)) {
-    add(hopper::list_sweeps);
-    add(hopper::list_kernels);
   }
-  add(ampere::list_kernels);
   return usable;
 }
 
@@ -60,7 +77,7 @@ double microseconds(const Context& context, const AttentionProblem& problem,
   const int64_t rows = (kIsForward<Pass> ? problem.q : problem.k).size(2);
   const int64_t cols = (kIsForward<Pass> ? problem.k : problem.q).size(2);
   const double heads = real(problem.all_heads());
-  const double size = padded_head_size(problem);
+  const double size = AttentionKind::of(problem).size;
   const double tile_rows = heads * real(ceil_div(rows, kernel.tile.rows));
   const double tiles =
       heads / real(node_of(problem.pattern).batch.numel()) *
@@ -81,21 +98,25 @@ double microseconds(const Context& context, const AttentionProblem& problem,
 }
 
 template <class Pass, class... Tensors>
-void run_best(const Context& context, const AttentionProblem& problem, const Tensors&... tensors) {
-  const Kernels<Pass> kernels = usable_kernels<Pass>(context, problem);
-  if (thread_settings().tile > 0) return kernels.front().run(context, problem, tensors...);
+void run_best(const Context& context, const AttentionProblem& problem,
+              const std::array<Family<Pass>*, 3>& families, const Tensors&... tensors) {
+  const AttentionKind kind = AttentionKind::of(problem);
+  const Kernels<Pass> kernels = usable_kernels<Pass>(context, kind, families);
+  const auto run = [&](const TiledKernel<Pass>& kernel) {
+    kernel.run(context, problem, kernel.tile, tensors...);
+  };
+  if (thread_settings().tile > 0) return run(kernels.front());
   std::vector<Contender> contenders;
   for (const auto& kernel : kernels) {
-    contenders.push_back({microseconds(context, problem, kernel),
-                          [&] { kernel.run(context, problem, tensors...); }});
+    contenders.push_back({microseconds(context, problem, kernel), [&] { run(kernel); },
+                          [&] { return kernel.variants(kind, kernel.tile); }});
   }
   // Timing would wait for the GPU, which a pattern that was made there promises not to do.
   if (node_of(problem.pattern).gpu_plans)
     return std::ranges::min_element(contenders, {}, &Contender::microseconds)->run();
   const Tuned pass = kIsForward<Pass> ? Tuned::attention_forward : Tuned::attention_backward;
   run_fastest(context,
-              {.kind = {static_cast<int64_t>(pass), padded_head_size(problem), problem.is_plain(),
-                        uses_hopper(context)},
+              {.kind = {static_cast<int64_t>(pass), kind.size, kind.is_plain, uses_hopper(context)},
                .extents = {problem.all_heads(), problem.q.size(2), problem.k.size(2)}},
               contenders);
 }
@@ -106,14 +127,15 @@ void forward(const Context& context, const AttentionProblem& problem,
              const AttentionOutputs& results) {
   if (is_decoding(problem) && !problem.dropout.active() && thread_settings().tile == 0)
     return decode(context, problem, results);
-  run_best<Forward>(context, problem, results);
+  run_best<TiledForward>(context, problem, kForwardFamilies, results);
 }
 
 void backward(const Context& context, const AttentionProblem& problem,
               const AttentionOutputs& results, const AttentionOutputs& incoming,
               const AttentionGradients& gradients, const TermGradients& term_gradients) {
-  run_best<Backward>(context, problem, results, incoming, gradients);
+  run_best<TiledBackward>(context, problem, kBackwardFamilies, results, incoming, gradients);
   if (term_gradients.any()) add_term_gradients(context, problem, results, incoming, term_gradients);
 }
 
-}  // namespace blksprs::cuda::tensor_cores
+}  // namespace tensor_cores
+}  // namespace blksprs::cuda

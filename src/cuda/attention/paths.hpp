@@ -1,11 +1,11 @@
 // The ways in which CUDA computes attention. Their tensors have adjacent columns.
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "core/kernels/attention/attention.hpp"
 #include "core/pattern/tile_walk.hpp"
+#include "cuda/runtime/compiler/kernel.hpp"
 #include "cuda/runtime/context.hpp"
 
 namespace blksprs::cuda {
@@ -13,25 +13,39 @@ namespace blksprs::cuda {
 using Forward = void(const Context&, const AttentionProblem&, const AttentionOutputs&);
 /// dk and dv have a head for each of q's.
 using Backward = void(const Context&, const AttentionProblem&, const AttentionOutputs&,
-                      const AttentionOutputs& incoming, const AttentionGradients&);
-using BackwardWithTerms = void(const Context&, const AttentionProblem&, const AttentionOutputs&,
-                               const AttentionOutputs& incoming, const AttentionGradients&,
-                               const TermGradients&);
+                      const AttentionOutputs& incoming, const AttentionGradients&,
+                      const TermGradients&);
 
-/// Holds both q's and v's heads. Narrower ones are padded with zeros on their way to tensor cores.
-inline int padded_head_size(const AttentionProblem& problem) {
-  const int64_t size = std::max(problem.q.size(3), problem.v.size(3));
-  return size <= 64 ? 64 : size <= 128 ? 128 : 256;
-}
+/// What the tensor-core kernels are compiled for.
+struct AttentionKind {
+  static AttentionKind of(const AttentionProblem& problem);
+  static std::vector<AttentionKind> all();
+
+  /// Its name in scores/rules.cuh.
+  const char* rule() const { return is_plain ? "PlainRule" : "GeneralRule"; }
+
+  DType dtype;
+  /// 64, 128 or 256. It holds both q's and v's heads: narrower ones are padded with zeros on their
+  /// way to tensor cores.
+  int size;
+  bool is_plain;
+};
+
+using TiledForward = void(const Context&, const AttentionProblem&, TileShape,
+                          const AttentionOutputs&);
+using TiledBackward = void(const Context&, const AttentionProblem&, TileShape,
+                           const AttentionOutputs&, const AttentionOutputs& incoming,
+                           const AttentionGradients&);
 
 /// A kernel for f16 or bf16. Every row that it gets is 16-byte aligned and has a multiple of 8
 /// columns.
 template <class Pass>
 struct TiledKernel {
   Pass* run;
+  /// All that `run` launches.
+  Variants (*variants)(const AttentionKind&, TileShape);
   /// Of its plan: by queries forward, by keys backward.
   TileShape tile;
-  size_t shared_bytes;
   /// On long rows of full tiles on an H100, counting backward as 2.5 forwards.
   double teraflops;
   /// What a TileGuard names it by.
@@ -46,26 +60,39 @@ struct TiledKernel {
 template <class Pass>
 using Kernels = std::vector<TiledKernel<Pass>>;
 
-// These add a family's kernels that can take the problem, from the largest tile down.
+/// A family's kernels for a kind of call on a compute capability, from the largest tile down.
+template <class Pass>
+using Family = Kernels<Pass>(const AttentionKind& kind, int capability);
+
+/// All that a family may launch.
+template <auto kFamily>
+Variants variants_in(int capability) {
+  Variants all;
+  for (const AttentionKind& kind : AttentionKind::all()) {
+    for (const auto& kernel : kFamily(kind, capability))
+      all = joined({all, kernel.variants(kind, kernel.tile)});
+  }
+  return all;
+}
 
 /// On mma.sync, for sm_80 and later.
 namespace ampere {
-void list_kernels(const AttentionProblem& problem, Kernels<Forward>& list);
-void list_kernels(const AttentionProblem& problem, Kernels<Backward>& list);
+Family<TiledForward> forward_kernels;
+Family<TiledBackward> backward_kernels;
 }  // namespace ampere
 
 /// On TMA, for sm_90 alone: large tiles on wgmma, and sweeps over small ones.
 namespace hopper {
-void list_kernels(const AttentionProblem& problem, Kernels<Forward>& list);
-void list_kernels(const AttentionProblem& problem, Kernels<Backward>& list);
-void list_sweeps(const AttentionProblem& problem, Kernels<Forward>& list);
-void list_sweeps(const AttentionProblem& problem, Kernels<Backward>& list);
+Family<TiledForward> forward_kernels;
+Family<TiledBackward> backward_kernels;
+Family<TiledForward> forward_sweeps;
+Family<TiledBackward> backward_sweeps;
 }  // namespace hopper
 
 /// f16 and bf16: the best of those.
 namespace tensor_cores {
 Forward forward;
-BackwardWithTerms backward;
+Backward backward;
 
 /// For a problem that `is_decoding`, without dropout.
 Forward decode;
@@ -75,9 +102,9 @@ void add_term_gradients(const Context& context, const AttentionProblem& problem,
 }  // namespace tensor_cores
 
 /// f32 and f64.
-namespace generic {
+namespace pairwise {
 Forward forward;
-BackwardWithTerms backward;
-}  // namespace generic
+Backward backward;
+}  // namespace pairwise
 
 }  // namespace blksprs::cuda

@@ -16,8 +16,8 @@ class QueryRows {
   using Scores = tile::Accumulator<16, kCols>;
 
   /// Works out their vectors, and writes those.
-  __device__ QueryRows(const VectorMemory::View& vectors, uint32_t head, int first_query,
-                       const Rows& q, const Rows& dout, const Rows& out)
+  __device__ QueryRows(const VectorWriter& vectors, uint32_t head, int first_query, const Rows& q,
+                       const Rows& dout, const Rows& out)
       : q(q), dout(dout) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
@@ -58,7 +58,7 @@ class QueryRows {
     return sum;
   }
 
-  VectorMemory::View::Entry entries_[2];
+  VectorWriter::Entry entries_[2];
 };
 
 }  // namespace blksprs::cuda

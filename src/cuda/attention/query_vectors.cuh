@@ -1,10 +1,17 @@
-// What the tensor-core backward kernels read for each query.
+// What the tensor-core backward kernels keep for each query.
 #pragma once
 
-#include "cuda/attention/arguments.cuh"
-#include "cuda/attention/scores/score_tile.cuh"
+#include "cuda/tile/prelude.cuh"
 
 namespace blksprs::cuda {
+
+constexpr float kLog2E = 1.44269504088896341F;
+
+/// What backward subtracts from scores in powers of 2. It is +∞ where a query sees nothing, so that
+/// the weights are 0.
+__device__ inline float backward_shift(float log_sum_exp) {
+  return log_sum_exp == -INFINITY ? INFINITY : log_sum_exp * kLog2E;
+}
 
 /// Two numbers for each query. Heads are padded to whole tiles.
 struct QueryVectors {
@@ -19,52 +26,44 @@ struct QueryVectors {
   float* deltas;
 };
 
-/// Room for the vectors, with each head padded to a multiple of `padding` queries.
-class VectorMemory {
- public:
-  /// Where they come from, and where they go.
-  struct View : QueryVectors {
-    struct Entry {
-      float shift;
-      float delta;
-    };
-
-    /// `dot` is rowsum(dO ∘ O). The query may lie in the padding, or beyond it.
-    __device__ Entry entry(uint32_t head, int query, float dot) const {
-      const bool is_real = query < real_queries;
-      const int64_t row = int64_t{head} * real_queries + query;
-      return {backward_shift(is_real ? log_sum_exp[row] : -INFINITY),
-              is_real && dlog_sum_exp != nullptr ? dot - dlog_sum_exp[row] : dot};
-    }
-
-    __device__ void write(uint32_t head, int query, Entry entry) const {
-      shifts[index(head, query)] = entry.shift;
-      deltas[index(head, query)] = entry.delta;
-    }
-
-    int real_queries;
-    const float* log_sum_exp;
-    const float* dlog_sum_exp;  ///< may be null
+/// Where the vectors come from, and where they go.
+struct VectorWriter : QueryVectors {
+  struct Entry {
+    float shift;
+    float delta;
   };
 
-  VectorMemory(const Context& context, const AttentionOutputs& results,
-               const AttentionOutputs& incoming, int padding) {
-    const Tensor& dout = incoming.out;
-    const int64_t queries = round_up(dout.size(2), padding);
-    const int64_t rows = dout.size(0) * dout.size(1) * queries;
-    memory_ = context.allocate({2, rows}, DType::f32);
-    float* const floats = context.use<float>(memory_);
-    view_ = {{static_cast<int>(queries), floats, floats + rows},
-             static_cast<int>(dout.size(2)),
-             context.use<float>(results.log_sum_exp),
-             context.use_if_defined<float>(incoming.log_sum_exp)};
+  /// `dot` is rowsum(dO ∘ O). The query may lie in the padding, or beyond it.
+  __device__ Entry entry(uint32_t head, int query, float dot) const {
+    const bool is_real = query < real_queries;
+    const int64_t row = int64_t{head} * real_queries + query;
+    return {backward_shift(is_real ? log_sum_exp[row] : -INFINITY),
+            is_real && dlog_sum_exp != nullptr ? dot - dlog_sum_exp[row] : dot};
   }
 
-  const View& view() const { return view_; }
+  __device__ void write(uint32_t head, int query, Entry entry) const {
+    shifts[index(head, query)] = entry.shift;
+    deltas[index(head, query)] = entry.delta;
+  }
 
- private:
-  Tensor memory_;
-  View view_;
+  int real_queries;
+  const float* log_sum_exp;
+  const float* dlog_sum_exp;  ///< may be null
+};
+
+/// What a backward in one pass adds up for each query, beside the vectors that it reads.
+struct QuerySums : QueryVectors {
+  /// Heads are padded to a multiple of this many queries.
+  static constexpr int kPadding = 128;
+
+  /// From a query that is a multiple of 16 and a column that is one of 8.
+  __device__ float4* sums_at(int size, uint32_t head, int query, int col) const {
+    return dq_sums + index(head, query) * (size / 4) + col / 8 * kWarpSize;
+  }
+
+  /// dQ / scale, in tiles of 16×8, each as the four sums of lane 0, of lane 1, and so on. A warp's
+  /// atomic additions then fall on adjacent addresses.
+  float4* dq_sums;
 };
 
 }  // namespace blksprs::cuda

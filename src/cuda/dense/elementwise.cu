@@ -5,8 +5,9 @@
 // a run-time switch, the same for all threads, which hides behind the memory traffic.
 #include "core/kernels/dense/elementwise.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/runtime/launch.hpp"
 #include "cuda/tile/early_launch.cuh"
-#include "cuda/tile/values.cuh"
+#include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -108,8 +109,8 @@ __global__ void __launch_bounds__(kBlockThreads)
   await_last_kernel();
   const int64_t position = item_index() * kWidth;
   if (position >= call.count) return;
-  const auto offsets = call.count <= UINT_MAX ? call.loop.offsets(static_cast<uint32_t>(position))
-                                              : call.loop.offsets(position);
+  const auto offsets = call.count <= UINT32_MAX ? call.loop.offsets(static_cast<uint32_t>(position))
+                                                : call.loop.offsets(position);
   Pack<T, kWidth> in[kMostInputs];
 #pragma unroll
   for (int n = 0; n < kMostInputs; ++n) {
@@ -149,8 +150,11 @@ void run(ElementOp op, const Tensor& out, std::span<const Operand> inputs) {
     call.numbers[n] = number_as<T>(inputs[n]);
     packed = packed && moves_in_packs(call.loop, n + 1, call.inputs[n], kWidth);
   }
-  launch_early(context, packed ? map_elements<T, kWidth> : map_elements<T, 1>,
-               thread_per_item(packed ? call.count / kWidth : call.count), call);
+  if (!packed)
+    return launch(context, "elementwise", map_elements<T, 1>, early(thread_per_item(call.count)),
+                  call);
+  launch(context, "elementwise_packs", map_elements<T, kWidth>,
+         early(thread_per_item(call.count / kWidth)), call);
 }
 
 class Elementwise : public ElementwiseKernels {

@@ -1,11 +1,12 @@
-// Uniform and normal values, and dropout, as core/kernels/random.hpp defines them.
+// Uniform and normal values, and dropout, as core/kernels/dense/random.hpp defines them.
 //
 // Tiling: a thread takes the four elements that share one Philox block.
 #include "core/kernels/dense/random.hpp"
 #include "core/tensor/copy.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/runtime/launch.hpp"
 #include "cuda/tile/early_launch.cuh"
-#include "cuda/tile/values.cuh"
+#include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -47,8 +48,8 @@ class Random : public RandomKernels {
   void fill(const Tensor& out, Distribution distribution, RandomStream random) const override {
     const Context context(out.device());
     with_float_type(out.dtype(), [&]<class T>(T) {
-      launch(context, draw<T>, thread_per_item(ceil_div(out.numel(), 4)), {context, out},
-             out.numel(), distribution, random);
+      launch(context, "random_draw", draw<T>, thread_per_item(ceil_div(out.numel(), 4)),
+             {context, out}, out.numel(), distribution, random);
     });
   }
 
@@ -57,9 +58,11 @@ class Random : public RandomKernels {
     const Tensor held = contiguous_of(input);
     const Floats x(context, held);
     Tensor y = allocate_like(input);
-    with_packs(y.dtype(), y.numel(), {x}, [&]<class T, int kWidth>() {
-      launch_early(context, drop<T, kWidth>, thread_per_item(ceil_div(y.numel(), 4)), x, y.numel(),
-                   rule.random, rule.threshold, static_cast<T>(rule.scale), {context, y});
+    const bool packed = pack_width(y.numel(), {x}) == 4;
+    with_float_type(y.dtype(), [&]<class T>(T) {
+      launch(context, packed ? "dropout_packs" : "dropout", packed ? drop<T, 4> : drop<T, 1>,
+             early(thread_per_item(ceil_div(y.numel(), 4))), x, y.numel(), rule.random,
+             rule.threshold, static_cast<T>(rule.scale), {context, y});
     });
     return y;
   }

@@ -2,9 +2,7 @@
 // uploaded, and each block takes one chunk of one tensor.
 #pragma once
 
-#include <span>
-
-#include "cuda/runtime/launch.cuh"
+#include "cuda/tile/prelude.cuh"
 
 namespace blksprs::cuda {
 
@@ -42,20 +40,5 @@ struct TensorList {
   int64_t first_blocks[kMost];
   Item items[kMost];
 };
-
-/// Calls `launch_list(list, grid)` for as many items at a time as a list holds.
-template <class Item, class Launch>
-void in_lists(std::span<const Item> items, Launch launch_list) {
-  for (size_t next = 0; next < items.size();) {
-    TensorList<Item> list;
-    Grid grid{0};
-    for (; next < items.size() && list.size < list.kMost; ++next, ++list.size) {
-      list.items[list.size] = items[next];
-      list.first_blocks[list.size] = grid.blocks;
-      grid.blocks += ceil_div(items[next].count, kChunk);
-    }
-    launch_list(list, grid);
-  }
-}
 
 }  // namespace blksprs::cuda

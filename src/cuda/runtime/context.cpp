@@ -43,6 +43,15 @@ int Context::attribute(cudaDeviceAttr which) const {
   return value;
 }
 
+int Context::capability() const {
+  thread_local std::pair<int, int> last{-1, 0};  // with its device
+  if (last.first != device_.index()) {
+    last = {device_.index(), 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                                 attribute(cudaDevAttrComputeCapabilityMinor)};
+  }
+  return last.second;
+}
+
 void Context::synchronize(const char* op) const {
   refuse_capture(op, "it waits for the GPU");
   check(cudaStreamSynchronize(stream_), op);

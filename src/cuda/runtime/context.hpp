@@ -36,6 +36,8 @@ class Context {
   /// Null unless a CapturedStep is capturing.
   ReplaySetup* replay_setup() const { return setup_; }
   int attribute(cudaDeviceAttr which) const;
+  /// The compute capability, such as 86 for 8.6.
+  int capability() const;
   /// Waits for the stream.
   void synchronize(const char* op) const;
 
@@ -52,7 +54,7 @@ class Context {
     return static_cast<T*>(use_memory(x));
   }
   /// The same, or null for an undefined tensor.
-  template <class T>
+  template <class T = void>
   T* use_if_defined(const Tensor& x) const {
     return x.defined() ? use<T>(x) : nullptr;
   }

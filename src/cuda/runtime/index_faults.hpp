@@ -5,21 +5,9 @@
 #include <mutex>
 
 #include "cuda/runtime/context.hpp"
+#include "cuda/runtime/index_faults.cuh"
 
 namespace blksprs::cuda {
-
-struct IndexFault {
-  const char* op;  ///< a host string; null while there is no fault
-  int64_t index;
-  int64_t position;
-  int64_t extent;
-};
-
-/// What a kernel needs to report one; see `report` in index_faults.cuh.
-struct FaultChannel {
-  int* claimed;                 ///< in device memory, so that many bad indices are not slow
-  volatile IndexFault* record;  ///< in pinned host memory
-};
 
 /// A device's first unreported fault.
 class IndexFaults {

@@ -1,7 +1,7 @@
 // One thread spins for some 5 ms, so that the host has enqueued the whole call before the GPU
 // starts on it. Overwriting a buffer several times the size of L2 then evicts the call's inputs.
 #include "cuda/runtime/event.hpp"
-#include "cuda/runtime/launch.cuh"
+#include "cuda/runtime/launch.hpp"
 #include "cuda/runtime/timer.hpp"
 
 namespace blksprs::cuda {
@@ -19,7 +19,7 @@ double device_time(const Context& context, const std::function<void()>& call) {
   const Tensor flush = context.allocate({256 << 20}, DType::boolean);
   const Event start(cudaEventDefault);
   const Event end(cudaEventDefault);
-  launch(context, spin, {.blocks = 1, .threads = 1}, 10'000'000LL);
+  launch(context, "spin", spin, {.blocks = 1, .threads = 1}, 10'000'000LL);
   check(cudaMemsetAsync(context.use(flush), 0, flush.numel(), context.stream()), "benchmark");
   start.record(context);
   call();

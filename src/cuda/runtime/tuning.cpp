@@ -5,7 +5,9 @@
 #include <limits>
 
 #include "core/runtime/cache.hpp"
+#include "core/runtime/op_timings.hpp"
 #include "core/runtime/settings.hpp"
+#include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/event.hpp"
 
 namespace blksprs::cuda {
@@ -44,7 +46,7 @@ double least_milliseconds(const Context& context, const Contender& contender) {
 }  // namespace
 
 bool uses_hopper(const Context& context) {
-  return !mma_sync_forced() && context.attribute(cudaDevAttrComputeCapabilityMajor) == 9;
+  return !mma_sync_forced() && context.capability() == kHopper;
 }
 
 void run_fastest(const Context& context, const Situation& situation,
@@ -62,6 +64,12 @@ void run_fastest(const Context& context, const Situation& situation,
   if (context.is_capturing())
     return contenders[winners.find(key).value_or(&favourite - contenders.data())].run();
   const size_t winner = winners.get(key, [&] {
+    Variants kernels;
+    for (const Contender& contender : contenders) {
+      if (is_close(contender)) std::ranges::copy(contender.kernels(), std::back_inserter(kernels));
+    }
+    load_together(context, kernels);
+    const detail::OpTimings::Trials trials;
     std::vector<double> times(contenders.size(), std::numeric_limits<double>::infinity());
     for (size_t n = 0; n < times.size(); ++n) {
       if (is_close(contenders[n])) times[n] = least_milliseconds(context, contenders[n]);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "cuda/runtime/compiler/kernel.hpp"
 #include "cuda/runtime/context.hpp"
 
 namespace blksprs::cuda {
@@ -20,6 +21,8 @@ struct Contender {
   double microseconds;
   /// Overwrites all the results, so that it can be repeated.
   std::function<void()> run;
+  /// Its kernels, which are compiled beside the others' before any is timed.
+  std::function<Variants()> kernels;
 };
 
 enum class Tuned : int64_t { attention_forward, attention_backward, product };

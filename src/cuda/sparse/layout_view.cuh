@@ -1,38 +1,23 @@
 #pragma once
 
-#include "core/layout/layout_impl.hpp"
-#include "core/tensor/shape_arithmetic.hpp"
-#include "cuda/runtime/context.hpp"
+#include "cuda/tile/prelude.cuh"
 
 namespace blksprs::cuda {
 
 /// A layout, or its transpose, as kernels read it. The layout owns the tables.
 struct LayoutView {
   LayoutView() = default;
-  LayoutView(const Context& context, const Layout& layout, bool transposed = false) {
-    const auto& impl = impl_of(layout);
-    const BlockIndex index = block_index(layout, context.device(), transposed);
-    offsets = context.use<int64_t>(index.offsets);
-    batches = context.use<int32_t>(index.batches);
-    block_rows = context.use<int32_t>(index.rows);
-    block_cols = context.use<int32_t>(index.columns);
-    positions = context.use<int32_t>(index.positions);
-    rows_per_batch = transposed ? impl.block_cols : impl.block_rows;
-    rows = transposed ? impl.cols() : impl.rows();
-    cols = transposed ? impl.rows() : impl.cols();
-    log_size = log2_of(impl.block_size);
-  }
+  LayoutView(const Context& context, const Layout& layout, bool transposed = false);
 
-  __host__ __device__ int size() const { return 1 << log_size; }
+  constexpr int size() const { return 1 << log_size; }
 
-  /// Entry `n` of the list of blocks.
-  __device__ Block block(int64_t n) const {
-    Block found;
-    found.batch = batches[n];
-    found.row = block_rows[n];
-    found.col = block_cols[n];
-    return found;
-  }
+  struct Place {
+    int64_t batch;
+    int64_t row;
+    int64_t col;
+  };
+  /// Of entry `n` of the list of blocks.
+  __device__ Place block(int64_t n) const { return {batches[n], block_rows[n], block_cols[n]}; }
 
   /// The entries of the list that a block row has.
   struct Entries {

@@ -12,9 +12,9 @@
 #include "core/tensor/type_rules.hpp"
 #include "cuda/dense/sorting/radix_sort.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/runtime/cub_call.cuh"
-#include "cuda/runtime/launch.cuh"
+#include "cuda/runtime/cub_call.hpp"
 #include "cuda/tile/ordered_key.cuh"
+#include "cuda/tile/threads.cuh"
 
 namespace blksprs::cuda {
 namespace {
@@ -95,8 +95,9 @@ BlockIndex build_index(const Context& context, const BlockGrid& grid, const Tens
   const auto column = [&] { return context.allocate(numbers.shape(), DType::i32); };
   const BlockIndex index{context.allocate({grid.batch_count * grid.block_rows + 1}, DType::i64),
                          column(), column(), column(), column()};
-  launch(context, tabulate, thread_per_item(std::max(numbers.numel(), index.offsets.numel())), grid,
-         numbers.numel(), context.use<int64_t>(numbers), order, context.use<int64_t>(index.offsets),
+  launch(context, "layout_tabulate", tabulate,
+         thread_per_item(std::max(numbers.numel(), index.offsets.numel())), grid, numbers.numel(),
+         context.use<int64_t>(numbers), order, context.use<int64_t>(index.offsets),
          context.use<int32_t>(index.batches), context.use<int32_t>(index.rows),
          context.use<int32_t>(index.columns), context.use<int32_t>(index.positions));
   return index;
@@ -108,7 +109,7 @@ class Layouts : public LayoutKernels {
     const Tensor positions = context.allocate({flags.numel()}, DType::i64);
     if (flags.numel() == 0) return positions;
     const Tensor found = context.allocate({}, DType::i64);
-    call_cub(context, "true_positions", [&](void* scratch, size_t& bytes) {
+    call_cub(context, "cub_select_flagged", [&](void* scratch, size_t& bytes) {
       return cub::DeviceSelect::Flagged(
           scratch, bytes, thrust::counting_iterator<int64_t>(0), context.use<uint8_t>(flags),
           context.use<int64_t>(positions), context.use<int64_t>(found), flags.numel(),
@@ -124,9 +125,9 @@ class Layouts : public LayoutKernels {
     if (positions.numel() == 0) return positions;
     with_float_type(scores.dtype(), [&]<class T>(T) {
       const Tensor exact = contiguous_as(scores, compute_type(scores.dtype()));
-      launch(context, pick_highest<T>, thread_per_item(scores.size(0) * kWarpSize),
-             context.use<T>(exact), scores.size(0), scores.size(1), k,
-             context.use<int64_t>(positions));
+      launch(context, "layout_pick_highest", pick_highest<T>,
+             thread_per_item(scores.size(0) * kWarpSize), context.use<T>(exact), scores.size(0),
+             scores.size(1), k, context.use<int64_t>(positions));
     });
     return positions;
   }
@@ -138,8 +139,8 @@ class Layouts : public LayoutKernels {
   BlockIndex transposed_index(const BlockGrid& grid, const Tensor& numbers) const override {
     const Context context(numbers.device());
     KeyedValues blocks{allocate_like(numbers), allocate_like(numbers)};
-    launch(context, renumber, thread_per_item(numbers.numel()), grid, numbers.numel(),
-           context.use<int64_t>(numbers), context.use<int64_t>(blocks.keys),
+    launch(context, "layout_renumber", renumber, thread_per_item(numbers.numel()), grid,
+           numbers.numel(), context.use<int64_t>(numbers), context.use<int64_t>(blocks.keys),
            context.use<int64_t>(blocks.values));
     blocks = sorted_by_key(context, blocks,
                            bits_below(grid.batch_count * grid.block_rows * grid.block_cols));

@@ -1,22 +1,11 @@
 // Kernels in which a warp takes one row of a sparse tensor, across all its stored blocks.
 #pragma once
 
-#include "cuda/runtime/launch.cuh"
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/tile/threads.cuh"
 #include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
-
-constexpr int kWarpsPerBlock = kBlockThreads / kWarpSize;
-
-/// The rows of all batch entries, padding included.
-inline int64_t padded_row_count(const Layout& layout) {
-  return impl_of(layout).batch_count * impl_of(layout).block_rows * layout.block_size();
-}
-
-inline Grid warp_per_row(const Layout& layout) {
-  return {ceil_div(padded_row_count(layout), kWarpsPerBlock)};
-}
 
 __device__ inline int64_t warp_row_index() { return item_index() / kWarpSize; }
 

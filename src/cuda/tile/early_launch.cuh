@@ -2,7 +2,7 @@
 // the gap between short kernels.
 #pragma once
 
-#include "cuda/runtime/launch.cuh"
+#include "cuda/tile/threads.cuh"
 
 namespace blksprs::cuda {
 
@@ -13,13 +13,6 @@ __device__ inline void await_last_kernel() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
-}
-
-template <class... Parameters>
-void launch_early(const Context& context, void (*kernel)(Parameters...), Grid grid,
-                  std::type_identity_t<Parameters>... arguments) {
-  grid.may_start_early = true;
-  launch(context, kernel, grid, arguments...);
 }
 
 }  // namespace blksprs::cuda

@@ -1,8 +1,7 @@
 // Single instructions of sm_90a, except for wgmma.
 #pragma once
 
-#include <cuda.h>
-
+#include "cuda/tile/global_matrix.cuh"
 #include "cuda/tile/ptx.cuh"
 
 namespace blksprs::cuda::tile {
@@ -68,22 +67,13 @@ class Barrier {
   uint64_t state_;
 };
 
-/// A position in a tensor map, from the innermost.
-struct Coordinates {
-  int col;
-  int row;
-  int matrix;
-  int stack = 0;
-};
-
-__device__ inline void prefetch(const CUtensorMap& map) {
+__device__ inline void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
 /// Starts copying the map's box at `at`. Zeros arrive for whatever lies outside the tensor.
 template <Reuse kReuse = Reuse::likely>
-__device__ void load_box(uint32_t target, const CUtensorMap& map, Coordinates at,
-                         Barrier& arrival) {
+__device__ void load_box(uint32_t target, const TensorMap& map, Coordinates at, Barrier& arrival) {
   // Naming the normal policy is slower than naming none.
   if constexpr (kReuse == Reuse::likely) {
     asm volatile(
@@ -113,7 +103,7 @@ __device__ inline void load_bytes(void* target, const void* source, int bytes, B
 
 /// Starts writing the part of a box that lies inside the tensor.
 template <Reuse kReuse = Reuse::likely>
-__device__ void store_box(const CUtensorMap& map, Coordinates at, uint32_t source) {
+__device__ void store_box(const TensorMap& map, Coordinates at, uint32_t source) {
   if constexpr (kReuse == Reuse::likely) {
     asm volatile(
         "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cstdint>
-#include <cstring>
-#include <type_traits>
+#include "cuda/tile/prelude.cuh"
 
 namespace blksprs::cuda {
 

@@ -1,6 +1,8 @@
 // A block in which a producer fetches tiles, and warpgroups consume them from rings of stages.
 #pragma once
 
+#include "cuda/runtime/compiler/architecture.cuh"
+#include "cuda/tile/early_launch.cuh"
 #include "cuda/tile/wgmma.cuh"
 
 namespace blksprs::cuda::tile {
@@ -81,9 +83,21 @@ struct Team {
   static constexpr int kProducerRegisters = kRegisters - kGroups * kConsumerRegisters;
 };
 
+/// A kernel's body, for an early launch. One thread calls the `produce` that is declared beside the
+/// arguments, and each consumer warp runs a Consumer.
+template <class Warps, class Shared, class Consumer, class Arguments>
+__device__ void produce_and_consume(const Arguments& args) {
+  await_last_kernel();
+  Warps::template run<Shared>(
+      [&](Shared& shared, int warp) {
+        if (warp == 0 && is_elected_lane()) produce(args, shared);
+      },
+      [&](Shared& shared, int warp) { Consumer(args, shared, warp).run(); });
+}
+
 /// Starts loading a tile, panel by panel, from a map whose boxes are its panels.
 template <Reuse kReuse = Reuse::likely, class T, int kRows, int kCols>
-__device__ void load_tile(SharedTile<T, kRows, kCols> tile, const CUtensorMap& map, Coordinates at,
+__device__ void load_tile(SharedTile<T, kRows, kCols> tile, const TensorMap& map, Coordinates at,
                           Barrier& arrival) {
 #pragma unroll
   for (int col = 0; col < kCols; col += 64) {
@@ -96,7 +110,7 @@ __device__ void load_tile(SharedTile<T, kRows, kCols> tile, const CUtensorMap& m
 /// `staging`, which is the warp's own.
 template <Reuse kReuse = Reuse::likely, class T, int kCols>
 __device__ void write_rows(const Accumulator<16, kCols>& sums, SharedTile<T, 16, kCols> staging,
-                           const CUtensorMap& map, Coordinates at) {
+                           const TensorMap& map, Coordinates at) {
   await_stores();
   store(staging.view(), RegisterTile<T, 16, kCols>(sums));
   publish_shared();

@@ -1,11 +1,7 @@
 // Single instructions of sm_80 and later. Shared memory is addressed by 32-bit offsets.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <cstdint>
-#include <type_traits>
+#include "cuda/tile/threads.cuh"
 
 namespace blksprs::cuda::tile {
 
@@ -49,6 +45,18 @@ __device__ void copy_async(uint32_t target, const void* source, bool valid) {
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
                  "l"(source), "r"(valid ? 16 : 0), "l"(policy));
+  }
+}
+
+/// Through the cache for read-only data.
+template <class T>
+__device__ T load_constant(const T* source) {
+  if constexpr (std::is_class_v<T>) {
+    T element;
+    element.bits = __ldg(&source->bits);
+    return element;
+  } else {
+    return __ldg(source);
   }
 }
 
@@ -100,7 +108,7 @@ __device__ Fragment load_fragment(uint32_t row_address) {
 template <class T>
 __device__ void mma(float* upper, float* lower, const Fragment& a, uint32_t b0, uint32_t b1) {
   const auto& [a0, a1, a2, a3] = a.quarters;
-  if constexpr (std::is_same_v<T, half>) {
+  if constexpr (std::is_same_v<T, f16>) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
@@ -113,11 +121,28 @@ __device__ void mma(float* upper, float* lower, const Fragment& a, uint32_t b0, 
   }
 }
 
+__device__ inline uint32_t to_tf32(float x) {
+  uint32_t rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+  return rounded;
+}
+
+/// The same product over a depth of 8, in TF32. With g = lane / 4 and t = lane % 4, a lane gives
+/// a's elements (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4), and b's column g at t and t + 4.
+__device__ inline void mma_tf32(float* upper, float* lower, const Fragment& a, uint32_t b0,
+                                uint32_t b1) {
+  const auto& [a0, a1, a2, a3] = a.quarters;
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
+
 /// Two neighbours, rounded to T.
 template <class T>
 __device__ uint32_t pack_pair(float first, float second) {
   uint32_t pair;
-  if constexpr (std::is_same_v<T, half>) {
+  if constexpr (std::is_same_v<T, f16>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
@@ -127,8 +152,13 @@ __device__ uint32_t pack_pair(float first, float second) {
 
 template <class T>
 __device__ float2 unpack_pair(uint32_t pair) {
-  if constexpr (std::is_same_v<T, half>) {
-    return __half22float2(reinterpret_cast<const half2&>(pair));
+  if constexpr (std::is_same_v<T, f16>) {
+    float2 both;
+    asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, "
+        "high; }"
+        : "=f"(both.x), "=f"(both.y)
+        : "r"(pair));
+    return both;
   } else {
     return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
   }

@@ -1,9 +1,7 @@
 // Tiles of f16 or bf16 in shared memory, and their ways in and out.
 #pragma once
 
-#include <algorithm>
-
-#include "cuda/tile/global_matrix.cuh"
+#include "cuda/tile/register_tile.cuh"
 
 namespace blksprs::cuda::tile {
 

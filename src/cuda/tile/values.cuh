@@ -2,15 +2,7 @@
 // instance for each compute type instead of one for each mix of operands, and casts cost nothing.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <algorithm>
-#include <initializer_list>
-#include <type_traits>
-
-#include "core/tensor/type_rules.hpp"
-#include "cuda/runtime/context.hpp"
+#include "cuda/tile/prelude.cuh"
 
 namespace blksprs::cuda {
 
@@ -54,20 +46,22 @@ __device__ Pack<To, kWidth> convert_pack(const Pack<From, kWidth> pack) {
   return result;
 }
 
+/// DType, for kernels.
+enum class ElementType { f64, f32, f16, bf16, i32, i64, boolean };
+
 /// A tensor's memory. An undefined tensor gives a null one.
 template <bool kOnlyFloats>
 struct TypedMemory {
   TypedMemory() = default;
-  TypedMemory(const Context& context, const Tensor& x)
-      : data(x.defined() ? context.use(x) : nullptr), dtype(x.defined() ? x.dtype() : DType::f32) {}
+  TypedMemory(const Context& context, const Tensor& x);
 
   __device__ explicit operator bool() const { return data != nullptr; }
 
   template <class T, int kWidth>
   __device__ Pack<T, kWidth> load(int64_t offset) const {
     Pack<T, kWidth> pack;
-    with_pointer([&](auto* base) {
-      using Stored = Pack<std::remove_pointer_t<decltype(base)>, kWidth>;
+    with_pointer([&]<class Element>(Element* base) {
+      using Stored = Pack<Element, kWidth>;
       pack = convert_pack<T>(*reinterpret_cast<const Stored*>(base + offset));
     });
     return pack;
@@ -75,8 +69,7 @@ struct TypedMemory {
 
   template <class T, int kWidth>
   __device__ void store(int64_t offset, const Pack<T, kWidth>& pack) const {
-    with_pointer([&](auto* base) {
-      using Element = std::remove_pointer_t<decltype(base)>;
+    with_pointer([&]<class Element>(Element* base) {
       *reinterpret_cast<Pack<Element, kWidth>*>(base + offset) = convert_pack<Element>(pack);
     });
   }
@@ -91,46 +84,27 @@ struct TypedMemory {
     store(offset, Pack<T, 1>{value});
   }
 
-  bool is_aligned_for(int width) const {
-    return reinterpret_cast<uintptr_t>(data) % std::min(width * element_size(dtype), 16) == 0;
-  }
+  bool is_aligned_for(int width) const;
 
   /// Calls `f` with the data as its stored type. The loads of a loop inside `f` can overlap.
   template <class F>
   __device__ void with_pointer(F f) const {
-    if (dtype == DType::bf16) return f(static_cast<nv_bfloat16*>(data));
-    if (dtype == DType::f32) return f(static_cast<float*>(data));
-    if (dtype == DType::f16) return f(static_cast<half*>(data));
+    if (dtype == ElementType::bf16) return f(static_cast<bf16*>(data));
+    if (dtype == ElementType::f32) return f(static_cast<float*>(data));
+    if (dtype == ElementType::f16) return f(static_cast<f16*>(data));
     if constexpr (!kOnlyFloats) {
-      if (dtype == DType::i32) return f(static_cast<int32_t*>(data));
-      if (dtype == DType::i64) return f(static_cast<int64_t*>(data));
-      if (dtype == DType::boolean) return f(static_cast<uint8_t*>(data));
+      if (dtype == ElementType::i32) return f(static_cast<int32_t*>(data));
+      if (dtype == ElementType::i64) return f(static_cast<int64_t*>(data));
+      if (dtype == ElementType::boolean) return f(static_cast<uint8_t*>(data));
     }
     f(static_cast<double*>(data));
   }
 
   void* data = nullptr;
-  DType dtype = DType::f32;
+  ElementType dtype = ElementType::f32;
 };
 
 using Values = TypedMemory<false>;
 using Floats = TypedMemory<true>;
-
-/// Calls `f` with a value of the type that stores f16 or bf16.
-template <class F>
-void with_half_type(DType dtype, F f) {
-  dtype == DType::f16 ? f(half{}) : f(nv_bfloat16{});
-}
-
-/// Calls `f.template operator()<T, kWidth>()` with the compute type of `dtype`, and with packs of 4
-/// if the contiguous operands' alignment and their rows' `length` allow, else 1.
-template <class F>
-void with_packs(DType dtype, int64_t length, std::initializer_list<Floats> operands, F f) {
-  const bool packed = length % 4 == 0 && std::all_of(operands.begin(), operands.end(),
-                                                     [](Floats x) { return x.is_aligned_for(4); });
-  with_float_type(dtype, [&]<class T>(T) {
-    packed ? f.template operator()<T, 4>() : f.template operator()<T, 1>();
-  });
-}
 
 }  // namespace blksprs::cuda

@@ -7,8 +7,6 @@
 
 namespace blksprs::cuda::tile {
 
-constexpr int kGroupRows = 64;
-
 /// How wgmma finds 16 of the depth of a shared tile.
 template <bool kIsTransposed>
 struct Descriptor {
@@ -59,7 +57,7 @@ __device__ const Fragment& operand(const RegisterTile<T, 16, kDepth>& tile, int 
                    "n"(Left::kTransposed));                                                      \
   }
 #define BLKSPRS_WGMMA_OF_WIDTH(N, ...)                                                           \
-  if constexpr (kCols == N && std::is_same_v<T, half>) { BLKSPRS_WGMMA(N, "f16", __VA_ARGS__) }  \
+  if constexpr (kCols == N && std::is_same_v<T, f16>) { BLKSPRS_WGMMA(N, "f16", __VA_ARGS__) }  \
   else if constexpr (kCols == N) { BLKSPRS_WGMMA(N, "bf16", __VA_ARGS__) }
 
 /// One instruction: sums = a bᵀ, or += if `kAdd`, over a depth of 16.

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "core/runtime/philox.hpp"
+#include "core/runtime/philox.cuh"
 #include "support/support.hpp"
 
 using namespace blksprs;

@@ -1,27 +1,14 @@
 #pragma once
 
-#include <limits>
 #include <vector>
 
 #include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/pattern.hpp"
-#include "core/runtime/philox.hpp"
-#include "core/tensor/strided_loop.hpp"
+#include "core/kernels/attention/attention.cuh"
+#include "core/runtime/philox.cuh"
+#include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs {
-
-constexpr int64_t kLargestHeadSize = 256;
-constexpr int kMostRelations = 8;
-
-/// A relation's rows of the table.
-struct RelationRows {
-  /// The coordinate of a position that is not valid.
-  static constexpr int64_t kInvalid = std::numeric_limits<int64_t>::min();
-
-  int64_t lo;
-  int64_t hi;
-  int64_t first;
-};
 
 /// What turns scale q·k into a score. Tensors are undefined where there is no such term, and all
 /// but the bias are contiguous. `all heads` are counted over the batch.
@@ -87,19 +74,6 @@ struct TermGradients {
   Tensor dproducts{};
   /// Each query's share: [all heads, queries].
   Tensor dslopes{};
-};
-
-/// Which random word decides on the weight of (query, key) in head number `head`, counted over the
-/// batch. Four pairs share a position: those whose query and key differ only in bit 3. A tensor
-/// core thread holds all four, whether it has the scores or their transpose.
-struct WeightDraw {
-  static constexpr uint64_t position(int64_t head, int64_t queries, int64_t keys, int64_t query,
-                                     int64_t key) {
-    return (static_cast<uint64_t>(head) * queries + (query & ~8)) * keys + (key & ~8);
-  }
-  static constexpr int word(int64_t query, int64_t key) {
-    return static_cast<int>((query & 8) / 4 + (key & 8) / 8);
-  }
 };
 
 class AttentionKernels {

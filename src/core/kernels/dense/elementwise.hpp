@@ -4,7 +4,7 @@
 #include <span>
 
 #include "blksprs/tensor.hpp"
-#include "core/tensor/strided_loop.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs {
 

@@ -3,16 +3,10 @@
 #include <span>
 
 #include "blksprs/tensor.hpp"
-#include "core/runtime/varying.hpp"
+#include "core/kernels/dense/optimizer.cuh"
+#include "core/runtime/varying.cuh"
 
 namespace blksprs {
-
-/// The numbers of one parameter's update that follow the learning rate and the count of steps.
-struct Rates {
-  double step_size = 0;
-  double decay = 0;
-  double root_correction = 1;
-};
 
 /// Contiguous tensors of one shape. The moments are in the compute type, or undefined.
 struct Update {
@@ -21,12 +15,6 @@ struct Update {
   Tensor m;
   Tensor v;
   Varying<Rates> rates;
-};
-
-struct AdamConstants {
-  double beta1;
-  double beta2;
-  double eps;
 };
 
 /// Each call takes any number of contiguous floating tensors of one device, in any mix of types.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "blksprs/tensor.hpp"
-#include "core/runtime/philox.hpp"
+#include "core/runtime/philox.cuh"
 
 namespace blksprs {
 

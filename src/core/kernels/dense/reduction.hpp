@@ -1,11 +1,9 @@
 #pragma once
 
 #include "blksprs/tensor.hpp"
+#include "core/kernels/dense/reduction.cuh"
 
 namespace blksprs {
-
-/// max and min propagate NaN.
-enum class ReduceOp { sum, max, min };
 
 class ReductionKernels {
  public:

@@ -1,18 +1,9 @@
 #pragma once
 
 #include "blksprs/tensor.hpp"
+#include "core/kernels/dense/rotary.cuh"
 
 namespace blksprs {
-
-/// The n-th of `pairs` pairs turns by direction × (position + offset) × base^(-n / pairs).
-struct Rotation {
-  int64_t offset;
-  double base;
-  int64_t pairs;
-  bool interleaved;
-  /// 1 or -1.
-  double direction = 1;
-};
 
 class RotaryKernels {
  public:

@@ -2,7 +2,7 @@
 
 #include "blksprs/layout.hpp"
 #include "blksprs/tensor.hpp"
-#include "core/tensor/strided_loop.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs {
 

@@ -1,22 +1,25 @@
 // How the mma.sync kernels share out a row of tiles.
 #pragma once
 
+#include "cuda/attention/ampere/arguments.cuh"
 #include "cuda/attention/scores/rules.cuh"
+#include "cuda/runtime/compiler/architecture.cuh"
 
 namespace blksprs::cuda {
 
 /// A block's warps share kRows rows of the plan evenly, and visit kCols columns at a time.
-template <int kTileRows, int kTileCols, int kWarpCount, class ScoreRule = PlainRule>
+template <class Element, int kHeadSize, int kTileRows, template <class> class RuleFor,
+          int kWarpCount>
 struct Tiling {
-  using Rule = ScoreRule;
-  static constexpr int kRows = kTileRows;
-  static constexpr int kCols = kTileCols;
-  static constexpr TileShape kShape{kRows, kCols};
+  using T = Element;
+  using Rule = RuleFor<T>;
+  static constexpr int kSize = kHeadSize;
+  static constexpr TileShape kShape = mma_tile(kTileRows);
+  static constexpr int kRows = kShape.rows;
+  static constexpr int kCols = kShape.cols;
   static constexpr int kWarps = kWarpCount;
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kWarpRows = kRows / kWarps;
-  /// About how many blocks a multiprocessor holds.
-  static constexpr int kResident = 256 / kRows;
 };
 
 }  // namespace blksprs::cuda

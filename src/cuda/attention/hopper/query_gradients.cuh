@@ -1,13 +1,169 @@
+// dQ with wgmma and without atomics, in a pass of its own before the one for dK and dV:
+//   δ = rowsum(dO ∘ O) - dL        P = exp(scale Q Kᵀ - L)
+//   dS = P ∘ (dO Vᵀ - δ)           dQ += scale dS K
+//
+// Tiling: a block takes rows of the plan until none is left, and each consumer warpgroup 64 of a
+// row's queries, whose Q, dO and dQ stay in its registers. The producer keeps a ring of K and V
+// filled by TMA, and fetches the next row's Q, dO and O while this one is worked on.
 #pragma once
 
+#include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/query_rows.cuh"
+#include "cuda/tile/pipeline.cuh"
 
-namespace blksprs::cuda::hopper {
+namespace blksprs::cuda {
 
-/// The first of two passes, for a plain problem with heads of up to 128: writes dq and the vectors.
-/// Its tiles have `rows` queries, 64 or 128, which the vectors' padding must divide.
-void write_query_gradients(const Context& context, const AttentionProblem& problem,
-                           const Tensor& out, const Tensor& dout, const VectorMemory& vectors,
-                           const Tensor& dq, int rows);
+using namespace tile;
 
-}  // namespace blksprs::cuda::hopper
+template <class Element, int kHeadSize, int kQueryCount, int kKeyCount>
+struct Config : Team<kQueryCount / kGroupRows, 2 * kGroupRows / kQueryCount> {
+  using T = Element;
+  static constexpr int kSize = kHeadSize;
+  static constexpr int kQueries = kQueryCount;
+  static constexpr int kKeys = kKeyCount;
+  static constexpr TileShape kShape{kQueries, kKeys};
+};
+
+template <class C>
+struct SharedMemory {
+  struct Queries {
+    Storage<SharedTile<typename C::T, C::kQueries, C::kSize>> q, dout, out;
+  };
+  struct Keys {
+    Storage<SharedTile<typename C::T, C::kKeys, C::kSize>> k, v;
+  };
+  static constexpr int kStages =
+      std::min<int>((kMostTileBytes / C::kBlocks - sizeof(Queries)) / sizeof(Keys), 4);
+
+  __device__ void initialise() {
+    query_ring.initialise(C::kWarps);
+    key_ring.initialise(C::kWarps);
+  }
+
+  Queries queries;
+  Keys keys[kStages];
+  Assignment task;
+  PlannedTile tiles[kStages];
+  Ring<1> query_ring;
+  Ring<kStages> key_ring;
+};
+
+template <class C>
+__device__ void produce(const WgmmaQueryGradients<typename C::T>& args, SharedMemory<C>& shared) {
+  for (const TensorMap* map : {&args.q, &args.dout, &args.out, &args.k, &args.v}) prefetch(*map);
+  uint32_t rows = 0;
+  uint32_t steps = 0;
+  args.tasks.for_each(
+      C::kQueries,
+      [&](const Assignment& task) {
+        const Coordinates at = args.tasks.at(task, task.first_row);
+        Barrier& arrival = shared.query_ring.acquire(rows++);
+        shared.task = task;
+        arrival.arrive_and_expect(sizeof(shared.queries));
+        load_tile<Reuse::none>(shared.queries.q.tile(), args.q, at, arrival);
+        load_tile<Reuse::none>(shared.queries.dout.tile(), args.dout, at, arrival);
+        load_tile<Reuse::none>(shared.queries.out.tile(), args.out, at, arrival);
+      },
+      [&](const Assignment& task, PlannedTile tile, int) {
+        if (task.tile_count == 0) return;
+        const uint32_t stage = steps % SharedMemory<C>::kStages;
+        const Coordinates at = args.tasks.at_keys(task, tile.col * C::kKeys);
+        Barrier& arrival = shared.key_ring.acquire(steps++);
+        shared.tiles[stage] = tile;
+        arrival.arrive_and_expect(sizeof(shared.keys[stage]));
+        load_tile(shared.keys[stage].k.tile(), args.k, at, arrival);
+        load_tile(shared.keys[stage].v.tile(), args.v, at, arrival);
+      });
+  Barrier& arrival = shared.query_ring.acquire(rows);
+  shared.task.tile_count = Assignment::kEnd;
+  arrival.arrive();
+}
+
+/// One warp's side of the stream of tiles.
+template <class C>
+class Consumer {
+ public:
+  __device__ Consumer(const WgmmaQueryGradients<typename C::T>& args, SharedMemory<C>& shared,
+                      int warp)
+      : args_(args), shared_(shared), first_row_(16 * warp) {}
+
+  __device__ void run() {
+    for (uint32_t row = 0;; ++row) {
+      shared_.query_ring.await(row);
+      const Assignment task = shared_.task;
+      if (task.is_end()) return;
+      const int query = task.first_row + first_row_;
+      const auto& [q, dout, out] = shared_.queries;
+      const Queries queries(args_.vectors, task.head, query, own_rows(q), own_rows(dout),
+                            own_rows(out));
+      shared_.query_ring.release(row);
+
+      Gradient dq;
+      if (task.tile_count > 0) sum_row(queries, task.tile_count, dq);
+      dq *= args_.scale;
+      write_fragments(args_.dq[task.head].from(query), dq);
+    }
+  }
+
+ private:
+  using Queries = QueryRows<typename C::T, C::kSize>;
+  using Gradient = Accumulator<16, C::kSize>;
+  using Rounded = RegisterTile<typename C::T, 16, C::kKeys>;
+
+  template <class Tile>
+  __device__ auto own_rows(const Storage<Tile>& storage) const {
+    return typename Queries::Rows(storage.tile().view(first_row_));
+  }
+
+  /// dS crosses the loop's edge on purpose. Made and used within one turn, CUDA 13.0's ptxas puts
+  /// it into the registers that hold Q, if both have one shape.
+  __device__ void sum_row(const Queries& queries, int tile_count, Gradient& dq) {
+    Rounded ds = score_gradients(queries);
+    while (--tile_count > 0) {
+      add_to(dq, ds);
+      ds = score_gradients(queries);
+    }
+    add_to(dq, ds);
+  }
+
+  __device__ uint32_t stage() const { return step_ % SharedMemory<C>::kStages; }
+
+  __device__ Rounded score_gradients(const Queries& queries) {
+    const auto& [k, v] = shared_.keys[stage()];
+    shared_.key_ring.await(step_);
+    auto p = start_product<C::kSize, C::kKeys>(queries.q, k.tile().view());
+    auto ds = start_product<C::kSize, C::kKeys>(queries.dout, v.tile().view());
+    const PlannedTile tile = shared_.tiles[stage()];
+
+    await_products<1>(p);
+    hide<C::kShape>(p, args_.tasks.schedule, tile, first_row_);
+    queries.to_weights(p, args_.scale * kLog2E);
+    pin(p);
+    shared_.key_ring.await(step_);  // over at once, but keeps the next wait behind the weights
+    await_products(ds);
+    queries.to_score_gradients(ds, p);
+    return Rounded(ds);
+  }
+
+  __device__ void add_to(Gradient& dq, const Rounded& ds) {
+    start_adding<C::kKeys>(dq, ds, shared_.keys[stage()].k.tile().transposed());
+    await_products(dq);
+    shared_.key_ring.release(step_++);
+  }
+
+  const WgmmaQueryGradients<typename C::T>& args_;
+  SharedMemory<C>& shared_;
+  int first_row_;
+  uint32_t step_ = 0;
+};
+
+template <class C>
+constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)};
+
+template <class C>
+__global__ void __launch_bounds__(C::kThreads, C::kBlocks) attention_query_gradients_wgmma(
+    const __grid_constant__ WgmmaQueryGradients<typename C::T> args) {
+  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args);
+}
+
+}  // namespace blksprs::cuda

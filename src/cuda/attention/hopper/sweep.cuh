@@ -8,18 +8,15 @@
 // `sums`, and finishes.
 #pragma once
 
-#include "cuda/attention/query_vectors.cuh"
+#include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/scores/score_tile.cuh"
-#include "cuda/runtime/tensor_map.hpp"
 #include "cuda/tile/pipeline.cuh"
-#include "cuda/tile/task_queue.cuh"
 
-namespace blksprs::cuda::hopper::sweep {
+namespace blksprs::cuda {
 
 using namespace tile;
 
-constexpr int kSide = 16;
-constexpr TileShape kTile{kSide, kSide};
+constexpr int kSide = kSweptTile.rows;
 using Scores = Accumulator<kSide, kSide>;
 
 template <class T, int kSize, int kRows>
@@ -80,7 +77,7 @@ struct Visit {
   __device__ Scores scores(const RegisterTile<T, kSide, kSize>& own) const {
     Scores sums;
     multiply<kSize>(sums, own, scored());
-    hide<kTile>(sums, schedule, tile, 0);
+    hide<kSweptTile>(sums, schedule, tile, 0);
     return sums;
   }
 
@@ -124,8 +121,9 @@ class TileReader {
 template <template <class, int> class PassOf, class T, int kSize, int kGroups>
 struct Config : Team<kGroups> {
   using Pass = PassOf<T, kSize>;
-  static constexpr int kRows = kSize == 64 ? 208 : 96;  // the most for four stages
-  using Stage = sweep::Stage<T, kSize, kRows>;
+  using Arguments = Sweep<typename Pass::Arguments>;
+  static constexpr int kRows = swept_rows(kSize);
+  using Stage = cuda::Stage<T, kSize, kRows>;
   static constexpr int kStages = kMostTileBytes / sizeof(Stage);
 };
 
@@ -138,30 +136,9 @@ struct SharedMemory {
   Ring<C::kStages> ring;
 };
 
-template <class Pass>
-struct Arguments {
-  /// Calls `f(head, part)` for the block's tasks: a part is a long row, or a row for each warp.
-  template <class F>
-  __device__ void for_each_task(F f) const {
-    for (uint32_t task = blockIdx.x; task < all_heads * parts; task += gridDim.x)
-      f(task / parts, task % parts);
-  }
-
-  CUtensorMap scored;
-  CUtensorMap other;
-  Schedule schedule;
-  typename Pass::Arguments pass;
-  uint32_t heads;      ///< of the swept matrices
-  uint32_t group;      ///< how many of q's share each of those
-  uint32_t all_heads;  ///< q's, over the batch
-  uint32_t long_rows;  ///< of a head, and its first parts
-  uint32_t parts;
-  int length;
-};
-
-template <class C, class Pass>
-__device__ void produce(const Arguments<Pass>& args, SharedMemory<C>& shared) {
-  constexpr bool kHasVectors = Pass::kRows == PlanRows::keys;
+template <class C>
+__device__ void produce(const typename C::Arguments& args, SharedMemory<C>& shared) {
+  constexpr bool kHasVectors = C::Pass::kRows == PlanRows::keys;
   uint32_t item = 0;
   args.for_each_task([&](uint32_t head, uint32_t) {
     const uint32_t swept = head / args.group;
@@ -195,8 +172,9 @@ __device__ void add_to_first_warp(typename C::Pass::Sums& sums, SharedMemory<C>&
   }
 }
 
-template <class C, class Pass>
-__device__ void consume(const Arguments<Pass>& args, SharedMemory<C>& shared, int warp) {
+template <class C>
+__device__ void consume(const typename C::Arguments& args, SharedMemory<C>& shared, int warp) {
+  using Pass = typename C::Pass;
   using Stage = typename C::Stage;
   const Schedule& schedule = args.schedule;
   const LaneOffsets lane(typename Stage::Tile(0));
@@ -224,8 +202,11 @@ __device__ void consume(const Arguments<Pass>& args, SharedMemory<C>& shared, in
 }
 
 template <class C>
+constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)};
+
+template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
-    sweep(const __grid_constant__ Arguments<typename C::Pass> args) {
+    attention_sweep(const __grid_constant__ typename C::Arguments args) {
   C::template run<SharedMemory<C>>(
       [&](auto& shared, int warp) {
         if (warp == 0 && is_elected_lane()) produce(args, shared);
@@ -233,25 +214,4 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
       [&](auto& shared, int warp) { consume(args, shared, warp); });
 }
 
-template <class C>
-void run(const Context& context, const AttentionProblem& problem, const Tensor& scored,
-         const Tensor& other, const typename C::Pass::Arguments& pass) {
-  const Schedule schedule(context, problem, C::Pass::kRows, kTile, C::kWarps);
-  const int64_t heads = problem.all_heads();
-  const int64_t rows = schedule.rows_per_head();
-  // Too many outliers would take longer one by one than side by side.
-  const int64_t long_rows =
-      schedule.outliers() <= ceil_div(rows, C::kWarps) ? schedule.outliers() : 0;
-  // Parts take equally long, so there are as many as fill the last wave.
-  const int64_t fewest = heads * (long_rows + ceil_div(rows - long_rows, C::kWarps));
-  const int64_t parts =
-      std::min(round_up(fewest, context.attribute(cudaDevAttrMultiProcessorCount)) / heads, rows);
-  launch(context, sweep<C>, persistent_grid<C, SharedMemory<C>>(context, heads * parts),
-         {tensor_map(context, scored, {C::kRows, 64}), tensor_map(context, other, {C::kRows, 64}),
-          schedule, pass, static_cast<uint32_t>(scored.size(1)),
-          static_cast<uint32_t>(problem.q.size(1) / scored.size(1)), static_cast<uint32_t>(heads),
-          static_cast<uint32_t>(long_rows), static_cast<uint32_t>(parts),
-          static_cast<int>(scored.size(2))});
-}
-
-}  // namespace blksprs::cuda::hopper::sweep
+}  // namespace blksprs::cuda

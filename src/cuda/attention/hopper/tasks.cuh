@@ -2,13 +2,11 @@
 // consumers see a stream of tiles, and a mask for those that need one.
 #pragma once
 
-#include "cuda/attention/arguments.cuh"
-#include "cuda/runtime/tensor_map.hpp"
-#include "cuda/tile/early_launch.cuh"
-#include "cuda/tile/pipeline.cuh"
+#include "cuda/attention/plan/schedule.cuh"
+#include "cuda/tile/global_matrix.cuh"
 #include "cuda/tile/task_queue.cuh"
 
-namespace blksprs::cuda::hopper {
+namespace blksprs::cuda {
 
 /// A task as the consumers learn of it.
 struct Assignment {
@@ -28,11 +26,7 @@ struct Assignment {
 class TaskSource {
  public:
   TaskSource(const Context& context, const AttentionProblem& problem, PlanRows rows,
-             TileShape shape, int resident_rows, const Tensor& counter)
-      : schedule(context, problem, rows, shape, resident_rows),
-        queue_(context, counter),
-        heads_(static_cast<uint32_t>(problem.q.size(1))),
-        group_(static_cast<uint32_t>(problem.group())) {}
+             TileShape shape, int resident_rows, const Tensor& counter);
 
   /// Where a row of the task's head lies, in a map of [batch, heads, rows, cols].
   __device__ tile::Coordinates at(const Assignment& task, int row) const {
@@ -74,16 +68,4 @@ class TaskSource {
   uint32_t group_;
 };
 
-/// A kernel's body, for `launch_early`. One thread calls the `produce` that is declared beside the
-/// arguments, and each consumer warp runs a Consumer.
-template <class Warps, class Shared, class Consumer, class Arguments>
-__device__ void produce_and_consume(const Arguments& args) {
-  await_last_kernel();
-  Warps::template run<Shared>(
-      [&](Shared& shared, int warp) {
-        if (warp == 0 && tile::is_elected_lane()) produce(args, shared);
-      },
-      [&](Shared& shared, int warp) { Consumer(args, shared, warp).run(); });
-}
-
-}  // namespace blksprs::cuda::hopper
+}  // namespace blksprs::cuda

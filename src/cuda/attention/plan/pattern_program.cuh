@@ -1,8 +1,8 @@
 // A pattern's expression in postfix order, and its value on the GPU: for a tile, or for 64 pairs.
 #pragma once
 
-#include "core/pattern/pattern_node.hpp"
-#include "core/pattern/tile_walk.hpp"
+#include "core/pattern/tiles.cuh"
+#include "core/tensor/strided_loop.cuh"
 #include "cuda/sparse/layout_view.cuh"
 
 namespace blksprs::cuda {

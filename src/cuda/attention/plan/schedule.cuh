@@ -1,12 +1,10 @@
 // The order in which blocks take the rows of a plan.
 #pragma once
 
-#include <algorithm>
-
-#include "blksprs/runtime.hpp"
-#include "core/kernels/attention/attention.hpp"
-#include "cuda/attention/plan/planner.hpp"
-#include "cuda/runtime/launch.cuh"
+#include "core/kernels/attention/attention.cuh"
+#include "core/pattern/tiles.cuh"
+#include "core/tensor/strided_loop.cuh"
+#include "cuda/tile/prelude.cuh"
 
 namespace blksprs::cuda {
 
@@ -36,19 +34,17 @@ class Schedule {
  public:
   /// A multiprocessor works on about `resident_rows` rows of tiles at once.
   Schedule(const Context& context, const AttentionProblem& problem, PlanRows rows, TileShape shape,
-           int resident_rows)
-      : Schedule(context, problem, plan_for(context, problem.pattern, rows, shape), resident_rows) {
-  }
+           int resident_rows);
 
-  __host__ __device__ int64_t task_count() const { return int64_t{heads_} * ranks_; }
-  __host__ __device__ uint32_t rows_per_head() const { return rows_per_head_; }
-  uint32_t outliers() const { return outliers_; }
+  constexpr int64_t task_count() const { return int64_t{heads_} * ranks_; }
+  constexpr uint32_t rows_per_head() const { return rows_per_head_; }
+  constexpr uint32_t outliers() const { return outliers_; }
 
-  /// Calls `launch()` once or, in deterministic mode, with the schedule cut down to one row of each
-  /// head at a time: additions from different rows then come in a fixed order.
+  /// Calls `launch()` once or, for a fixed order, with the schedule cut down to one row of each
+  /// head at a time: additions from different rows then come one after the other.
   template <class Launch>
-  void in_ordered_parts(Launch launch) {
-    if (!is_deterministic()) return launch();
+  void in_ordered_parts(bool fixed_order, Launch launch) {
+    if (!fixed_order) return launch();
     ranks_ = outliers_ = 1;
     for (first_rank_ = 0; first_rank_ < rows_per_head_; ++first_rank_) launch();
   }
@@ -93,22 +89,6 @@ class Schedule {
   }
 
  private:
-  Schedule(const Context& context, const AttentionProblem& problem, TilePlan plan,
-           int resident_rows)
-      : rows_(context.use<PlannedRow>(plan.rows)),
-        tiles_(context.use<PlannedTile>(plan.tiles)),
-        masks_(context.use<uint64_t>(plan.masks)),
-        pattern_batch_(problem.pattern_batch),
-        rows_per_head_(static_cast<uint32_t>(plan.rows_per_batch)),
-        heads_(static_cast<uint32_t>(problem.all_heads())),
-        ranks_(rows_per_head_),
-        outliers_(static_cast<uint32_t>(plan.outliers)) {
-    // About enough heads to keep every multiprocessor busy for as long as their longest row takes.
-    const double resident = resident_rows * context.attribute(cudaDevAttrMultiProcessorCount);
-    last_heads_ =
-        static_cast<uint32_t>(std::clamp<double>(plan.spread * resident / ranks_, 1, heads_));
-  }
-
   const PlannedRow* rows_;
   const PlannedTile* tiles_;
   const uint64_t* masks_;

@@ -127,7 +127,8 @@ struct DirectBias {
                  scores.row(0);
     scores.for_each([&](float& x, int r, int c) {
       const Element* at = parts[c / 4] + scores.col_step(c % 4) * pitch + 8 * r;
-      x += convert<float>(stored >> (c / 2 * 2 + r) & 1 ? __ldg(at) : Element{}) * factor;
+      x += convert<float>(stored >> (c / 2 * 2 + r) & 1 ? tile::load_constant(at) : Element{}) *
+           factor;
     });
   }
 };

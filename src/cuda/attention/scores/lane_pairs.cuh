@@ -1,9 +1,8 @@
 // Which pair of a query and a key each of a lane's values belongs to.
 #pragma once
 
-#include "core/pattern/plan.hpp"
+#include "core/pattern/tiles.cuh"
 #include "cuda/attention/scores/terms.cuh"
-#include "cuda/runtime/launch.cuh"
 #include "cuda/tile/register_tile.cuh"
 
 namespace blksprs::cuda {

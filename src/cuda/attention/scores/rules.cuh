@@ -8,17 +8,17 @@
 namespace blksprs::cuda {
 
 /// Scores are scaled products.
+template <class T>
 class PlainRule {
  public:
   static constexpr bool kIsGeneral = false;
   struct CapSlopes {};
 
-  PlainRule(const Context&, const AttentionProblem& problem)
-      : scale_(static_cast<float>(problem.scale)) {}
+  __device__ explicit PlainRule(const TermsView<float>& terms) : terms_(terms) {}
 
-  __device__ float scale() const { return scale_; }
+  __device__ float scale() const { return terms_.scale; }
   /// From what `adjust` leaves to scores in powers of 2.
-  __device__ float unit() const { return scale_ * kLog2E; }
+  __device__ float unit() const { return scale() * kLog2E; }
   __device__ float kept_scale() const { return 1; }
 
   template <PlanRows, class Tile, class BiasReader = DirectBias>
@@ -39,7 +39,7 @@ class PlainRule {
   }
 
  private:
-  float scale_;
+  const TermsView<float>& terms_;
 };
 
 /// Which of a warp's 16 × kCols weights dropout keeps.
@@ -90,9 +90,9 @@ class GeneralRule {
   using Tile = tile::Accumulator<16, kCols>;
   /// Unset without a cap.
   template <int kCols>
-  using CapSlopes = tile::RegisterTile<half, 16, kCols>;
+  using CapSlopes = tile::RegisterTile<f16, 16, kCols>;
 
-  GeneralRule(const Context& context, const AttentionProblem& problem) : terms(context, problem) {}
+  __device__ explicit GeneralRule(const TermsView<float>& view) : terms(view) {}
 
   __device__ float scale() const { return terms.scale; }
   /// Exactly 1, so that a row's largest score minus itself is 0 even beside a bias of -1e30.
@@ -108,7 +108,7 @@ class GeneralRule {
     const auto add_bias = [&](const auto* bias) {
       reader.add(scores, pairs, terms.bias_offsets, bias, kLog2E);
     };
-    if (terms.bias && terms.bias.dtype == DType::f32) {
+    if (terms.bias && terms.bias.dtype == ElementType::f32) {
       add_bias(static_cast<const float*>(terms.bias.data));
     } else if (terms.bias) {
       add_bias(static_cast<const T*>(terms.bias.data));
@@ -163,12 +163,12 @@ class GeneralRule {
     }
     if (terms.cap == 0) return;
     dp.for_each([&](float& x, int r, int c) {
-      const float2 pair = tile::unpack_pair<half>(slopes.pair(r, c / 2));
+      const float2 pair = tile::unpack_pair<f16>(slopes.pair(r, c / 2));
       x *= c % 2 == 0 ? pair.x : pair.y;
     });
   }
 
-  TermsView<float> terms;
+  const TermsView<float>& terms;
 
  private:
   /// tanh.approx is too coarse beside a large cap, and tanhf slow.

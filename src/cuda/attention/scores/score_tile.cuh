@@ -1,19 +1,11 @@
 // What the tensor-core kernels do to a warp's tile of scores.
 #pragma once
 
-#include <cfloat>
-
-#include "cuda/attention/arguments.cuh"
+#include "cuda/attention/plan/schedule.cuh"
+#include "cuda/attention/query_vectors.cuh"
+#include "cuda/tile/shared_tile.cuh"
 
 namespace blksprs::cuda {
-
-constexpr float kLog2E = 1.44269504088896341F;
-
-/// What backward subtracts from scores in powers of 2. It is +∞ where a query sees nothing, so that
-/// the weights are 0.
-__device__ inline float backward_shift(float log_sum_exp) {
-  return log_sum_exp == -INFINITY ? INFINITY : log_sum_exp * kLog2E;
-}
 
 /// Sets the hidden scores to -∞. `visible(row, n)` gives a bit for each of a row's n-th 64 columns.
 template <int kRows, int kCols, class Visible>
@@ -70,6 +62,21 @@ __device__ void to_score_gradients(tile::Accumulator<16, kCols>& dp,
                                    const tile::Accumulator<16, kCols>& weights, uint32_t deltas) {
   with_column_entries(dp, deltas, [](float& x, float delta) { x -= delta; });
   dp.for_each([&](float& x, int r, int c) { x *= weights.values[r][c]; });
+}
+
+/// Calls `f(place, four)` for this lane's share of QuerySums, in a tile that starts at `start`.
+template <int kSize, int kRows, int kCols, class F>
+__device__ void for_each_four(const tile::Accumulator<kRows, kCols>& dq, float4* start, F f) {
+  start += tile::lane_index();
+#pragma unroll
+  for (int m = 0; m < kRows / 16; ++m) {
+#pragma unroll
+    for (int n = 0; n < kCols / 8; ++n) {
+      const float* upper = &dq.values[2 * m][2 * n];
+      const float* lower = &dq.values[2 * m + 1][2 * n];
+      f(start + (m * (kSize / 8) + n) * kWarpSize, float4{upper[0], upper[1], lower[0], lower[1]});
+    }
+  }
 }
 
 /// A factor for each of a warp's rows.

@@ -1,10 +1,9 @@
 // All that turns a pair's product into its weight, and the terms' gradients, one pair at a time.
 #pragma once
 
-#include <algorithm>
-
-#include "blksprs/runtime.hpp"
-#include "core/kernels/attention/attention.hpp"
+#include "core/kernels/attention/attention.cuh"
+#include "core/runtime/philox.cuh"
+#include "core/tensor/strided_loop.cuh"
 #include "cuda/sparse/layout_view.cuh"
 #include "cuda/tile/values.cuh"
 
@@ -15,17 +14,7 @@ class PairOffsets {
  public:
   PairOffsets() = default;
   /// For `values` with adjacent columns, that stand for the terms' bias.
-  PairOffsets(const Context& context, const ScoreTerms& terms, const Tensor& values) {
-    if (!values.defined()) return;
-    const Shape own = leading(terms.bias.shape(), 2);
-    Shape strides = leading(values.strides(), 2);
-    if (terms.bias.is_sparse()) {
-      layout_ = {context, terms.bias.sparse().layout()};
-      strides = contiguous_strides(own);
-    }
-    batch_ = {terms.batch, {broadcast_strides(own, strides, terms.batch)}};
-    pitch_ = values.strides()[values.dim() - 2];
-  }
+  PairOffsets(const Context& context, const ScoreTerms& terms, const Tensor& values);
 
   /// -1 in an absent block.
   __device__ int64_t operator()(uint32_t head, int query, int key) const {
@@ -45,24 +34,7 @@ class PairOffsets {
 /// A problem's scale, ScoreTerms and dropout. Scalar is the compute type.
 template <class Scalar>
 struct TermsView {
-  TermsView(const Context& context, const AttentionProblem& problem)
-      : scale(static_cast<Scalar>(problem.scale)),
-        cap(static_cast<Scalar>(problem.terms.cap)),
-        kept_scale(static_cast<Scalar>(problem.dropout.scale)),
-        dropout(problem.dropout),
-        any(problem.terms.any()),
-        queries(static_cast<int>(problem.q.size(2))),
-        keys(static_cast<int>(problem.k.size(2))),
-        bias(context, problem.terms.bias.values()),
-        bias_offsets(context, problem.terms, problem.terms.bias.values()),
-        slopes(context.use_if_defined<Scalar>(problem.terms.slopes)),
-        products(context.use_if_defined<Scalar>(problem.terms.products)),
-        query_coordinates(context.use_if_defined<int64_t>(problem.terms.query_coordinates)),
-        key_coordinates(context.use_if_defined<int64_t>(problem.terms.key_coordinates)),
-        table_rows(products != nullptr ? problem.terms.products.size(2) : 0),
-        relation_count(static_cast<int>(problem.terms.relations.size())) {
-    std::ranges::copy(problem.terms.relations, relations);
-  }
+  TermsView(const Context& context, const AttentionProblem& problem);
 
   struct Score {
     Scalar value;
@@ -138,17 +110,12 @@ struct TermsView {
 /// A problem's TermGradients.
 template <class Scalar>
 struct TermSums {
-  TermSums(const Context& context, const AttentionProblem& problem, const TermGradients& gradients)
-      : dbias(context, gradients.dbias),
-        dbias_offsets(context, problem.terms, gradients.dbias),
-        dbias_is_shared(gradients.dbias.defined() && problem.terms.bias_is_shared()),
-        dproducts(context.use_if_defined<Scalar>(gradients.dproducts)),
-        dslopes(context.use_if_defined<Scalar>(gradients.dslopes)) {}
+  TermSums(const Context& context, const AttentionProblem& problem, const TermGradients& gradients);
 
   /// Calls `launch(first head, heads)` once or, if heads must add in a fixed order, for each.
   template <class Launch>
-  void in_ordered_parts(int64_t all_heads, Launch launch) const {
-    const int64_t together = dbias_is_shared && is_deterministic() ? 1 : all_heads;
+  void in_ordered_parts(bool fixed_order, int64_t all_heads, Launch launch) const {
+    const int64_t together = dbias_is_shared && fixed_order ? 1 : all_heads;
     for (int64_t head = 0; head < all_heads; head += together)
       launch(static_cast<uint32_t>(head), together);
   }

@@ -12,6 +12,7 @@
 #include "core/tensor/copy.hpp"
 #include "core/tensor/type_rules.hpp"
 #include "cuda/dense/matmul/paths.hpp"
+#include "cuda/runtime/launch.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -130,8 +131,9 @@ class Plan {
       check(cublasLtMatmul(per_device<Handle>(context).value, &call_, &alpha, context.use(b), &b_,
                            context.use(a), &a_, &beta, context.use(addend.defined() ? addend : out),
                            &c_, context.use(out), &c_, &kernel_.algo,
-                           context.use_if_defined<void>(workspace), bytes, context.stream()));
+                           context.use_if_defined(workspace), bytes, context.stream()));
     });
+    note_kernel("cublas");
   }
 
  private:

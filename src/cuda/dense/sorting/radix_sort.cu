@@ -3,13 +3,13 @@
 
 #include "core/tensor/tensor_impl.hpp"
 #include "cuda/dense/sorting/radix_sort.hpp"
-#include "cuda/runtime/cub_call.cuh"
+#include "cuda/runtime/cub_call.hpp"
 
 namespace blksprs::cuda {
 
 void sort_by_key(const Context& context, const KeyedValues& pairs, int key_bits,
                  const KeyedValues& sorted) {
-  call_cub(context, "sort", [&](void* scratch, size_t& bytes) {
+  call_cub(context, "cub_radix_sort", [&](void* scratch, size_t& bytes) {
     return cub::DeviceRadixSort::SortPairs(
         scratch, bytes, context.use<const uint64_t>(pairs.keys), context.use<uint64_t>(sorted.keys),
         context.use<const int64_t>(pairs.values), context.use<int64_t>(sorted.values),

@@ -10,9 +10,10 @@
 #include "core/tensor/copy.hpp"
 #include "cuda/dense/sorting/radix_sort.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/runtime/launch.cuh"
+#include "cuda/runtime/launch.hpp"
 #include "cuda/tile/ordered_key.cuh"
-#include "cuda/tile/values.cuh"
+#include "cuda/tile/threads.cuh"
+#include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -100,7 +101,7 @@ void argsort_in_blocks(const Context& context, const Tensor& x, bool descending,
   const auto width = static_cast<int>(x.size(1));
   with_compute_type(x.dtype(), [&]<class T>(T) {
     const auto run = [&](auto kernel, unsigned threads) {
-      launch(context, kernel, {x.size(0), threads}, {context, x}, width, descending,
+      launch(context, "sort_rows", kernel, {x.size(0), threads}, {context, x}, width, descending,
              first_key_bit(x.dtype()), context.use<int64_t>(order));
     };
     if (width <= 32 * 4) return run(sort_rows<T, 32, 4>, 32);
@@ -113,8 +114,8 @@ void sort_positions(const Context& context, const Tensor& x, bool descending,
                     const KeyedValues& scratch, const KeyedValues& sorted) {
   const int first_bit = first_key_bit(x.dtype());
   with_compute_type(x.dtype(), [&]<class T>(T) {
-    launch(context, key_by_value<T>, thread_per_item(x.numel()), {context, x}, x.numel(),
-           descending, first_bit, context.use<uint64_t>(scratch.keys),
+    launch(context, "sort_key_by_value", key_by_value<T>, thread_per_item(x.numel()), {context, x},
+           x.numel(), descending, first_bit, context.use<uint64_t>(scratch.keys),
            context.use<int64_t>(scratch.values));
     sort_by_key(context, scratch, 8 * sizeof(T) - first_bit, sorted);
   });
@@ -128,7 +129,7 @@ void argsort_at_once(const Context& context, const Tensor& x, bool descending,
   const KeyedValues spare{room(), room()};
   if (x.size(0) == 1) return sort_positions(context, x, descending, spare, result);
   sort_positions(context, x, descending, result, spare);
-  launch(context, key_by_row, thread_per_item(count), count, x.size(1),
+  launch(context, "sort_key_by_row", key_by_row, thread_per_item(count), count, x.size(1),
          context.use<int64_t>(spare.keys), context.use<int64_t>(spare.values));
   sort_by_key(context, spare, bits_below(x.size(0)), result);
 }
@@ -154,7 +155,7 @@ class Sorting : public SortingKernels {
     const Tensor x = contiguous_of(input);
     Tensor y = context.allocate(x.shape(), compute_type(x.dtype()));
     with_compute_type(x.dtype(), [&]<class T>(T) {
-      launch(context, scan_rows<T>, {x.size(0)}, {context, x}, x.size(1), from_end,
+      launch(context, "scan_rows", scan_rows<T>, {x.size(0)}, {context, x}, x.size(1), from_end,
              context.use<T>(y));
     });
     return y;

@@ -92,7 +92,8 @@ void run_best(const Context& context, const SparseProduct& product, const Tensor
               {.kind = {static_cast<int64_t>(Tuned::product), product.block_size,
                         product.out.defined(), is_turned(product.a), is_turned(product.b)},
                .extents = {product.batch_count, product.rows, product.cols, product.depth}},
-              {{estimates.strips(), strips}, {estimates.squares(), squares}});
+              {{estimates.strips(), strips, [&] { return strip_kernels(product); }},
+               {estimates.squares(), squares, [&] { return ampere::square_kernels(product); }}});
 }
 
 }  // namespace

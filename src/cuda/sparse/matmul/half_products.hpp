@@ -2,7 +2,9 @@
 #pragma once
 
 #include "core/kernels/sparse/matmul.hpp"
+#include "cuda/runtime/compiler/kernel.hpp"
 #include "cuda/runtime/context.hpp"
+#include "cuda/sparse/matmul/strip_geometry.cuh"
 
 namespace blksprs::cuda {
 
@@ -13,17 +15,14 @@ void multiply_halves(const Context& context, SparseProduct product, const Tensor
 
 namespace ampere {
 void multiply_squares(const Context& context, const SparseProduct& product, const Tensor& out);
+Variants square_kernels(const SparseProduct& product);
 }  // namespace ampere
 
 namespace hopper {
 
-constexpr int kStripWidth = 256;
-constexpr int kMostNarrow = 128;
-/// The depth of one stage, and the longest piece of a block.
-constexpr int kStep = 64;
-
 /// Only one of the three matrices may be sparse.
 void multiply_strips(const Context& context, const SparseProduct& product, const Tensor& out);
+Variants strip_kernels(const SparseProduct& product);
 
 /// Whether the factor's outer axis is the adjacent one, and not its depth.
 inline bool is_turned(const Factor& factor) {

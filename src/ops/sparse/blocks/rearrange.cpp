@@ -1,7 +1,7 @@
 #include "blksprs/sparse/rearrange.hpp"
 
 #include "core/layout/rearrangement.hpp"
-#include "core/tensor/strided_loop.hpp"
+#include "core/tensor/shape_arithmetic.hpp"
 #include "ops/sparse/support.hpp"
 
 namespace blksprs {

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "core/runtime/portable.cuh"
+
+namespace blksprs {
+
+class Shape;
+
+/// A shape seen as three axes: those before one axis, that axis, and those after it.
+struct AxisSplit {
+  int64_t outer;
+  int64_t extent;
+  int64_t inner;
+};
+
+/// Maps a row-major position in a shape to an offset in each of several strided operands. Axes are
+/// merged where all operands allow and listed innermost first. Kernels take it by value.
+template <int kOperands>
+struct StridedLoop {
+  static constexpr int kMostAxes = 12;
+  using Offsets = std::array<int64_t, kOperands>;
+
+  StridedLoop() = default;
+  StridedLoop(const Shape& shape, const std::array<Shape, kOperands>& operand_strides);
+
+  /// `Index` may be a 32-bit type when the positions fit, which divides faster on a GPU.
+  template <class Index>
+  constexpr Offsets offsets(Index position) const {
+    Offsets result{};
+    for (int axis = 0; axis < rank; ++axis) {
+      Index coordinate = position;
+      if (axis + 1 < rank) {
+        position /= static_cast<Index>(extents[axis]);
+        coordinate -= position * static_cast<Index>(extents[axis]);
+      }
+      for (int n = 0; n < kOperands; ++n) result[n] += coordinate * strides[axis][n];
+    }
+    return result;
+  }
+
+  int rank = 1;
+  std::array<int64_t, kMostAxes> extents{1};
+  std::array<Offsets, kMostAxes> strides{};
+};
+
+/// Maps a flat index over the batch axes `to` onto one over `from`, which broadcast to them.
+class BatchMap {
+ public:
+  BatchMap() = default;
+  BatchMap(const Shape& from, const Shape& to);
+
+  template <class Index>
+  constexpr int64_t operator()(Index index) const {
+    return loop_.offsets(index)[0];
+  }
+
+ private:
+  StridedLoop<1> loop_;
+};
+
+}  // namespace blksprs

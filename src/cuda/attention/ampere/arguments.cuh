@@ -1,0 +1,75 @@
+// What the launchers of the mma.sync kernels pass, and know of their tiles.
+#pragma once
+
+#include "cuda/attention/arguments.cuh"
+#include "cuda/attention/query_vectors.cuh"
+
+namespace blksprs::cuda {
+
+/// A block takes `rows` rows of the plan, and visits this many columns at a time.
+constexpr TileShape mma_tile(int rows) { return {rows, std::min(rows, 64)}; }
+/// About how many of those blocks a multiprocessor holds.
+constexpr int resident_blocks(int rows) { return 256 / rows; }
+
+// Some GPUs have too little shared memory for wide heads in large tiles.
+constexpr int forward_shared_bytes(int size, TileShape tile, bool has_bias) {
+  return 2 * size * (tile.rows + 4 * tile.cols) + (has_bias ? 4 * tile.rows * tile.cols : 0);
+}
+constexpr int backward_shared_bytes(int size, TileShape tile) {
+  return 2 * size * (2 * tile.rows + 4 * tile.cols) + (2 * tile.rows + 16) * tile.cols;
+}
+
+template <class T = void>
+struct MmaForward {
+  AttentionInputs<T> in;
+  Schedule schedule;
+  MatrixStack<T> out;
+  float* log_sum_exp;
+  TermsView<float> terms;
+};
+
+template <class T = void>
+struct MmaBackward {
+  /// The most columns of the gradients that a block holds.
+  static constexpr int kWidestPart = 128;
+
+  AttentionInputs<T> in;
+  Schedule schedule;
+  QuerySums work;
+  MatrixStack<T> dout;
+  MatrixStack<T> dk;
+  MatrixStack<T> dv;
+  TermsView<float> terms;
+};
+
+template <class T = void>
+struct Decoding {
+  static constexpr int kKeys = 32;
+
+  AttentionInputs<T> in;
+  Schedule schedule;
+  TermsView<float> terms;
+  /// The heads whose queries share blocks, and how many blocks those fill.
+  int pack_heads;
+  int pack_blocks;
+  int64_t all_rows;
+  int width;
+  float* outs;
+  float* log_sum_exps;
+};
+
+constexpr TileShape term_gradient_tile(int size) { return {64, size <= 128 ? 64 : 16}; }
+
+template <class T = void>
+struct TermArguments {
+  AttentionInputs<T> in;
+  MatrixStack<T> dout;
+  Schedule schedule;
+  QueryVectors vectors;
+  TermsView<float> terms;
+  TermSums<float> sums;
+  /// Whether a query's four lanes add one after the other, in a fixed order.
+  bool lanes_take_turns;
+};
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,133 @@
+// Attention for up to 16 queries over many keys, with the maths of forward.cuh. It is bound by
+// reading K and V, so it reads them once, from every multiprocessor.
+//
+// Tiling: a block is one warp. Its 16 rows are the queries of all the heads that share K, V and the
+// pattern, and it takes one split of their tiles of 32 keys, through a ring of three stages.
+#pragma once
+
+#include "cuda/attention/ampere/arguments.cuh"
+#include "cuda/attention/scores/score_tile.cuh"
+#include "cuda/runtime/compiler/architecture.cuh"
+#include "cuda/tile/early_launch.cuh"
+
+namespace blksprs::cuda {
+
+using namespace tile;
+
+constexpr int kKeys = Decoding<>::kKeys;
+constexpr int kStages = 3;
+using Scores = Accumulator<16, kKeys>;
+
+template <class Element, int kHeadSize>
+struct Config {
+  using T = Element;
+  static constexpr int kSize = kHeadSize;
+  using KeyTile = SharedTile<T, kKeys, kSize>;
+  static constexpr int kBytes = 2 * kStages * KeyTile::kBytes;
+};
+template <class C>
+constexpr Footprint kFootprint{kWarpSize, kLimits.blocks_that_fit(C::kBytes), C::kBytes};
+
+/// One of a lane's two rows. Past the pack's end it repeats the last.
+struct LaneRow {
+  uint32_t head;
+  int query;
+};
+
+template <class T, int kSize>
+__device__ RegisterTile<T, 16, kSize> read_queries(const MatrixStack<T>& q,
+                                                   const LaneRow (&rows)[2]) {
+  RegisterTile<T, 16, kSize> tile(Unset{});
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const GlobalMatrix<T> own = q[rows[r].head].from(rows[r].query, Scores::first_col());
+#pragma unroll
+    for (int c = 0; c < kSize / 8; ++c)
+      tile.pair(r, c) = 8 * c < own.cols ? *reinterpret_cast<uint32_t*>(own.data + 8 * c) : 0;
+  }
+  return tile;
+}
+
+/// Products become scores, in powers of 2.
+__device__ void adjust(Scores& scores, const TermsView<float>& terms, const LaneRow (&rows)[2],
+                       int first_key) {
+  if (!terms.any) {
+    scores *= terms.scale * kLog2E;
+    return;
+  }
+  // A loop over a copy in memory, so that the terms' code stands once.
+  Scores copy = scores;
+#pragma unroll 1
+  for (int n = 0; n < 2 * Scores::kLaneCols; ++n) {
+    const LaneRow row = n % 2 == 0 ? rows[0] : rows[1];
+    const int key = min(first_key + Scores::first_col() + Scores::col_step(n / 2), terms.keys - 1);
+    float& x = copy.values[n % 2][n / 2];
+    x = terms.score(x, row.head, row.query, key).value * kLog2E;
+  }
+  scores = copy;
+}
+
+template <class C>
+__global__ void __launch_bounds__(kWarpSize, 1)
+    attention_decode(const __grid_constant__ Decoding<typename C::T> args) {
+  using T = typename C::T;
+  using KeyTile = typename C::KeyTile;
+  constexpr int kSize = C::kSize;
+  const auto k = [](int step) {
+    return KeyTile(shared_memory() + step % kStages * 2 * KeyTile::kBytes);
+  };
+  const auto v = [&](int step) { return KeyTile(k(step).corner(0, 0) + KeyTile::kBytes); };
+  await_last_kernel();
+  const int queries = args.in.q.rows();
+  const uint32_t first_head = blockIdx.x / args.pack_blocks * args.pack_heads;
+  const int first_row = blockIdx.x % args.pack_blocks * 16;
+  const int row_count = min(args.pack_heads * queries - first_row, 16);
+  const Task task = args.schedule.task(first_head, 0).part(blockIdx.y, gridDim.y);
+
+  const GlobalMatrix<T> keys = args.in.keys_of(first_head);
+  const GlobalMatrix<T> values = args.in.values_of(first_head);
+  const auto fetch = [&](int step) {
+    if (step < task.tile_count) {
+      const int key = task.tile(step).col * kKeys;
+      k(step).template load_async<kWarpSize, Reuse::none>(keys.from(key));
+      v(step).template load_async<kWarpSize, Reuse::none>(values.from(key));
+    }
+    commit_copies();
+  };
+#pragma unroll 1
+  for (int step = 0; step < kStages - 1; ++step) fetch(step);
+
+  LaneRow rows[2];
+  for (int r = 0; r < 2; ++r) {
+    const int row = first_row + min(Scores::row(r), row_count - 1);
+    rows[r] = {first_head + row / queries, row % queries};
+  }
+  const auto q = read_queries<T, kSize>(args.in.q, rows);
+  Accumulator<16, kSize> out;
+  OnlineSoftmax<16> softmax(1);
+  for (int step = 0; step < task.tile_count; ++step) {
+    __syncwarp();  // every lane is done with the last stage
+    fetch(step + kStages - 1);
+    const PlannedTile tile = task.tile(step);
+    await_commits<kStages - 1>();
+    Scores scores;
+    multiply<kSize>(scores, q, k(step).view());
+    adjust(scores, args.terms, rows, tile.col * kKeys);
+    hide_unless(scores, [&](int row, int) {
+      return args.schedule.mask_word(tile, {queries, kKeys},
+                                     row < 8 ? rows[0].query : rows[1].query);
+    });
+    softmax.absorb(scores).apply(out);
+    multiply<kKeys>(out, RegisterTile<T, 16, kKeys>(scores), v(step).transposed());
+  }
+
+  const int64_t target = blockIdx.y * args.all_rows + int64_t{first_head} * queries + first_row;
+  softmax.finish(args.log_sum_exps + target, row_count).apply(out);
+  out.for_each([&](float x, int r, int c) {
+    const int col = out.first_col() + out.col_step(c);
+    if (out.row(r) < row_count && col < args.width)
+      args.outs[(target + out.row(r)) * args.width + col] = x;
+  });
+}
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,100 @@
+// What the launchers of the kernels for sm_90 pass.
+#pragma once
+
+#include "cuda/attention/arguments.cuh"
+#include "cuda/attention/hopper/tasks.cuh"
+#include "cuda/attention/query_vectors.cuh"
+
+namespace blksprs::cuda {
+
+struct WgmmaForward {
+  TensorMap q;
+  TensorMap k;
+  TensorMap v;
+  TensorMap out;
+  TaskSource tasks;
+  float* log_sum_exp;
+  TermsView<float> terms;
+};
+
+template <class T = void>
+struct WgmmaBackward {
+  TensorMap q;
+  TensorMap k;
+  TensorMap v;
+  TensorMap dout;
+  TaskSource tasks;
+  QuerySums work;
+  MatrixStack<T> dk;
+  MatrixStack<T> dv;
+  TermsView<float> terms;
+};
+
+template <class T = void>
+struct WgmmaQueryGradients {
+  TensorMap q;
+  TensorMap dout;
+  TensorMap out;
+  TensorMap k;
+  TensorMap v;
+  TaskSource tasks;
+  VectorWriter vectors;
+  MatrixStack<T> dq;
+  float scale;
+};
+
+constexpr TileShape kSweptTile{16, 16};
+/// The rows in a stage of a sweep: the most for four stages.
+constexpr int swept_rows(int size) { return size == 64 ? 208 : 96; }
+
+template <class PassArguments>
+struct Sweep {
+  /// Calls `f(head, part)` for the block's tasks: a part is a long row, or a row for each warp.
+  template <class F>
+  __device__ void for_each_task(F f) const {
+    for (uint32_t task = blockIdx.x; task < all_heads * parts; task += gridDim.x)
+      f(task / parts, task % parts);
+  }
+
+  TensorMap scored;
+  TensorMap other;
+  Schedule schedule;
+  PassArguments pass;
+  uint32_t heads;      ///< of the swept matrices
+  uint32_t group;      ///< how many of q's share each of those
+  uint32_t all_heads;  ///< q's, over the batch
+  uint32_t long_rows;  ///< of a head, and its first parts
+  uint32_t parts;
+  int length;
+};
+
+template <class T = void>
+struct SweptOutput {
+  MatrixStack<T> q;
+  MatrixStack<T> out;
+  float* log_sum_exp;
+  float scale;
+};
+
+template <class T = void>
+struct SweptQueryGradients {
+  MatrixStack<T> q;
+  MatrixStack<T> dout;
+  MatrixStack<T> out;
+  MatrixStack<T> dq;
+  VectorWriter vectors;
+  float scale;
+};
+
+template <class T = void>
+struct SweptKeyGradients {
+  MatrixStack<T> k;
+  MatrixStack<T> v;
+  MatrixStack<T> dk;
+  MatrixStack<T> dv;
+  QueryVectors vectors;
+  float scale;
+  uint32_t group;
+};
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,215 @@
+// O = softmax(scale Q Kᵀ) V with wgmma, by the online softmax of ampere/forward.cuh.
+//
+// Tiling: a block takes rows of the plan until none is left, and each consumer warpgroup 64 of a
+// row's queries, which it keeps in registers. The producer keeps rings of Q, K and V filled by TMA.
+// A step starts S = Q Kᵀ for one tile and O += P V for the tile before, even if that belongs to the
+// row before, so the softmax begins while the second product runs. A multiprocessor holds two or
+// three warpgroups, and the products of one cover the rest of the others' softmax.
+#pragma once
+
+#include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/scores/rules.cuh"
+#include "cuda/tile/pipeline.cuh"
+
+namespace blksprs::cuda {
+
+using namespace tile;
+
+/// As many small blocks as registers and shared memory allow.
+constexpr int blocks_for(int size, int side, bool is_general) {
+  return side > kGroupRows ? 1 : size == 64 && !is_general ? 3 : 2;
+}
+
+/// Tiles are square.
+template <class Element, int kHeadSize, int kTileSide, template <class> class RuleFor>
+struct Config
+    : Team<kTileSide / kGroupRows, blocks_for(kHeadSize, kTileSide, RuleFor<Element>::kIsGeneral)> {
+  using T = Element;
+  using Rule = RuleFor<T>;
+  static constexpr int kSize = kHeadSize;
+  static constexpr int kSide = kTileSide;
+  static constexpr TileShape kShape{kSide, kSide};
+  static constexpr int kQueryStages = kSize == 64 ? 2 : 1;
+  static constexpr int kStages = kSize == 64 ? 3 : 2;
+};
+
+template <class C>
+struct SharedMemory {
+  using Tile = SharedTile<typename C::T, C::kSide, C::kSize>;
+
+  __device__ void initialise() {
+    q_ring.initialise(C::kWarps);
+    k_ring.initialise(C::kWarps);
+    v_ring.initialise(C::kWarps);
+  }
+
+  Storage<Tile> q[C::kQueryStages];
+  Storage<Tile> k[C::kStages];
+  Storage<Tile> v[C::kStages];
+  Storage<SharedTile<typename C::T, 16, C::kSize>> out[C::kWarps];
+  Assignment tasks[C::kQueryStages];  // beside Q
+  PlannedTile tiles[C::kStages];      // beside K
+  int next_cols[C::kStages];
+  Ring<C::kQueryStages> q_ring;
+  Ring<C::kStages> k_ring;
+  Ring<C::kStages> v_ring;
+  uint4 bias[C::kWarps][C::Rule::kIsGeneral ? BiasStage<C::kSide>::kBytes / 16 : 1];
+};
+
+template <class C>
+__device__ void produce(const WgmmaForward& args, SharedMemory<C>& shared) {
+  using Shared = SharedMemory<C>;
+  for (const TensorMap* map : {&args.q, &args.k, &args.v, &args.out}) prefetch(*map);
+  uint32_t rows = 0;
+  uint32_t steps = 0;
+  Coordinates last_keys{};
+  const auto load_last_values = [&] {  // a step late, in the order of their use
+    if (steps == 0) return;
+    Barrier& arrival = shared.v_ring.acquire(steps - 1);
+    arrival.arrive_and_expect(Shared::Tile::kBytes);
+    load_tile(shared.v[(steps - 1) % C::kStages].tile(), args.v, last_keys, arrival);
+  };
+  args.tasks.for_each(
+      C::kSide,
+      [&](const Assignment& task) {
+        const uint32_t stage = rows % C::kQueryStages;
+        Barrier& arrival = shared.q_ring.acquire(rows++);
+        shared.tasks[stage] = task;
+        arrival.arrive_and_expect(Shared::Tile::kBytes);
+        load_tile<Reuse::none>(shared.q[stage].tile(), args.q, args.tasks.at(task, task.first_row),
+                               arrival);
+      },
+      [&](const Assignment& task, PlannedTile tile, int next_col) {
+        const Coordinates keys = args.tasks.at_keys(task, tile.col * C::kSide);
+        Barrier& arrival = shared.k_ring.acquire(steps);
+        shared.tiles[steps % C::kStages] = tile;
+        if constexpr (C::Rule::kIsGeneral) shared.next_cols[steps % C::kStages] = next_col;
+        arrival.arrive_and_expect(Shared::Tile::kBytes);
+        load_tile(shared.k[steps % C::kStages].tile(), args.k, keys, arrival);
+        load_last_values();
+        last_keys = keys;
+        ++steps;
+      });
+  load_last_values();
+  Barrier& arrival = shared.q_ring.acquire(rows);
+  shared.tasks[rows % C::kQueryStages].tile_count = Assignment::kEnd;
+  arrival.arrive();
+}
+
+/// One warp's side of the stream of tiles.
+template <class C>
+class Consumer {
+ public:
+  __device__ Consumer(const WgmmaForward& args, SharedMemory<C>& shared, int warp)
+      : args_(args),
+        shared_(shared),
+        warp_(warp),
+        softmax_(rule().unit()),
+        bias_(shared_address(shared.bias[warp])) {}
+
+  __device__ void run() {
+    begin_row();
+    Scores scores = start_scores();
+    await_products(scores);
+    weigh(scores);
+    weights_ = Weights(scores);
+
+    while (!task_.is_end()) {
+      while (tiles_left_ > 0) advance().apply(out_);
+      const int query = task_.first_row + 16 * warp_;
+      const Coordinates target = args_.tasks.at(task_, query);
+      const RowFactors inverses =
+          softmax_.finish(args_.log_sum_exp + int64_t{task_.head} * args_.terms.queries + query,
+                          args_.terms.queries - query, rule().kept_scale());
+      begin_row();
+      if (task_.is_end()) {
+        start_values();
+        await_products(out_);
+      } else {
+        advance();
+      }
+      inverses.apply(out_);
+      write_rows(out_, shared_.out[warp_].tile(), args_.out, target);
+      out_ = {};
+    }
+    await_stores();
+  }
+
+ private:
+  using Scores = Accumulator<16, C::kSide>;
+  using Weights = RegisterTile<typename C::T, 16, C::kSide>;
+  using Queries = RegisterTile<typename C::T, 16, C::kSize>;
+
+  __device__ typename C::Rule rule() const { return typename C::Rule(args_.terms); }
+
+  __device__ void begin_row() {
+    const uint32_t stage = row_ % C::kQueryStages;
+    shared_.q_ring.await(row_);
+    task_ = shared_.tasks[stage];
+    q_ = Queries(shared_.q[stage].tile().view(16 * warp_));
+    shared_.q_ring.release(row_++);
+    tiles_left_ = task_.tile_count;
+    softmax_ = OnlineSoftmax<16>(rule().unit());
+  }
+
+  __device__ Scores start_scores() {
+    shared_.k_ring.await(step_);
+    return start_product<C::kSize, C::kSide>(q_, shared_.k[step_ % C::kStages].tile().view());
+  }
+
+  __device__ RowFactors<16> weigh(Scores& scores) {
+    const PlannedTile tile = shared_.tiles[step_ % C::kStages];
+    const TilePlace place{task_.head, task_.first_row + 16 * warp_, tile.col * C::kSide,
+                          shared_.next_cols[step_ % C::kStages] * C::kSide};
+    shared_.k_ring.release(step_++);
+    --tiles_left_;
+    rule().template adjust<PlanRows::queries>(scores, place, bias_);
+    hide<C::kShape>(scores, args_.tasks.schedule, tile, 16 * warp_);
+    const RowFactors decay = softmax_.absorb(scores);
+    rule().drop(scores, place);
+    return decay;
+  }
+
+  /// For the tile that was weighed last.
+  __device__ void start_values() {
+    shared_.v_ring.await(step_ - 1);
+    start_adding<C::kSide>(out_, weights_, shared_.v[(step_ - 1) % C::kStages].tile().transposed());
+  }
+
+  /// Adds the last tile's values and weighs the next. Returns the decay of the sums so far.
+  __device__ RowFactors<16> advance() {
+    Scores scores = start_scores();
+    start_values();
+    await_products<1>(scores);
+    const RowFactors decay = weigh(scores);
+    pin(scores);
+    await_products(out_);
+    shared_.v_ring.release(step_ - 2);
+    weights_ = Weights(scores);
+    return decay;
+  }
+
+  const WgmmaForward& args_;
+  SharedMemory<C>& shared_;
+  int warp_;
+  uint32_t row_ = 0;
+  uint32_t step_ = 0;
+  int tiles_left_;
+  Assignment task_;
+  Queries q_{Unset{}};
+  Weights weights_{Unset{}};
+  OnlineSoftmax<16> softmax_;
+  BiasStage<C::kSide> bias_;
+  Accumulator<16, C::kSize> out_;
+};
+
+template <class C>
+constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)};
+
+template <class C>
+__global__ void __launch_bounds__(C::kThreads, C::kBlocks)
+    attention_forward_wgmma(const __grid_constant__ WgmmaForward args) {
+  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args);
+}
+
+}  // namespace blksprs::cuda

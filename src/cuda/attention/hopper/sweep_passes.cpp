@@ -1,0 +1,136 @@
+#include <array>
+
+#include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/paths.hpp"
+#include "cuda/attention/query_sums.hpp"
+#include "cuda/runtime/compiler/loader.hpp"
+#include "cuda/runtime/launch.hpp"
+#include "cuda/runtime/tensor_map.hpp"
+
+namespace blksprs::cuda::hopper {
+namespace {
+
+constexpr auto kFile = "cuda/attention/hopper/sweep_passes.cuh";
+constexpr Kernel<Sweep<SweptOutput<>>> kOutput(kFile, "attention_sweep",
+                                               variants_in<forward_sweeps>, kTiled);
+constexpr Kernel<Sweep<SweptQueryGradients<>>> kByQueries(kFile, "attention_sweep",
+                                                          variants_in<backward_sweeps>, kTiled);
+constexpr Kernel<Sweep<SweptKeyGradients<>>> kByKeys(kFile, "attention_sweep",
+                                                     variants_in<backward_sweeps>, kTiled);
+const Listed kListed{&kOutput, &kByQueries, &kByKeys};
+
+/// A TileGuard names these kernels by this many rows.
+constexpr int kNamedRows = 256;
+
+template <class Arguments>
+struct Pass {
+  Pass(const Kernel<Sweep<Arguments>>& kernel, const char* name, const AttentionKind& kind,
+       PlanRows plan_rows, int groups)
+      : variant(kernel(name, kind.dtype, kind.size, groups)),
+        rows(plan_rows),
+        warps(4 * groups),
+        stage_rows(swept_rows(kind.size)) {}
+
+  double sweeps_per_named_rows() const { return double{kNamedRows} / (warps * kSweptTile.rows); }
+
+  void run(const Context& context, const AttentionProblem& problem, const Tensor& scored,
+           const Tensor& other, const Arguments& arguments) const {
+    const Schedule schedule(context, problem, rows, kSweptTile, warps);
+    const int64_t heads = problem.all_heads();
+    const int64_t count = schedule.rows_per_head();
+    // Too many outliers would take longer one by one than side by side.
+    const int64_t long_rows =
+        schedule.outliers() <= ceil_div(count, warps) ? schedule.outliers() : 0;
+    // Parts take equally long, so there are as many as fill the last wave.
+    const int64_t fewest = heads * (long_rows + ceil_div(count - long_rows, warps));
+    const int64_t parts = std::min(
+        round_up(fewest, context.attribute(cudaDevAttrMultiProcessorCount)) / heads, count);
+    launch(context, variant, persistent_grid(context, variant, heads * parts),
+           {tensor_map(context, scored, {stage_rows, 64}),
+            tensor_map(context, other, {stage_rows, 64}), schedule, arguments,
+            static_cast<uint32_t>(scored.size(1)),
+            static_cast<uint32_t>(problem.q.size(1) / scored.size(1)), static_cast<uint32_t>(heads),
+            static_cast<uint32_t>(long_rows), static_cast<uint32_t>(parts),
+            static_cast<int>(scored.size(2))});
+  }
+
+  TypedVariant<Sweep<Arguments>> variant;
+  PlanRows rows;
+  int warps;
+  int stage_rows;
+};
+
+// Each pass has as many warpgroups as its registers allow.
+Pass<SweptOutput<>> output_pass(const AttentionKind& kind) {
+  return {kOutput, "OutputPass", kind, PlanRows::queries, kind.size == 64 ? 6 : 3};
+}
+Pass<SweptQueryGradients<>> query_pass(const AttentionKind& kind) {
+  return {kByQueries, "QueryGradientPass", kind, PlanRows::queries, kind.size == 64 ? 4 : 2};
+}
+Pass<SweptKeyGradients<>> key_pass(const AttentionKind& kind) {
+  return {kByKeys, "KeyGradientPass", kind, PlanRows::keys, kind.size == 64 ? 3 : 2};
+}
+
+void forward(const Context& context, const AttentionProblem& problem, TileShape,
+             const AttentionOutputs& results) {
+  output_pass(AttentionKind::of(problem))
+      .run(context, problem, problem.k, problem.v,
+           {{context, problem.q},
+            {context, results.out},
+            context.use<float>(results.log_sum_exp),
+            static_cast<float>(problem.scale)});
+}
+
+void backward(const Context& context, const AttentionProblem& problem, TileShape,
+              const AttentionOutputs& results, const AttentionOutputs& incoming,
+              const AttentionGradients& gradients) {
+  const auto by_queries = query_pass(AttentionKind::of(problem));
+  const auto by_keys = key_pass(AttentionKind::of(problem));
+  load_together(context, std::array<Variant, 2>{by_queries.variant, by_keys.variant});
+  const Tensor& dout = incoming.out;
+  const VectorMemory vectors(context, results, incoming, by_keys.stage_rows);
+  const auto scale = static_cast<float>(problem.scale);
+  by_queries.run(context, problem, problem.k, problem.v,
+                 {{context, problem.q},
+                  {context, dout},
+                  {context, results.out},
+                  {context, gradients.dq},
+                  vectors.view(),
+                  scale});
+  by_keys.run(context, problem, problem.q, dout,
+              {{context, problem.k},
+               {context, problem.v},
+               {context, gradients.dk},
+               {context, gradients.dv},
+               vectors.view(),
+               scale,
+               static_cast<uint32_t>(problem.group())});
+}
+
+Variants forward_variants(const AttentionKind& kind, TileShape) {
+  return {output_pass(kind).variant};
+}
+Variants backward_variants(const AttentionKind& kind, TileShape) {
+  return {query_pass(kind).variant, key_pass(kind).variant};
+}
+
+bool can_sweep(const AttentionKind& kind, int capability) {
+  return capability == kHopper && kind.is_plain && kind.size <= 128;
+}
+
+}  // namespace
+
+Kernels<TiledForward> forward_sweeps(const AttentionKind& kind, int capability) {
+  if (!can_sweep(kind, capability)) return {};
+  return {{forward, forward_variants, kSweptTile, 210, kNamedRows,
+           output_pass(kind).sweeps_per_named_rows()}};
+}
+
+Kernels<TiledBackward> backward_sweeps(const AttentionKind& kind, int capability) {
+  if (!can_sweep(kind, capability)) return {};
+  const double sweeps =
+      query_pass(kind).sweeps_per_named_rows() + key_pass(kind).sweeps_per_named_rows();
+  return {{backward, backward_variants, kSweptTile, 185, kNamedRows, sweeps}};
+}
+
+}  // namespace blksprs::cuda::hopper

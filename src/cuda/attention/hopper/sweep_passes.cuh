@@ -1,0 +1,120 @@
+// Attention and its gradients over small scattered tiles, on mma.sync. The maths is that of
+// ampere/forward.cuh and backward.cuh. Backward takes two passes, one for dQ and one for dK and dV,
+// because atomic additions of tiles this small would cost more than two products repeated.
+//
+// Tiling: see sweep.cuh. A warp keeps its own 16 rows of each matrix in registers.
+#pragma once
+
+#include "cuda/attention/hopper/sweep.cuh"
+#include "cuda/attention/query_rows.cuh"
+
+namespace blksprs::cuda {
+
+template <class T, int kSize>
+class OutputPass {
+ public:
+  static constexpr PlanRows kRows = PlanRows::queries;
+  using Arguments = SweptOutput<T>;
+  struct Sums {
+    __device__ void add(const Sums& other) { softmax.merge(out, other.softmax, other.out); }
+
+    OnlineSoftmax<kSide> softmax;
+    Accumulator<kSide, kSize> out;
+  } sums;
+
+  __device__ OutputPass(const Arguments& args, uint32_t head, int query)
+      : sums{OnlineSoftmax<kSide>(args.scale * kLog2E), {}},
+        q_(read_fragments<kSize>(args.q[head].from(query))) {}
+
+  template <class Visit>
+  __device__ void visit(const Arguments&, const Visit& tile) {
+    Scores p = tile.scores(q_);
+    sums.softmax.absorb(p).apply(sums.out);
+    multiply<kSide>(sums.out, RegisterTile<T, kSide, kSide>(p), tile.other_transposed());
+  }
+
+  __device__ void finish(const Arguments& args, uint32_t head, int query) {
+    const int queries = args.q.rows();
+    sums.softmax.finish(args.log_sum_exp + int64_t{head} * queries + query, queries - query)
+        .apply(sums.out);
+    write_fragments(args.out[head].from(query), sums.out);
+  }
+
+ private:
+  RegisterTile<T, kSide, kSize> q_;
+};
+
+template <class T, int kSize>
+class QueryGradientPass {
+ public:
+  static constexpr PlanRows kRows = PlanRows::queries;
+  using Arguments = SweptQueryGradients<T>;
+  using Sums = Accumulator<kSide, kSize>;
+  Sums sums;
+
+  __device__ QueryGradientPass(const Arguments& args, uint32_t head, int query)
+      : rows_(args.vectors, head, query, read_fragments<kSize>(args.q[head].from(query)),
+              read_fragments<kSize>(args.dout[head].from(query)),
+              read_fragments<kSize>(args.out[head].from(query))) {}
+
+  template <class Visit>
+  __device__ void visit(const Arguments& args, const Visit& tile) {
+    Scores ds;
+    multiply<kSize>(ds, rows_.dout, tile.other());
+    Scores p = tile.scores(rows_.q);
+    rows_.to_weights(p, args.scale * kLog2E);
+    rows_.to_score_gradients(ds, p);
+    multiply<kSide>(sums, RegisterTile<T, kSide, kSide>(ds), tile.scored_transposed());
+  }
+
+  __device__ void finish(const Arguments& args, uint32_t head, int query) {
+    sums *= args.scale;
+    write_fragments(args.dq[head].from(query), sums);
+  }
+
+ private:
+  QueryRows<T, kSize> rows_;
+};
+
+template <class T, int kSize>
+class KeyGradientPass {
+ public:
+  static constexpr PlanRows kRows = PlanRows::keys;
+  using Arguments = SweptKeyGradients<T>;
+  struct Sums {
+    __device__ void add(const Sums& other) {
+      dk.add(other.dk);
+      dv.add(other.dv);
+    }
+
+    Accumulator<kSide, kSize> dk;
+    Accumulator<kSide, kSize> dv;
+  } sums;
+
+  __device__ KeyGradientPass(const Arguments& args, uint32_t head, int key)
+      : k_(read_fragments<kSize>(args.k[head / args.group].from(key))),
+        v_(read_fragments<kSize>(args.v[head / args.group].from(key))) {}
+
+  template <class Visit>
+  __device__ void visit(const Arguments& args, const Visit& tile) {
+    Scores p = tile.scores(k_);
+    to_weights(p, args.scale * kLog2E, tile.shifts());
+    Scores ds;
+    multiply<kSize>(ds, v_, tile.other());
+    to_score_gradients(ds, p, tile.deltas());
+    multiply<kSide>(sums.dv, RegisterTile<T, kSide, kSide>(p), tile.other_transposed());
+    multiply<kSide>(sums.dk, RegisterTile<T, kSide, kSide>(ds), tile.scored_transposed());
+  }
+
+  __device__ void finish(const Arguments& args, uint32_t head, int key) {
+    sums.dk *= args.scale;
+    write_fragments(args.dk[head].from(key), sums.dk);
+    write_fragments(args.dv[head].from(key), sums.dv);
+  }
+
+ private:
+  RegisterTile<T, kSide, kSize> k_;
+  RegisterTile<T, kSide, kSize> v_;
+};
+
+}  // namespace blksprs::cuda

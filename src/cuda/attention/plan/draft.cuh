@@ -1,0 +1,46 @@
+// A plan while the kernels of planner.cuh work on it.
+#pragma once
+
+#include "cuda/attention/plan/pattern_program.cuh"
+
+namespace blksprs::cuda {
+
+/// A tile whose mask is still to be worked out.
+struct Pending {
+  int64_t tile;
+  int64_t row;
+};
+
+struct Draft {
+  /// Element (row, col) of the plan on, for up to this many of each, cut off at the pattern's edge.
+  __device__ Rectangle pairs(int row, int col, int height, int width) const {
+    height = min(height, row_extent - row);
+    width = min(width, col_extent - col);
+    return by_keys ? Rectangle{col, row, width, height} : Rectangle{row, col, height, width};
+  }
+
+  /// A tile that overhangs the pattern is never full.
+  __device__ Coverage coverage(int64_t row, int col) const {
+    if (col >= ceil_div(col_extent, shape.cols)) return {false, false};
+    const Rectangle tile =
+        pairs(row % rows_per_batch * shape.rows, col * shape.cols, shape.rows, shape.cols);
+    const Coverage found = program.coverage(row / rows_per_batch, tile);
+    return {found.some, found.all && tile.queries * tile.keys == shape.rows * shape.cols};
+  }
+
+  PatternProgram program;
+  TileShape shape;
+  bool by_keys;
+  int row_extent;
+  int col_extent;
+  uint32_t rows_per_batch;
+  int64_t row_count;
+  PlanCapacity* totals;
+  // Null while the tiles are only counted.
+  PlannedRow* rows = nullptr;
+  PlannedTile* tiles = nullptr;
+  Pending* pending = nullptr;
+  uint64_t* masks = nullptr;
+};
+
+}  // namespace blksprs::cuda

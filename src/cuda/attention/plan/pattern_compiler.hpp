@@ -1,0 +1,106 @@
+// Turns a pattern into a PatternProgram, and holds the memory that the program reads.
+#pragma once
+
+#include <vector>
+
+#include "core/pattern/pattern_node.hpp"
+#include "core/tensor/copy.hpp"
+#include "cuda/attention/plan/pattern_program.cuh"
+#include "cuda/runtime/launch.hpp"
+
+namespace blksprs::cuda {
+
+inline constexpr Kernel<const int64_t*, int64_t, int64_t, int, int64_t, int64_t, IdRange*>
+    kIdRanges("cuda/attention/plan/planner.cuh", "plan_id_ranges");
+
+class PatternCompiler {
+ public:
+  /// For tiles of queries × keys.
+  PatternCompiler(const Context& context, const PatternNode& root, TileShape shape)
+      : context_(context),
+        root_(root),
+        shape_(shape),
+        grid_{static_cast<int>(ceil_div(root.queries, shape.rows)),
+              static_cast<int>(ceil_div(root.keys, shape.cols))} {}
+
+  /// Valid for as long as the compiler lives.
+  PatternProgram compile() {
+    const Steps steps = steps_of(root_, 0);
+    const Tensor table = context_.upload_constant(steps.data(), steps.size() * sizeof(PatternStep));
+    return {held<PatternStep>(table), static_cast<int>(steps.size()), shape_, grid_};
+  }
+
+ private:
+  using Steps = std::vector<PatternStep>;
+
+  Steps steps_of(const PatternNode& node, int first_query) {
+    if (const auto* term = std::get_if<LastQueriesTerm>(&node.term))
+      return steps_of(*term->operand, first_query + static_cast<int>(term->first));
+    if (const auto* term = std::get_if<NotTerm>(&node.term)) {
+      Steps steps = steps_of(*term->operand, first_query);
+      steps.push_back({PatternStep::kNot});
+      return steps;
+    }
+    if (const auto* term = std::get_if<BinaryTerm>(&node.term)) {
+      Steps steps = steps_of(*term->left.node, first_query);
+      Steps shorter = steps_of(*term->right.node, first_query);
+      if (steps.size() < shorter.size()) steps.swap(shorter);
+      steps.insert(steps.end(), shorter.begin(), shorter.end());
+      steps.push_back({term->is_union ? PatternStep::kOr : PatternStep::kAnd});
+      return steps;
+    }
+    return {step_of(node, first_query)};
+  }
+
+  PatternStep step_of(const PatternNode& leaf, int first_query) {
+    Shape batch = leaf.batch;
+    batch.resize(root_.batch.size(), 1);
+    PatternStep step{
+        PatternStep::kBand, first_query, {batch, root_.batch}, leaf.queries, leaf.keys};
+    const Device device = context_.device();
+    if (const auto* band = std::get_if<BandTerm>(&leaf.term)) {
+      step.band = *band;
+    } else if (const auto* segments = std::get_if<SegmentTerm>(&leaf.term)) {
+      step.kind = PatternStep::kSegments;
+      step.query_ids = held<int64_t>(segments->ids->query_ids.on(device));
+      step.key_ids = held<int64_t>(segments->ids->key_ids.on(device));
+      step.query_ranges = id_ranges(step.query_ids, batch.numel(), leaf.queries, first_query,
+                                    shape_.rows, grid_.rows);
+      step.key_ranges =
+          id_ranges(step.key_ids, batch.numel(), leaf.keys, 0, shape_.cols, grid_.cols);
+    } else if (const auto* blocks = std::get_if<LayoutTerm>(&leaf.term)) {
+      step.kind = PatternStep::kLayout;
+      step.layout = {context_, blocks->layout};
+    } else if (const auto* flags = std::get_if<FlagTerm>(&leaf.term)) {
+      step.kind = PatternStep::kFlags;
+      step.layout = {context_, flags->layout};
+      step.flags = held<uint8_t>(flags->flags.on(device));
+    } else {
+      step.kind = PatternStep::kBitmap;
+      step.words = held<uint64_t>(std::get<BitmapTerm>(leaf.term).words.on(device));
+    }
+    return step;
+  }
+
+  const IdRange* id_ranges(const int64_t* ids, int64_t sequences, int64_t length, int first,
+                           int side, int tiles) {
+    const int64_t count = sequences * tiles;
+    auto* ranges = held<IdRange>(context_.allocate({count, 2}, DType::i64));
+    launch(context_, kIdRanges(), thread_per_item(count * kWarpSize), ids, length, first, side,
+           tiles, count, ranges);
+    return ranges;
+  }
+
+  template <class T>
+  T* held(const Tensor& x) {
+    return context_.use<T>(memory_.emplace_back(x));
+  }
+
+  const Context& context_;
+  const PatternNode& root_;
+  TileShape shape_;
+  TileShape grid_;
+  std::vector<Tensor> memory_;
+};
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,69 @@
+// What the two forms of the norms' kernels share. The maths is in normalization.cuh.
+#pragma once
+
+#include "cuda/tile/values.cuh"
+
+namespace blksprs::cuda {
+
+/// Of one row.
+template <class T>
+struct NormStatistics {
+  static constexpr int kCount = 3;
+
+  /// From the kept values, which may be normalised already.
+  __device__ T normalize(T kept) const { return (kept - shift) * scale; }
+
+  T shift;
+  T scale;
+  T inverse_deviation;
+};
+
+/// Whether the mean's rounding error could pass for the row's spread, and turn a constant row into
+/// ±1. Such a mean is corrected by the mean of what it leaves.
+template <class T>
+__device__ bool is_far_from_zero(T mean, T variance) {
+  return 256 * variance < mean * mean;
+}
+
+template <class T, int kWidth>
+__device__ Pack<T, kWidth> load_or(const Floats& vector, int64_t col, T absent) {
+  return vector ? vector.load<T, kWidth>(col) : Pack<T, kWidth>::of(absent);
+}
+
+/// In passes, a thread sums the weight's gradient over this many rows.
+constexpr int kRowsPerSum = 16;
+/// In registers, a thread holds this many values, and a block has at most this many threads.
+constexpr int kHeldPerThread = 16;
+constexpr int kMostNormThreads = 512;
+
+/// S is the stream's element type, and Y the result's.
+template <class S = void, class Y = void>
+struct NormCall {
+  const S* x;
+  const Y* addend;
+  Floats weight;
+  Floats bias;
+  float eps;
+  bool centred;
+  S* sum;
+  Y* y;
+  Y* normalized;
+  NormStatistics<float>* statistics;
+};
+
+template <class S = void, class Y = void>
+struct NormGradientCall {
+  const Y* kept;
+  const NormStatistics<float>* statistics;
+  Floats weight;
+  bool centred;
+  const Y* dy;
+  const S* dsum;
+  S* dx;
+  Y* rounded;
+  /// A row for each block.
+  float* dweights;
+  float* dbiases;
+};
+
+}  // namespace blksprs::cuda
