@@ -9,14 +9,21 @@
 
 namespace blksprs {
 
+/// @addtogroup files
+/// @{
+
 /// The contents of a safetensors file.
 struct Archive {
-  /// By name.
+  /// The dense tensors, by name.
   std::map<std::string, Tensor> tensors{};
+  /// The block-sparse tensors, by name.
   std::map<std::string, BlksprsTensor> sparse{};
-  /// UTF-8. Keys that start with "blksprs." are the format's own, and are not in here.
+  /// Text in UTF-8, by name. Keys that start with `blksprs.` belong to the format, and do not
+  /// appear here.
   std::map<std::string, std::string> metadata{};
 };
+
+/// @}
 
 }  // namespace blksprs
 

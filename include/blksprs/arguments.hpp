@@ -6,49 +6,58 @@
 
 #pragma GCC visibility push(default)
 
-// The argument checks of our ops, for yours. Each throws an Error that names `op`, the argument
-// `name`, what was expected and what came. An undefined argument fails them all.
 namespace blksprs {
+
+/// @defgroup arguments Argument checks
+/// These are the checks that the library's ops use, for ops of your own. A check that fails throws
+/// an Error with the op's name `op`, the argument's `name`, what was expected and what came. An
+/// undefined argument fails every check.
+/// @{
 
 namespace detail {
 [[noreturn]] void fail_undefined(std::string_view op, std::string_view name);
 }
 
-/// For any handle: Tensor, BlksprsTensor, Layout or Pattern.
+/// Checks that a Tensor, BlksprsTensor, Layout or Pattern is defined.
 template <class Handle>
 void check_defined(std::string_view op, std::string_view name, const Handle& handle) {
   if (!handle.defined()) detail::fail_undefined(op, name);
 }
 
-/// f64, f32, f16 or bf16.
+/// Checks that x has the type f64, f32, f16 or bf16.
 void check_floating(std::string_view op, std::string_view name, const AnyTensor& x);
-/// i32 or i64.
+/// Checks that x has the type i32 or i64.
 void check_integer(std::string_view op, std::string_view name, const AnyTensor& x);
-/// Exactly this type, device or shape.
+/// Checks that x has exactly this type.
 void check_dtype(std::string_view op, std::string_view name, const AnyTensor& x, DType dtype);
+/// Checks that x is on this device.
 void check_device(std::string_view op, std::string_view name, const AnyTensor& x, Device device);
+/// Checks that x has exactly this shape.
 void check_shape(std::string_view op, std::string_view name, const AnyTensor& x,
                  const Shape& shape);
-/// At least `rank` axes.
+/// Checks that x has at least `rank` axes.
 void check_min_rank(std::string_view op, std::string_view name, const AnyTensor& x, int rank);
 
-/// A power of two from 1 to 256.
+/// Checks that `block_size` is a power of two from 1 to 256.
 void check_block_size(std::string_view op, int block_size);
-/// Exactly this block size.
+/// Checks that the layout has exactly this block size.
 void check_block_size(std::string_view op, std::string_view name, const Layout& layout,
                       int block_size);
+/// Checks that x has exactly this block size.
 void check_block_size(std::string_view op, std::string_view name, const BlksprsTensor& x,
                       int block_size);
-/// Exactly these blocks.
+/// Checks that x stores exactly the blocks of `layout`.
 void check_layout(std::string_view op, std::string_view name, const BlksprsTensor& x,
                   const Layout& layout);
 
-/// For a scope, this thread skips the checks that read tensor data, and so wait for the GPU: those
-/// of the indices of sparse gather and scatter. An index out of range then reads zero or is
+/// While it lives, this thread does not check the indices of sparse gather and scatter. Those
+/// checks read tensor data, and so wait for the GPU. An index out of range then reads zero or is
 /// dropped.
 class NoValidation {
  public:
+  /// Turns the checks off.
   NoValidation();
+  /// Restores the previous setting.
   ~NoValidation();
   NoValidation(const NoValidation&) = delete;
   NoValidation& operator=(const NoValidation&) = delete;
@@ -59,6 +68,8 @@ class NoValidation {
 
 /// Whether this thread is outside NoValidation.
 bool validation_enabled();
+
+/// @}
 
 }  // namespace blksprs
 

@@ -13,12 +13,17 @@
 
 namespace blksprs {
 
-/// The outcome of a check. On failure, `message` says which input, where, and both values.
+/// @defgroup checking Checking results
+/// These functions test any function of tensors, and its gradients.
+/// @{
+
+/// The outcome of `gradcheck` or `check_against_reference`.
 struct CheckReport {
-  bool ok = true;
-  double max_error = 0;
-  std::string message{};
+  bool ok = true;         ///< Whether every error was within its bound.
+  double max_error = 0;   ///< The largest error, by the measure of the check that made the report.
+  std::string message{};  ///< After a failure: which tensor was wrong, where, and both values.
 };
+/// Prints the outcome of a check.
 std::ostream& operator<<(std::ostream& out, const CheckReport& report);
 
 namespace detail {
@@ -36,11 +41,12 @@ CheckedFunction taking_list(F& f, std::index_sequence<kIndex...> /*indices*/) {
 
 }  // namespace detail
 
-/// Compares the gradients of `f` with central differences, in f64 on the inputs' device: step 1e-6,
-/// absolute tolerance 1e-5, relative 1e-3. `max_error` is the largest absolute difference.
+/// Compares the gradients of `f` with central finite differences, in f64 on the inputs' device. The
+/// step is 1e-6, the absolute tolerance 1e-5 and the relative tolerance 1e-3. The report's
+/// `max_error` is the largest absolute difference.
 ///
-/// `f` takes the inputs (Tensor or BlksprsTensor, in any mix) and returns either kind. Every
-/// floating input is checked, and each call of `f` draws the same random numbers.
+/// `f` takes the inputs, each a Tensor or a BlksprsTensor, and returns either kind. Every floating
+/// input is checked, and each call of `f` draws the same random numbers.
 template <class F, class... Inputs>
 CheckReport gradcheck(F f, const Inputs&... inputs) {
   return detail::gradcheck(detail::taking_list<Inputs...>(f, std::index_sequence_for<Inputs...>()),
@@ -48,14 +54,16 @@ CheckReport gradcheck(F f, const Inputs&... inputs) {
 }
 
 /// Compares the result and gradients of `f`, on the inputs' device and type, with the CPU's in f64.
-/// `max_error` is the largest ‖got − reference‖ / ‖reference‖; the bound is 1e-10 for f64, 2e-5 for
-/// f32, 3e-3 for TF32 and f16, and 2e-2 for bf16. Each row is bounded too.
+/// The report's `max_error` is the largest ‖got − reference‖ / ‖reference‖. Its bound is 1e-10 for
+/// f64, 2e-5 for f32, 3e-3 for TF32 and f16, and 2e-2 for bf16. Each row has a bound too.
 template <class F, class... Inputs>
 CheckReport check_against_reference(F f, const Inputs&... inputs) {
   return detail::check_against_reference(
       detail::taking_list<Inputs...>(f, std::index_sequence_for<Inputs...>()),
       {AnyTensor(inputs)...});
 }
+
+/// @}
 
 }  // namespace blksprs
 

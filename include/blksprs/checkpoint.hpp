@@ -9,17 +9,21 @@
 
 namespace blksprs {
 
+/// @addtogroup autograd
+/// @{
+
 namespace detail {
 AnyTensor checkpoint(std::function<AnyTensor()> compute);
 }
 
-/// `f(arguments...)`, a Tensor or a BlksprsTensor, without keeping what its ops save for backward.
-/// Backward calls it again, with the same random numbers, Autocast, NoValidation and TileGuard.
-/// Gradients reach every tensor that it uses, such as a module's parameters: `x =
-/// checkpoint(std::cref(block), x, pattern)`.
+/// Returns `f(arguments...)` without keeping what its ops save for backward, which trades time for
+/// memory. The result is a Tensor or a BlksprsTensor. Backward calls `f` again, with the same
+/// random numbers, Autocast, NoValidation and TileGuard. Gradients reach every tensor that `f`
+/// uses, such as the block's parameters in `checkpoint(std::cref(block), x, pattern)`.
 ///
-/// `f` and the arguments are copied; whatever they refer to must last until backward. That throws
-/// if a tensor which `f` used has been changed in place, or if `f` then uses other ones that learn.
+/// `f` and the arguments are copied, and whatever they refer to must last until backward. Backward
+/// throws if a tensor that `f` used was changed in place, or if the second call uses other tensors
+/// that require a gradient.
 template <class F, class... Arguments>
 auto checkpoint(F f, Arguments... arguments) {
   using Result = std::decay_t<std::invoke_result_t<const F&, const Arguments&...>>;
@@ -28,6 +32,8 @@ auto checkpoint(F f, Arguments... arguments) {
         return f(arguments...);
       }));
 }
+
+/// @}
 
 }  // namespace blksprs
 

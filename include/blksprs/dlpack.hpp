@@ -1,7 +1,3 @@
-// Tensors to and from other libraries, without a copy. It uses your copy of DLPack's header: 0.6 or
-// later, and from 1.0 on it has the versioned tensors too.
-//
-// DLPack carries neither gradients nor a stream. Work under a StreamGuard for the other side's.
 #pragma once
 
 #include <dlpack/dlpack.h>
@@ -14,6 +10,14 @@
 #include "blksprs/tensor.hpp"
 
 namespace blksprs {
+
+/// @defgroup dlpack Sharing memory: DLPack
+/// Include `<blksprs/dlpack.hpp>` to pass tensors to and from other libraries without a copy. It
+/// uses your copy of DLPack's header, version 0.6 or later. The versioned forms need 1.0 or later.
+///
+/// DLPack carries neither gradients nor a stream, so work under a StreamGuard for the other
+/// library's stream.
+/// @{
 
 namespace detail {
 
@@ -85,22 +89,22 @@ Tensor imported(Managed* managed, bool is_writable) {
 
 }  // namespace detail
 
-/// The memory stays alive until the receiver calls the deleter.
+/// Lends x to another library. The memory stays alive until the receiver calls the deleter.
 inline DLManagedTensor* to_dlpack(const Tensor& x) {
   check_defined("to_dlpack", "x", x);
   if (!x.is_writable()) throw Error("to_dlpack: x wraps const data, which this form cannot tell");
   return detail::exported<DLManagedTensor>(x);
 }
 
-/// Calls the deleter when the last tensor over the memory is gone. After an Error, the caller still
-/// owns it.
+/// Wraps another library's tensor, and calls its deleter when the last tensor over the memory is
+/// gone. If this throws an Error, the caller still owns `managed`.
 inline Tensor from_dlpack(DLManagedTensor* managed) {
   if (managed == nullptr) detail::fail_undefined("from_dlpack", "the tensor");
   return detail::imported(managed, true);
 }
 
 #ifdef DLPACK_MAJOR_VERSION
-/// The versioned forms also carry whether the memory is read-only.
+/// Lends x in the versioned form, which also says whether the memory is read-only.
 inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& x) {
   check_defined("to_dlpack", "x", x);
   auto* managed = detail::exported<DLManagedTensorVersioned>(x);
@@ -109,7 +113,7 @@ inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& x) {
   return managed;
 }
 
-/// Read-only memory gives a tensor that is not writable.
+/// Wraps a tensor in the versioned form. Read-only memory gives a tensor that is not writable.
 inline Tensor from_dlpack(DLManagedTensorVersioned* managed) {
   if (managed == nullptr) detail::fail_undefined("from_dlpack", "the tensor");
   if (managed->version.major != DLPACK_MAJOR_VERSION)
@@ -117,5 +121,7 @@ inline Tensor from_dlpack(DLManagedTensorVersioned* managed) {
   return detail::imported(managed, (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0);
 }
 #endif
+
+/// @}
 
 }  // namespace blksprs

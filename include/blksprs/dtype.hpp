@@ -12,8 +12,19 @@
 
 namespace blksprs {
 
+/// @addtogroup tensors
+/// @{
+
 /// The type of a tensor's elements.
-enum class DType { f64, f32, f16, bf16, i32, i64, boolean };
+enum class DType {
+  f64,     ///< A `double`.
+  f32,     ///< A `float`.
+  f16,     ///< IEEE half precision: 11 significant bits, and values up to 65,504.
+  bf16,    ///< The bfloat16 format: 8 significant bits, with the range of a `float`.
+  i32,     ///< An `int32_t`.
+  i64,     ///< An `int64_t`.
+  boolean  ///< A `bool`, in one byte.
+};
 
 namespace detail {
 
@@ -61,8 +72,9 @@ constexpr bool is_floating(DType dtype) {
 /// The bytes that one element takes.
 constexpr int element_size(DType dtype) { return detail::traits_of(dtype).bytes; }
 
-/// The enumerator's name.
+/// The type's name, such as "bf16".
 std::string to_string(DType dtype);
+/// Prints the type's name.
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
 namespace detail {
@@ -79,6 +91,9 @@ constexpr std::optional<DType> dtype_of() {
 }
 
 }  // namespace detail
+
+/// @}
+
 }  // namespace blksprs
 
 #pragma GCC visibility pop

@@ -1,4 +1,3 @@
-// Tensors and Eigen matrices over the same memory. This is the only header that needs Eigen.
 #pragma once
 
 #include <Eigen/Core>
@@ -11,21 +10,26 @@
 
 namespace blksprs {
 
+/// @defgroup eigen Sharing memory: Eigen
+/// Include `<blksprs/eigen.hpp>` to see the same memory as a tensor and as an Eigen matrix. It is
+/// the only header that needs Eigen.
+/// @{
+
 namespace detail {
 template <class T>
 using EigenMatrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 using EigenStrides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
 }  // namespace detail
 
-/// A matrix with any strides; read-only if T is const.
+/// An Eigen matrix over a tensor's memory, with any strides. It is read-only if T is const.
 template <class T>
 using EigenView = Eigen::Map<
     std::conditional_t<std::is_const_v<T>, const detail::EigenMatrix<std::remove_const_t<T>>,
                        detail::EigenMatrix<T>>,
     Eigen::Unaligned, detail::EigenStrides>;
 
-/// A CPU tensor of T with up to two axes; a vector is a column. The view does not keep the memory
-/// alive, and the graph does not notice writes through it.
+/// Views a CPU tensor of T with up to two axes as an Eigen matrix. A vector becomes a column. The
+/// view does not keep the memory alive, and the graph does not notice writes through it.
 template <class T>
 EigenView<T> as_eigen(const Tensor& x) {
   constexpr auto kDType = detail::dtype_of<std::remove_const_t<T>>();
@@ -43,8 +47,8 @@ EigenView<T> as_eigen(const Tensor& x) {
           detail::EigenStrides(strides[0], strides[1])};
 }
 
-/// A matrix, array, map or block as a tensor of two axes, or of one if its type is a vector. The
-/// memory must outlive the tensor, which is read-only if the matrix is.
+/// Views an Eigen matrix, array, map or block as a tensor. The tensor has two axes, or one if the
+/// Eigen type is a vector. The memory must outlive the tensor, which is read-only if the matrix is.
 template <class Matrix>
 Tensor from_eigen(Matrix&& matrix) {
   using Plain = std::remove_cvref_t<Matrix>;
@@ -63,5 +67,7 @@ Tensor from_eigen(Matrix&& matrix) {
                              {matrix.rowStride(), matrix.colStride()}, Options{*kDType});
   }
 }
+
+/// @}
 
 }  // namespace blksprs

@@ -6,11 +6,17 @@
 
 namespace blksprs {
 
-/// Every failure that a caller can cause. The message names the op, what it expected and what came.
+/// @addtogroup runtime
+/// @{
+
+/// The exception for every failure that a caller can cause. Its message names the op, what the op
+/// expected and what it got.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
+
+/// @}
 
 }  // namespace blksprs
 

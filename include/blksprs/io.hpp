@@ -9,16 +9,24 @@
 
 namespace blksprs {
 
-/// Writes a safetensors file, from tensors on any device. The file is replaced whole, or not at
-/// all.
+/// @defgroup files Files
+/// Tensors are saved in the safetensors format, and pictures as SVG. Writing a file replaces the
+/// old one whole, or not at all.
+/// @{
+
+/// Writes a safetensors file, from tensors on any device.
 void save(const std::filesystem::path& path, const Archive& archive);
-/// Reads one onto `device`. Integers of 8 and 16 bits become i32, and unsigned ones of 32 bits i64.
+/// Reads a safetensors file onto `device`. Integers of 8 and 16 bits become i32, and unsigned ones
+/// of 32 bits become i64.
 Archive load(const std::filesystem::path& path, Device device = Device::cpu());
 
-/// Draws the first batch entry, in up to 256 × 256 cells that are shaded by their share of visible
-/// pairs. The file is replaced whole, or not at all.
+/// Draws a pattern's first batch entry, with queries going down and keys across. The picture has up
+/// to 256 × 256 cells, each shaded by its share of visible pairs.
 void save_svg(const std::filesystem::path& path, const Pattern& pattern);
+/// Draws the present blocks of a layout's first batch entry, as for a pattern.
 void save_svg(const std::filesystem::path& path, const Layout& layout);
+
+/// @}
 
 }  // namespace blksprs
 

@@ -9,11 +9,15 @@
 
 namespace blksprs {
 
-/// How to make a tensor. Wherever Options goes, a Device or a DType alone goes too.
+/// @addtogroup tensors
+/// @{
+
+/// The settings of a new tensor. A function that makes a tensor also takes a Device or a DType
+/// alone in their place.
 struct Options {
-  DType dtype = DType::f32;
-  Device device = Device::cpu();
-  bool requires_grad = false;
+  DType dtype = DType::f32;       ///< The type of the elements.
+  Device device = Device::cpu();  ///< Where the elements are stored.
+  bool requires_grad = false;     ///< Whether the tensor collects a gradient in backward.
 };
 
 namespace detail {
@@ -25,6 +29,9 @@ inline Options as_options(Device device) { return {.device = device}; }
 inline Options as_options(DType dtype) { return {.dtype = dtype}; }
 
 }  // namespace detail
+
+/// @}
+
 }  // namespace blksprs
 
 #pragma GCC visibility pop

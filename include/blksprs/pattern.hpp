@@ -13,68 +13,77 @@
 
 namespace blksprs {
 
+/// @defgroup patterns Patterns
+/// A pattern says which keys each query sees in attention.
+/// @{
+
 namespace detail {
 struct [[gnu::visibility("hidden")]] PatternNode;
 }
 
-/// Which keys j each query i sees, element by element. Immutable and cheap to copy.
+/// Says for each query i and each key j whether i sees j. It is immutable and cheap to copy.
 ///
-/// A pattern has no batch axes, or as many as the tensors that it is used with, heads included,
-/// each equal or 1. `global`, `segments`, `padded` and `prefix` describe sequences and may leave
-/// out the heads. Made from CUDA tensors, those four stay on the GPU, and a length out of range is
-/// an Error at the next host read.
+/// A pattern without batch axes serves every batch entry. Otherwise it has as many batch axes as
+/// the tensors that it is used with, heads included, and each has their extent or 1. `global`,
+/// `segments`, `padded` and `prefix` describe sequences, so they may leave out the heads. Made from
+/// CUDA tensors, those four stay on the GPU, and a length out of range throws an Error at the next
+/// host read.
 class Pattern {
  public:
+  /// Makes an undefined pattern.
   Pattern() = default;
-  /// The layout's present blocks.
+  /// Shows the pairs that lie in the layout's present blocks.
   Pattern(const Layout& layout);
 
-  /// Every pair.
+  /// Every query sees every key.
   static Pattern full(int64_t queries, int64_t keys);
-  /// j <= i.
+  /// Each query sees itself and all earlier keys: j <= i.
   static Pattern causal(int64_t length);
-  /// Causal, aligned so that the last query sees every key.
+  /// A causal pattern that is shifted so that the last query sees every key.
   static Pattern causal(int64_t queries, int64_t keys);
-  /// 0 <= i - j < width.
+  /// Each query sees the last `width` keys, itself included: 0 <= i - j < width.
   static Pattern window(int64_t length, int64_t width);
-  /// i - before <= j <= i + after.
+  /// Each query sees its neighbours on both sides: i - before <= j <= i + after.
   static Pattern band(int64_t length, int64_t before, int64_t after);
-  /// A window of `width` keys that lie `dilation` apart: j = i - n dilation, for 0 <= n < width.
+  /// A window of `width` keys that lie `dilation` apart: j = i - n × dilation, for 0 <= n < width.
   static Pattern dilated_window(int64_t length, int64_t width, int64_t dilation);
-  /// j = i + n dilation, for -before <= n <= after.
+  /// A band of keys that lie `dilation` apart: j = i + n × dilation, for -before <= n <= after.
   static Pattern dilated_band(int64_t length, int64_t before, int64_t after, int64_t dilation);
-  /// j < count. With `| causal` this is a prefix language model's pattern.
+  /// Every query sees the first `count` keys.
   static Pattern prefix(int64_t length, int64_t count);
-  /// j < counts[batch...].
+  /// A prefix with its own count for each sequence. `counts` has the shape [batch...].
   static Pattern prefix(int64_t length, const Tensor& counts);
-  /// The blocks of `Layout::random`.
+  /// Each row of blocks sees `count` blocks, which `Layout::random` draws.
   static Pattern random_blocks(int64_t length, int64_t count, int block_size, uint64_t seed);
-  /// i or j is a global token; `is_global` is boolean, [batch..., length].
+  /// A global token sees every key and is seen by every query. `is_global` marks those tokens, and
+  /// is a boolean tensor [batch..., length].
   static Pattern global(const Tensor& is_global);
-  /// i and j have equal ids, [batch..., length]; a negative id is padding.
+  /// Tokens with equal ids see each other. `ids` is [batch..., length], and a negative id marks
+  /// padding.
   static Pattern segments(const Tensor& ids);
-  /// i and j lie in the same one of these documents, packed end to end.
+  /// Tokens of the same document see each other. The documents lie end to end in one sequence.
   static Pattern documents(const std::vector<int64_t>& lengths);
-  /// i, j < lengths[batch...].
+  /// Hides the padding at the end of each sequence: both i and j must be below that sequence's
+  /// entry in `lengths`, which has the shape [batch...].
   static Pattern padded(const Tensor& lengths, int64_t length);
-  /// For cross-attention: i < query_lengths[batch...] and j < key_lengths[batch...].
+  /// Hides padding in cross-attention, where queries and keys have lengths of their own.
   static Pattern padded(const Tensor& query_lengths, const Tensor& key_lengths, int64_t queries,
                         int64_t keys);
-  /// The true entries of a boolean [batch..., queries, keys].
+  /// Shows the true entries of a boolean tensor [batch..., queries, keys].
   static Pattern from_mask(const Tensor& visible);
-  /// The pairs for which `sees(i, j)` holds. It is called once for each pair, now.
+  /// Shows the pairs for which `sees(i, j)` holds. It is called right away, once for each pair.
   static Pattern from_predicate(int64_t queries, int64_t keys,
                                 const std::function<bool(int64_t, int64_t)>& sees);
 
-  /// False for a default-constructed one.
+  /// Whether this is a pattern at all; a default-constructed one is not.
   bool defined() const { return impl_ != nullptr; }
-  /// [batch..., queries, keys].
+  /// The pattern's shape, [batch..., queries, keys].
   Shape shape() const;
-  /// The rows of the last `count` queries alone, as decoding needs them.
+  /// Keeps only the rows of the last `count` queries, as decoding needs them.
   Pattern last_queries(int64_t count) const;
-  /// The blocks that hold a visible pair.
+  /// The layout of the blocks that hold at least one visible pair.
   Layout layout(int block_size) const;
-  /// A boolean CPU tensor of `shape()`; true is seen.
+  /// The pattern as a boolean CPU tensor of `shape()`, in which true means visible.
   Tensor mask() const;
 
  private:
@@ -82,12 +91,16 @@ class Pattern {
   std::shared_ptr<const detail::PatternNode> impl_;
 };
 
-/// The pairs visible in both, in either, or not in the pattern.
+/// Shows the pairs that both patterns show.
 Pattern operator&(const Pattern& a, const Pattern& b);
+/// Shows the pairs that either pattern shows.
 Pattern operator|(const Pattern& a, const Pattern& b);
+/// Shows the pairs that the pattern hides.
 Pattern operator~(const Pattern& pattern);
 /// Prints the shape and draws the first batch entry.
 std::ostream& operator<<(std::ostream& out, const Pattern& pattern);
+
+/// @}
 
 }  // namespace blksprs
 

@@ -12,42 +12,58 @@ struct CUstream_st;  // what a cudaStream_t points to
 
 namespace blksprs {
 
+/// @defgroup runtime Runtime settings
+/// These control random numbers, threads, streams, memory and the choice of kernels.
+/// @{
+
 /// Restarts the random generator, which all devices and threads share.
 void manual_seed(uint64_t seed);
 
-/// All of the generator's state: each random op takes the next offset.
+/// The whole state of the random generator.
 struct GeneratorState {
-  uint64_t seed = 0;
-  uint64_t offset = 0;
+  uint64_t seed = 0;    ///< The seed from `manual_seed`.
+  uint64_t offset = 0;  ///< A counter, of which each random op takes the next value.
 };
-/// Read and restore it, to resume a run.
+/// Reads the generator's state, so that a run can be resumed later.
 GeneratorState generator_state();
+/// Restores a state that `generator_state` gave.
 void set_generator_state(GeneratorState state);
 
-/// Bit-identical results from run to run, at a cost in speed on CUDA. Off by default.
+/// Makes results repeat bit for bit from run to run, at a cost in speed on CUDA. It is off by
+/// default.
 void set_deterministic(bool enabled);
+/// Whether `set_deterministic` is on.
 bool is_deterministic();
 
-/// How many threads share the work of a CPU op, up to 1,024. With 0, the default, it is what OpenMP
-/// would take: OMP_NUM_THREADS, or one for each core. The program's own OpenMP is left alone.
+/// Sets how many threads share the work of a CPU op, up to 1,024. With 0, the default, the count is
+/// what OpenMP would take: `OMP_NUM_THREADS`, or one for each core. The program's own OpenMP
+/// settings are left alone.
 void set_thread_count(int count);
+/// How many threads share the work of a CPU op.
 int thread_count();
 
-/// Lets f32 products on CUDA use TF32. Off by default.
+/// Lets f32 products on CUDA use TF32, a faster format with the precision of f16. It is off by
+/// default.
 void set_tf32(bool enabled);
+/// Whether `set_tf32` is on.
 bool tf32_enabled();
 
-/// Where estimates cannot tell which CUDA kernel is the fastest, the first such call times them and
-/// waits for the GPU; never in deterministic mode or during graph capture. On by default.
+/// Lets the library time CUDA kernels when its estimates cannot tell which is the fastest. The
+/// first such call then waits for the GPU. Nothing is timed in deterministic mode or while a CUDA
+/// graph is being captured. It is on by default.
 void set_autotuning(bool enabled);
+/// Whether `set_autotuning` is on.
 bool autotuning_enabled();
 
-/// Sets the tile of this thread's attention and sparse products in f16 and bf16 on CUDA, for a
-/// scope. Each takes its kernel with the most rows to a block of threads, up to `rows`: 16, 32, 64,
-/// 128 or 256. With 0 the library chooses. Backward follows the guard under which it runs.
+/// While it lives, it sets the tile size of this thread's attention and sparse products in f16 and
+/// bf16 on CUDA. A tile is the part of the work that one block of GPU threads takes. The backward
+/// pass follows the guard under which backward itself runs.
 class TileGuard {
  public:
+  /// Makes each op take its kernel with the largest tile of at most `rows` rows: 16, 32, 64, 128 or
+  /// 256. With 0 the library chooses.
   explicit TileGuard(int rows);
+  /// Restores the previous setting.
   ~TileGuard();
   TileGuard(const TileGuard&) = delete;
   TileGuard& operator=(const TileGuard&) = delete;
@@ -56,13 +72,15 @@ class TileGuard {
   int previous_;
 };
 
-/// Fills fresh memory with NaN, so that reading what nothing wrote shows. Off by default.
+/// Fills fresh memory with NaN, which exposes reads of what nothing wrote. It is off by default.
 void set_nan_fill(bool enabled);
 
-/// Orders this thread's kernels, cuBLAS calls and allocations on a `cudaStream_t`, for a scope.
+/// While it lives, this thread's kernels, cuBLAS calls and allocations are ordered on your stream.
 class StreamGuard {
  public:
+  /// Switches to `stream`, which is a `cudaStream_t`.
   explicit StreamGuard(CUstream_st* stream);
+  /// Switches back to the previous stream.
   ~StreamGuard();
   StreamGuard(const StreamGuard&) = delete;
   StreamGuard& operator=(const StreamGuard&) = delete;
@@ -71,20 +89,20 @@ class StreamGuard {
   CUstream_st* previous_;
 };
 
-/// The `cudaStream_t` for a kernel of your own: the StreamGuard's, the one that a CapturedStep is
-/// capturing, or else null.
+/// The `cudaStream_t` on which to launch a kernel of your own. It is the StreamGuard's stream, or
+/// the one that a CapturedStep is capturing, or else null.
 CUstream_st* current_stream();
 
 /// Waits for this thread's stream on `device`, and throws if a kernel met a bad index.
 void synchronize(Device device = Device::best());
 
-/// A device's memory, in bytes.
+/// How much of a device's memory the library holds, in bytes.
 struct MemoryStats {
-  size_t in_use = 0;         ///< held by tensors
-  size_t reserved = 0;       ///< taken from the system: in use or cached
-  size_t peak_reserved = 0;  ///< the most reserved since `reset_peak_memory`
+  size_t in_use = 0;         ///< The bytes that tensors hold.
+  size_t reserved = 0;       ///< The bytes taken from the system, whether in use or cached.
+  size_t peak_reserved = 0;  ///< The most that was reserved since `reset_peak_memory`.
 };
-/// Of this library's tensors, without waiting for the GPU.
+/// Reports the memory of this library's tensors, without waiting for the GPU.
 MemoryStats memory_stats(Device device = Device::best());
 /// Sets the peak to what is reserved now.
 void reset_peak_memory(Device device = Device::best());
@@ -93,13 +111,15 @@ void empty_cache(Device device = Device::best());
 
 /// The settings of `benchmark`.
 struct BenchmarkOptions {
-  Device device = Device::best();
-  int warm_up = 3;
-  int rounds = 21;
+  Device device = Device::best();  ///< The device on which the call does its work.
+  int warm_up = 3;                 ///< How many untimed calls come first.
+  int rounds = 21;                 ///< How many calls are timed.
 };
-/// The median time of `call` in milliseconds. On CUDA this is device time from a cold L2 cache,
-/// without the host's cost of enqueueing; on the CPU it is wall time.
+/// Measures the median time of `call` in milliseconds. On CUDA this is the GPU's own time, starting
+/// from a cold L2 cache and without the host's cost of enqueueing. On the CPU it is wall time.
 double benchmark(const std::function<void()>& call, const BenchmarkOptions& options = {});
+
+/// @}
 
 }  // namespace blksprs
 

@@ -16,7 +16,25 @@
 
 #pragma GCC visibility push(default)
 
+/// @mainpage
+/// This reference describes every public name of blksprs. Include `<blksprs/blksprs.hpp>` to use
+/// them. If the library is new to you, begin with `docs/tutorial.md` in the repository.
+///
+/// - @ref tensors and @ref sparse_tensors hold the data.
+/// - An *op* is a function on tensors. The [list of topics](modules.html) sorts the ops by family.
+/// - @ref attention_ops is the central op, and @ref patterns say which keys each query sees.
+/// - @ref autograd, @ref layers and @ref optimizers train a model.
+///
+/// Shapes are written in brackets. In `[batch..., rows, cols]`, `batch...` stands for any number of
+/// leading axes, the *batch axes*. A *host read* is a call that brings a value from the GPU to the
+/// CPU, such as `Tensor::item`. Every failure that a caller can cause throws blksprs::Error.
+
+/// The tensors, the ops and automatic differentiation.
 namespace blksprs {
+
+/// @defgroup tensors Dense tensors
+/// A dense tensor stores every one of its elements. These types describe and hold one.
+/// @{
 
 namespace detail {
 struct [[gnu::visibility("hidden")]] TensorImpl;
@@ -37,26 +55,31 @@ struct Blob {
 };
 }  // namespace detail
 
-/// A dense, strided, N-dimensional array. Copies are handles to the same tensor.
+/// A dense array with any number of axes, up to 12, on the CPU or a GPU.
+///
+/// Copying a Tensor copies a handle, so both copies are the same tensor. A *view* is another tensor
+/// over the same memory, and `clone` copies the elements.
 class Tensor {
  public:
-  /// An undefined tensor, which stands for "none".
+  /// Makes an undefined tensor, which stands for "none".
   Tensor() = default;
 
-  /// Uninitialised memory, for a kernel to fill.
+  /// Makes a tensor with uninitialised memory, for a kernel to fill.
   static Tensor empty(const Shape& shape, Options options = {});
-  /// The same value everywhere.
+  /// Makes a tensor of zeros.
   static Tensor zeros(const Shape& shape, Options options = {});
+  /// Makes a tensor of ones.
   static Tensor ones(const Shape& shape, Options options = {});
+  /// Makes a tensor with `value` in every element.
   static Tensor full(const Shape& shape, double value, Options options = {});
-  /// Standard normal values. A seed gives the same ones on every device, up to rounding.
+  /// Draws standard normal values. A seed gives the same ones on every device, up to rounding.
   static Tensor randn(const Shape& shape, Options options = {});
-  /// Uniform values in [0, 1), then rounded to the type.
+  /// Draws uniform values in [0, 1), and then rounds them to the element type.
   static Tensor rand(const Shape& shape, Options options = {});
-  /// 0, 1, ..., count - 1.
+  /// Makes the vector 0, 1, ..., count - 1.
   static Tensor arange(int64_t count, Options options = {});
 
-  /// Copies row-major `values`, converting them to `options.dtype`.
+  /// Copies `values`, which are in row-major order, and converts them to `options.dtype`.
   template <class T = double>
   static Tensor from_vector(const std::vector<T>& values, const Shape& shape,
                             Options options = {}) {
@@ -68,43 +91,47 @@ class Tensor {
     }
   }
 
-  /// Wraps the caller's memory at `data`, without a copy. Strides count elements; none means
-  /// row-major. `release` runs when the last tensor that uses the memory is gone. If the data is
-  /// const, in-place ops throw.
+  /// Wraps your memory at the pointer `data`, without a copy. Strides count elements, and empty
+  /// strides mean row-major order. `release` runs when the last tensor that uses the memory is
+  /// gone. If the data is const, in-place ops throw.
   static Tensor from_blob(detail::Blob data, const Shape& shape, const Shape& strides,
                           Options options, std::function<void()> release = {});
-  /// The same, row-major. It is a template so that `{}` for the strides picks the form above.
+  /// Wraps your memory in row-major order. This is a template so that `{}` for the strides picks
+  /// the form that takes strides.
   template <class = void>
   static Tensor from_blob(detail::Blob data, const Shape& shape, Options options = {},
                           std::function<void()> release = {}) {
     return from_blob(data, shape, Shape(), options, std::move(release));
   }
 
-  /// False for a default-constructed one.
+  /// Whether this is a tensor at all; a default-constructed one is not.
   bool defined() const { return impl_ != nullptr; }
   /// The extent of each axis.
   const Shape& shape() const&;
+  /// The extent of each axis, as a copy that outlives a temporary tensor.
   Shape shape() const&& { return shape(); }
-  /// In elements.
+  /// For each axis, how many elements apart its neighbouring entries lie in memory.
   const Shape& strides() const&;
+  /// The strides, as a copy that outlives a temporary tensor.
   Shape strides() const&& { return strides(); }
   /// The number of axes.
   int dim() const { return static_cast<int>(shape().size()); }
-  /// The extent of one axis; a negative `dim` counts from the end.
+  /// The extent of one axis. A negative `dim` counts from the end.
   int64_t size(int dim) const;
   /// The number of elements.
   int64_t numel() const { return shape().numel(); }
-  /// The elements' type, and where they live.
+  /// The type of the elements.
   DType dtype() const;
+  /// The device that holds the elements.
   Device device() const;
-  /// The type and device, for making a tensor like this one; `requires_grad` is off.
+  /// The type and device, for making a tensor like this one. `requires_grad` is off.
   Options options() const { return {.dtype = dtype(), .device = device()}; }
   /// Whether the elements lie in row-major order, without gaps.
   bool is_contiguous() const;
-  /// False for one that wraps const data.
+  /// Whether in-place ops may change it. They may not if it wraps const data.
   bool is_writable() const;
 
-  /// The elements in row-major order, converted, from any device. Waits for the GPU.
+  /// Copies the elements from any device in row-major order, converted to T. Waits for the GPU.
   template <class T>
   std::vector<T> to_vector() const {
     using Carrier = detail::Carrier<T>;
@@ -120,14 +147,14 @@ class Tensor {
       fail_to_hold_elements(sizeof(Carrier));
     }
   }
-  /// The only element, converted. Waits for the GPU.
+  /// Reads the only element, converted to T. Waits for the GPU.
   template <class T>
   T item() const {
     check_one_element();
     return to_vector<T>().front();
   }
-  /// The first element's address on the tensor's device. T is void or matches the type; for f16 and
-  /// bf16 any type of two bytes does.
+  /// The address of the first element, on the tensor's device. T must be void or match the element
+  /// type. For f16 and bf16, any type of two bytes will do.
   template <class T>
   T* data() const {
     if constexpr (std::is_void_v<T>) {
@@ -138,87 +165,109 @@ class Tensor {
     }
   }
 
-  /// Overwrites the elements with those of `source`, broadcast and converted, from any device.
-  /// In-place ops are never recorded, so outside NoGrad they throw on a tensor in a graph.
+  /// Overwrites the elements with those of `source`, which may be on any device and is broadcast
+  /// and converted. In-place ops are never recorded for backward, so outside NoGrad they throw if
+  /// either side requires a gradient.
   Tensor& copy_(const Tensor& source) &;
+  /// Overwrites a temporary view, as in `x[0].copy_(y)`.
   Tensor copy_(const Tensor& source) && { return copy_(source); }
-  /// The same with one number.
+  /// Overwrites every element with `value`, under the rules of `copy_`.
   Tensor& fill_(double value) &;
+  /// Fills a temporary view, as in `x[0].fill_(1)`.
   Tensor fill_(double value) && { return fill_(value); }
 
-  /// Each of these three returns the tensor itself if there is nothing to change.
+  /// Copies the tensor to `device`, or returns it as it is if it is there already.
   Tensor to(Device device) const;
+  /// Converts the elements to `dtype`, or returns the tensor as it is if it has that type.
   Tensor to(DType dtype) const;
+  /// Copies the tensor into row-major order, or returns it as it is if it is in that order.
   Tensor contiguous() const;
-  /// A contiguous copy, through which gradients flow.
+  /// Makes a contiguous copy, through which gradients flow.
   Tensor clone() const;
-  /// The same memory, outside any graph.
+  /// Makes a view through which no gradient flows.
   Tensor detach() const;
 
-  /// A view if the strides allow, else a copy. One extent may be -1.
+  /// Gives the elements another shape: as a view if the strides allow it, and otherwise as a copy.
+  /// One extent may be -1, and is then worked out from the others.
   Tensor reshape(const Shape& shape) const;
-  /// Merges the axes from `first` to `last` by `reshape`.
+  /// Merges the axes from `first` to `last` into one, as `reshape` would.
   Tensor flatten(int first = 0, int last = -1) const;
-  /// A view that repeats axes of extent 1 and adds leading ones; -1 keeps an extent.
+  /// A view that repeats axes of extent 1 and may add leading axes. An extent of -1 stays as it is.
   Tensor expand(const Shape& shape) const;
   /// A view with two axes swapped.
   Tensor transpose(int first, int second) const;
   /// A view whose axis i is this tensor's axis `dims[i]`.
   Tensor permute(const std::vector<int>& dims) const;
-  /// A view of [begin, end). Negative bounds count from the end; both are clamped, as in Python.
+  /// A view of the indices from `begin` up to but excluding `end`, along `dim`. As in Python,
+  /// negative bounds count from the end, and both bounds are clamped to the axis.
   Tensor slice(int dim, int64_t begin, int64_t end) const;
-  /// A view of one index, without that axis.
+  /// A view of one index along `dim`, without that axis.
   Tensor select(int dim, int64_t index) const;
+  /// A view of one index along the first axis, without that axis.
   Tensor operator[](int64_t index) const { return select(0, index); }
-  /// A view with an axis of extent 1 added or removed.
+  /// A view with a new axis of extent 1 at `dim`.
   Tensor unsqueeze(int dim) const;
+  /// A view without the axis `dim`, of extent 1.
   Tensor squeeze(int dim) const;
 
   /// Whether gradients flow to or through this tensor.
   bool requires_grad() const;
-  /// Makes this tensor a leaf that collects gradients, or stops that.
+  /// Makes this tensor a *leaf*, which collects its gradient in `grad()`. With false it stops
+  /// collecting.
   Tensor& set_requires_grad(bool wanted = true) &;
+  /// Makes a temporary tensor a leaf, as in `Tensor::ones({2}).set_requires_grad()`.
   Tensor set_requires_grad(bool wanted = true) && { return set_requires_grad(wanted); }
-  /// The gradient that a leaf has collected; undefined until a backward pass reaches it.
+  /// The gradient that a leaf has collected. It is undefined until a backward pass reaches the
+  /// leaf.
   Tensor grad() const;
   /// Drops the collected gradient.
   void zero_grad();
-  /// Adds this one-element tensor's gradient to every leaf behind it, and frees the graph.
+  /// Differentiates this one-element tensor, and adds the result to the `grad()` of every leaf that
+  /// it depends on. This frees the graph of recorded ops.
   void backward() const;
-  /// The same for any shape, given the gradient that arrives here.
+  /// Runs backward from a tensor of any shape. `grad` is the gradient with respect to this tensor.
   void backward(const Tensor& grad) const;
 
-  // The factories above, with a Device or a DType in place of Options.
+  /// Calls `empty` with only a Device or a DType as its options.
   static Tensor empty(const Shape& shape, detail::SingleOption auto option) {
     return empty(shape, detail::as_options(option));
   }
+  /// Calls `zeros` with only a Device or a DType as its options.
   static Tensor zeros(const Shape& shape, detail::SingleOption auto option) {
     return zeros(shape, detail::as_options(option));
   }
+  /// Calls `ones` with only a Device or a DType as its options.
   static Tensor ones(const Shape& shape, detail::SingleOption auto option) {
     return ones(shape, detail::as_options(option));
   }
+  /// Calls `full` with only a Device or a DType as its options.
   static Tensor full(const Shape& shape, double value, detail::SingleOption auto option) {
     return full(shape, value, detail::as_options(option));
   }
+  /// Calls `randn` with only a Device or a DType as its options.
   static Tensor randn(const Shape& shape, detail::SingleOption auto option) {
     return randn(shape, detail::as_options(option));
   }
+  /// Calls `rand` with only a Device or a DType as its options.
   static Tensor rand(const Shape& shape, detail::SingleOption auto option) {
     return rand(shape, detail::as_options(option));
   }
+  /// Calls `arange` with only a Device or a DType as its options.
   static Tensor arange(int64_t count, detail::SingleOption auto option) {
     return arange(count, detail::as_options(option));
   }
+  /// Calls `from_vector` with only a Device or a DType as its options.
   template <class T = double>
   static Tensor from_vector(const std::vector<T>& values, const Shape& shape,
                             detail::SingleOption auto option) {
     return from_vector(values, shape, detail::as_options(option));
   }
+  /// Calls `from_blob` with strides, and only a Device or a DType as its options.
   static Tensor from_blob(detail::Blob data, const Shape& shape, const Shape& strides,
                           detail::SingleOption auto option, std::function<void()> release = {}) {
     return from_blob(data, shape, strides, detail::as_options(option), std::move(release));
   }
+  /// Calls the row-major `from_blob` with only a Device or a DType as its options.
   static Tensor from_blob(detail::Blob data, const Shape& shape, detail::SingleOption auto option,
                           std::function<void()> release = {}) {
     return from_blob(data, shape, Shape(), option, std::move(release));
@@ -241,10 +290,13 @@ class Tensor {
 /// Prints the shape, type, device and elements, leaving out the middle of long axes.
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
-/// A tensor or a plain number, where an elementwise op takes either.
+/// An argument of an elementwise op that may be a tensor or a plain number. Both convert to it
+/// implicitly.
 class Operand {
  public:
+  /// Holds a tensor.
   Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
+  /// Holds a number of any arithmetic type.
   template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
   Operand(T number) : number_(static_cast<double>(number)), is_number_(true) {
     if constexpr (std::is_integral_v<T>) {
@@ -252,14 +304,15 @@ class Operand {
     }
   }
 
-  /// Which of the two it is.
+  /// Whether it holds a number rather than a tensor.
   bool is_number() const { return is_number_; }
-  /// 0 for a tensor.
+  /// The number, or 0 if it holds a tensor.
   double number() const { return number_; }
   /// The number, if it came as an integer that i64 holds. A double would round it beyond 2^53.
   std::optional<int64_t> integer() const { return integer_; }
-  /// Undefined for a number.
+  /// The tensor, which is undefined if it holds a number.
   const Tensor& tensor() const& { return tensor_; }
+  /// The tensor, as a handle that outlives a temporary operand.
   Tensor tensor() const&& { return tensor_; }
 
  private:
@@ -268,6 +321,8 @@ class Operand {
   std::optional<int64_t> integer_;
   bool is_number_ = false;
 };
+
+/// @}
 
 }  // namespace blksprs
 

@@ -6,8 +6,13 @@
 
 namespace blksprs {
 
-/// That of the library which the program has loaded, as "major.minor.patch".
+/// @addtogroup runtime
+/// @{
+
+/// The version of the library that the program has loaded, as "major.minor.patch".
 std::string_view version();
+
+/// @}
 
 }  // namespace blksprs
 

@@ -8,25 +8,34 @@
 
 namespace blksprs::nn {
 
-/// One attention layer's keys and values so far, for decoding. It can be moved, and not copied.
+/// @addtogroup layers
+/// @{
+
+/// Keeps the keys and values that one attention layer has computed so far, for decoding. It can be
+/// moved, but not copied.
 class KeyValueCache {
  public:
-  /// Room for `capacity` positions is taken with the first ones, and doubles when it runs out.
+  /// Makes an empty cache, which grows as needed.
   KeyValueCache() = default;
+  /// Makes an empty cache that takes room for `capacity` positions when the first ones arrive. The
+  /// room doubles whenever it runs out.
   explicit KeyValueCache(int64_t capacity);
+  /// Takes the positions of `other`, and leaves it empty.
   KeyValueCache(KeyValueCache&& other) noexcept;
+  /// Replaces the positions with those of `other`, and leaves it empty.
   KeyValueCache& operator=(KeyValueCache&& other) noexcept;
 
-  /// Adds k [batch..., kv heads, positions, d] and v [batch..., kv heads, positions, dv]. As an
-  /// in-place op it is never recorded, so decode under NoGrad.
+  /// Adds k, [batch..., kv heads, positions, d], and v, [batch..., kv heads, positions, dv]. As an
+  /// in-place op it is never recorded for backward, so decode under NoGrad.
   void append(const Tensor& k, const Tensor& v);
   /// Keeps the first `length` positions. After `truncate(0)`, shapes and types may change.
   void truncate(int64_t length);
 
   /// The number of positions held.
   int64_t length() const { return length_; }
-  /// Views of all positions; undefined while the cache has none.
+  /// A view of all keys so far. It is undefined while the cache is empty.
   Tensor keys() const;
+  /// A view of all values so far. It is undefined while the cache is empty.
   Tensor values() const;
 
  private:
@@ -35,6 +44,8 @@ class KeyValueCache {
   Tensor keys_;
   Tensor values_;
 };
+
+/// @}
 
 }  // namespace blksprs::nn
 

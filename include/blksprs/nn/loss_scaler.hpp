@@ -8,27 +8,31 @@
 
 namespace blksprs::nn {
 
+/// @addtogroup optimizers
+/// @{
+
 /// The settings of a LossScaler.
 struct LossScalerOptions {
-  /// From 1 to 2^64.
+  /// The first factor on the loss, from 1 to 2^64.
   double initial_scale = 65536;
   /// The scale doubles after this many steps in a row without an overflow.
   int64_t growth_interval = 2000;
 };
 
 /// Keeps small gradients from vanishing under `Autocast(DType::f16)`, by scaling the loss up. It
-/// serves one optimiser, whose parameters are not f16 themselves.
+/// serves one optimiser, whose parameters must not be f16 themselves.
 class LossScaler {
  public:
+  /// Starts at the options' initial scale.
   explicit LossScaler(const LossScalerOptions& options = {});
 
-  /// The loss times the scale, in f32 or f64, to call `backward` on.
+  /// Returns the loss times the scale, in f32 or f64. Call `backward` on that.
   Tensor scaled(const Tensor& loss) const;
-  /// Divides the gradients by the scale, for clipping or reading them: after the step's last
-  /// backward, and at most once.
+  /// Divides the gradients by the scale, so that you can clip or read them. Call it after the
+  /// step's last backward pass, and at most once in a step.
   void unscale(const Optimizer& optimizer);
-  /// Unscales if that is still to do, and steps. If a gradient is not finite, it skips the step and
-  /// halves the scale, down to 1. Waits for the GPU.
+  /// Unscales the gradients if that is still to do, and steps the optimiser. If a gradient is not
+  /// finite, it skips the step and halves the scale, though not below 1. Waits for the GPU.
   void step(Optimizer& optimizer);
 
   /// What `scaled` multiplies by now.
@@ -43,6 +47,8 @@ class LossScaler {
   int64_t skipped_steps_ = 0;
   bool is_unscaled_ = false;
 };
+
+/// @}
 
 }  // namespace blksprs::nn
 

@@ -11,54 +11,72 @@
 
 #pragma GCC visibility push(default)
 
+/// The layers and optimisers from which models are built and trained.
 namespace blksprs::nn {
 
-/// A parameter and its dotted path from the module asked, such as "attention.qkv.weight".
+/// @defgroup layers Modules and layers
+/// A module is a part of a model, and its *parameters* are the tensors that it learns. The
+/// library's layers start their parameters in f32 on the CPU, with PyTorch's initial values.
+/// `Module::to` moves them.
+/// @{
+
+/// A parameter of a module, with its name.
 struct NamedParameter {
+  /// The path from the module that was asked, such as "attention.qkv.weight".
   std::string name;
+  /// A handle to the parameter.
   Tensor tensor;
-  /// Defined if the tensor is the values of a sparse one.
+  /// The parameter's layout if it is sparse, and otherwise undefined. `tensor` then holds the
+  /// blocks.
   Layout layout{};
 };
 
-/// The base of every layer and model: it owns named parameters and named child modules.
-/// Modules can be moved, and not copied.
+/// The base of every layer and model. It owns named parameters and named child modules. A module
+/// can be moved, but not copied.
 class Module {
  public:
+  /// Makes a module without parameters or children.
   Module() = default;
+  /// Takes over the parameters and children of another module.
   Module(Module&&) = default;
+  /// Replaces the parameters and children with those of another module.
   Module& operator=(Module&&) = default;
+  /// Destroys the children too.
   virtual ~Module() = default;
 
-  /// This module's parameters, then its children's. A shared parameter appears once.
+  /// Lists this module's parameters, and then its children's. A shared parameter appears once.
   std::vector<NamedParameter> named_parameters() const;
+  /// Lists the tensors of `named_parameters`, as an optimiser takes them.
   std::vector<Tensor> parameters() const;
   /// The number of elements in all parameters.
   int64_t parameter_count() const;
   /// Drops every parameter's gradient.
   void zero_grad();
 
-  /// Puts a copy of each parameter into the archive, on the CPU, under `prefix` and its name.
+  /// Puts a CPU copy of each parameter into the archive, under `prefix` followed by its name.
   void save_to(Archive& archive, const std::string& prefix = "") const;
-  /// Overwrites each parameter, which keeps its type and device. Unless the archive's names that
-  /// start with `prefix` are just the parameters', and fit, it lists every mismatch and changes
-  /// nothing.
+  /// Overwrites each parameter from the archive, keeping its type and device. The archive's names
+  /// that start with `prefix` must match the parameters exactly, as must the shapes and layouts.
+  /// Otherwise it throws an Error that lists every mismatch, and changes nothing.
   void load_from(const Archive& archive, const std::string& prefix = "");
 
-  /// Moves or converts every parameter, so that handles to them stay valid. Gradients are dropped.
+  /// Moves every parameter to `device`. Handles to them stay valid, and gradients are dropped.
   void to(Device device);
+  /// Converts every parameter to `dtype`. Handles to them stay valid, and gradients are dropped.
   void to(DType dtype);
 
-  /// Switches dropout on (the default) or off, here and in every child.
+  /// Switches training mode, and with it dropout, on or off here and in every child. It is on at
+  /// first.
   void train(bool training = true);
+  /// Switches training mode off, here and in every child.
   void eval() { train(false); }
-  /// False after `eval`.
+  /// Whether the module is in training mode.
   bool is_training() const { return training_; }
 
  protected:
-  /// Registers `tensor` and returns it, as a leaf that requires gradients.
+  /// Registers `tensor` as a parameter, and returns it as a leaf that requires a gradient.
   Tensor add_parameter(const std::string& name, Tensor tensor);
-  /// The same for a sparse tensor's values, which are saved with its layout.
+  /// Registers and returns a sparse tensor's values, which are then saved with its layout.
   Tensor add_parameter(const std::string& name, const BlksprsTensor& tensor);
 
   /// Takes ownership of a child. The reference stays valid when this module moves.
@@ -76,6 +94,8 @@ class Module {
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   bool training_ = true;
 };
+
+/// @}
 
 }  // namespace blksprs::nn
 

@@ -12,46 +12,63 @@
 
 namespace blksprs::nn {
 
-/// Updates parameters in place from their gradients; one without a gradient is left alone.
+/// @defgroup optimizers Optimisers
+/// These update a model's parameters from their gradients.
+/// @{
+
+/// The base of every optimiser, which updates parameters in place from their gradients. A parameter
+/// without a gradient is left alone.
 class Optimizer {
  public:
+  /// Takes over the parameters and state of another optimiser.
   Optimizer(Optimizer&&) = default;
+  /// Replaces the parameters and state with those of another optimiser.
   Optimizer& operator=(Optimizer&&) = default;
+  /// Leaves the parameters as they are.
   virtual ~Optimizer() = default;
 
   /// Adds parameters that have a weight decay of their own, such as none for biases and norms.
   void add_parameters(const std::vector<Tensor>& parameters, double weight_decay);
-  /// In the order in which they were added.
+  /// Lists the parameters in the order in which they were added.
   std::vector<Tensor> parameters() const;
-  /// Makes one update.
+  /// Updates every parameter that has a gradient, once.
   void step();
   /// Drops every parameter's gradient.
   void zero_grad();
-  /// That of the next step.
+  /// The learning rate of the next step.
   double learning_rate() const;
-  /// Not inside a CapturedStep: each replay takes the rate that was set before it.
+  /// Sets the learning rate. Call it outside a CapturedStep: each replay takes the rate that was
+  /// set before it.
   void set_learning_rate(double rate);
 
-  /// As for a Module: the learning rate, and each parameter's steps and moments under its name in
-  /// `model`. Betas and weight decay are the constructor's to set.
+  /// Saves the learning rate, and each parameter's step count and moments under its name in
+  /// `model`. Betas and weight decay are not saved, since the constructor sets them.
   void save_to(Archive& archive, const Module& model,
                const std::string& prefix = "optimizer.") const;
+  /// Restores what `save_to` saved, under the rules of `Module::load_from`.
   void load_from(const Archive& archive, const Module& model,
                  const std::string& prefix = "optimizer.");
 
  protected:
   /// A parameter and what the optimiser remembers of it.
   struct Entry {
+    /// The tensor to update.
     Tensor parameter;
+    /// The weight decay with which it was added.
     double weight_decay = 0;
-    int64_t steps = 0;              ///< counts the update in progress
-    std::vector<Tensor> moments{};  ///< start as zeros; f32, or f64 for an f64 parameter
+    /// How many updates it has had, counting the one in progress.
+    int64_t steps = 0;
+    /// Running statistics in the parameter's shape, which start as zeros. They are f32, or f64 for
+    /// an f64 parameter.
+    std::vector<Tensor> moments{};
   };
 
-  /// Each entry gets `moment_count` moments. Follow it with `add_parameters`.
+  /// Makes an optimiser that keeps `moment_count` moments for each parameter. Call `add_parameters`
+  /// next.
   Optimizer(double learning_rate, int moment_count);
-  /// Gets the entries whose parameters have a gradient, under NoGrad. A CapturedStep refuses it,
-  /// since it would freeze the learning rate and the steps.
+  /// Override this to update the given entries, whose parameters all have a gradient. It runs under
+  /// NoGrad. A CapturedStep refuses an optimiser of your own, since a replay would freeze its
+  /// learning rate and step counts.
   virtual void update(const std::vector<Entry*>& entries) = 0;
 
  private:
@@ -69,14 +86,15 @@ class Optimizer {
 
 /// The settings of an SGD.
 struct SGDOptions {
-  double learning_rate = 1e-3;
-  double momentum = 0;
-  double weight_decay = 0;  ///< added to the gradient
+  double learning_rate = 1e-3;  ///< The factor on each update.
+  double momentum = 0;          ///< The share of the last update's direction that is kept.
+  double weight_decay = 0;      ///< This multiple of the parameter is added to its gradient.
 };
 
 /// Stochastic gradient descent, with optional momentum.
 class SGD : public Optimizer {
  public:
+  /// Makes an optimiser for these parameters.
   explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {});
 
  private:
@@ -86,16 +104,18 @@ class SGD : public Optimizer {
 
 /// The settings of an AdamW.
 struct AdamWOptions {
-  double learning_rate = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double eps = 1e-8;
-  double weight_decay = 0.01;
+  double learning_rate = 1e-3;  ///< The factor on each update.
+  double beta1 = 0.9;           ///< The decay of the running mean of the gradient.
+  double beta2 = 0.999;         ///< The decay of the running mean of its square.
+  double eps = 1e-8;            ///< What is added to the denominator, to avoid dividing by zero.
+  double weight_decay = 0.01;   ///< Each step shrinks a parameter by this times the learning rate.
 };
 
-/// Adam with decoupled weight decay.
+/// The Adam optimiser, with a weight decay that acts on the parameters and not through the
+/// gradient.
 class AdamW : public Optimizer {
  public:
+  /// Makes an optimiser for these parameters.
   explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {});
 
  private:
@@ -104,8 +124,10 @@ class AdamW : public Optimizer {
 };
 
 /// Scales the gradients so that their joint 2-norm is at most `max_norm`, without waiting for the
-/// GPU. Returns the norm from before.
+/// GPU. Returns the norm that they had before.
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm);
+
+/// @}
 
 }  // namespace blksprs::nn
 

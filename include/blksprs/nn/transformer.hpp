@@ -11,29 +11,36 @@
 
 namespace blksprs::nn {
 
+/// @addtogroup layers
+/// @{
+
 /// The settings of a MultiHeadAttention.
 struct MultiHeadAttentionOptions {
+  /// Whether both projections add a learned bias.
   bool bias = true;
-  double dropout = 0;  ///< on the attention weights, while training
-  /// Key-value heads, which divide the heads; as many by default.
+  /// The probability of dropping an attention weight while training.
+  double dropout = 0;
+  /// The number of key-value heads, which must divide the number of heads. By default they are
+  /// equal.
   std::optional<int64_t> kv_heads{};
-  /// Turns q and k by their positions.
+  /// If this is set, q and k get rotary position embeddings.
   std::optional<RotaryOptions> rotary{};
 };
 
-/// Self-attention: one projection to q, k and v, fused attention, and an output projection.
+/// A self-attention layer. It projects its input to q, k and v, applies `attention`, and projects
+/// the result.
 class MultiHeadAttention : public Module {
  public:
+  /// Makes a layer for vectors of `width` elements. `heads` must divide the width.
   MultiHeadAttention(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options = {});
-  /// x is [batch..., length, width].
+  /// Attends within x, [batch..., length, width], and returns the same shape.
   Tensor operator()(const Tensor& x, const Pattern& pattern) const;
-  /// For decoding: x continues the cached positions, and joins them. The pattern is for x's queries
-  /// and all the keys, x's included.
+  /// Decodes: x continues the positions in the cache, and its keys and values are added to it. The
+  /// pattern must cover x's queries and all the keys, including x's own.
   Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache) const;
 
-  /// The projections; the first gives q, k and v side by side.
-  Linear& qkv;
-  Linear& output;
+  Linear& qkv;     ///< The projection that gives q, k and v side by side.
+  Linear& output;  ///< The projection of the merged heads.
 
  private:
   Tensor attend(const Tensor& x, const Pattern& pattern, KeyValueCache* cache) const;
@@ -44,31 +51,40 @@ class MultiHeadAttention : public Module {
 
 /// The settings of a TransformerBlock.
 struct TransformerBlockOptions {
+  /// Whether the projections and norms add a learned bias.
   bool bias = true;
-  double dropout = 0;     ///< on the attention weights and on both branches' results
-  int64_t expansion = 4;  ///< the hidden layer's width over the block's
-  // As for MultiHeadAttention.
+  /// The probability of dropout while training, on the attention weights and on the results of both
+  /// branches.
+  double dropout = 0;
+  /// How many times as wide as the block its hidden layer is.
+  int64_t expansion = 4;
+  /// The number of key-value heads, which must divide the number of heads. By default they are
+  /// equal.
   std::optional<int64_t> kv_heads{};
+  /// If this is set, q and k get rotary position embeddings.
   std::optional<RotaryOptions> rotary{};
 };
 
-/// A pre-norm block: x + attention(norm(x)), then x + down(gelu(up(norm(x)))).
+/// One layer of a transformer, with a norm before each of its two branches. It computes y = x +
+/// attention(norm(x)), and then y + down(gelu(up(norm(y)))).
 class TransformerBlock : public Module {
  public:
+  /// Makes a block for vectors of `width` elements. `heads` must divide the width.
   TransformerBlock(int64_t width, int64_t heads, const TransformerBlockOptions& options = {});
-  /// x is [batch..., length, width].
+  /// Transforms x, [batch..., length, width], and returns the same shape.
   Tensor operator()(const Tensor& x, const Pattern& pattern) const;
-  /// For decoding, as for MultiHeadAttention.
+  /// Decodes through a cache, as MultiHeadAttention does.
   Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache) const;
 
-  /// The parts, in the order of their use.
-  LayerNorm& attention_norm;
-  MultiHeadAttention& attention;
-  LayerNorm& mlp_norm;
-  Linear& up;
-  Linear& down;
-  Dropout& dropout;
+  LayerNorm& attention_norm;      ///< The norm before attention.
+  MultiHeadAttention& attention;  ///< The first branch.
+  LayerNorm& mlp_norm;            ///< The norm before the second branch.
+  Linear& up;                     ///< The projection to the hidden layer.
+  Linear& down;                   ///< The projection back from the hidden layer.
+  Dropout& dropout;               ///< The dropout on each branch's result.
 };
+
+/// @}
 
 }  // namespace blksprs::nn
 

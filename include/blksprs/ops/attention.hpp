@@ -12,85 +12,108 @@
 
 namespace blksprs {
 
-/// A coordinate for each query and each key: a position, a pitch, a time. Their difference, clamped
-/// to [lo, hi], picks one of the relation's hi - lo + 1 rows of the table.
+/// @defgroup attention_ops Attention
+/// Attention runs as one fused op that stores no scores. Below, i is a query's position, j is a
+/// key's, and d is the head size.
+/// @{
+
+/// Gives each query and each key a coordinate, such as a position, a pitch or a time. The
+/// difference of two coordinates, clamped to [lo, hi], picks one of the hi - lo + 1 rows that the
+/// relation has in the table of RelativeEmbeddings.
 ///
-/// Each tensor is [length], or has q's batch axes before that, with or without the heads, each
-/// equal or 1.
+/// Each tensor has the shape [length]. It may have q's batch axes before that, with or without the
+/// heads, and each of those has q's extent or 1.
 struct Relation {
-  Tensor query{};  ///< integer
-  Tensor key{};    ///< integer
-  int64_t lo = 0;
-  int64_t hi = 0;
-  /// Boolean; all true by default. The relation adds nothing to a pair unless both ends are valid.
+  Tensor query{};  ///< The integer coordinate of each query.
+  Tensor key{};    ///< The integer coordinate of each key.
+  int64_t lo = 0;  ///< The smallest difference that has a row of its own.
+  int64_t hi = 0;  ///< The largest difference that has a row of its own.
+  /// A boolean for each query, all true by default. Where it is false, the relation adds nothing.
   std::optional<Tensor> query_valid{};
+  /// A boolean for each key, all true by default. Where it is false, the relation adds nothing.
   std::optional<Tensor> key_valid{};
 };
 
-/// Each relation adds q[i] · (its row of the table) to the score of (i, j), without the scale.
+/// Learned vectors that make a score depend on how far apart a query and a key are. Each relation
+/// picks a row of the table for the pair (i, j), and adds the dot product of q[i] and that row to
+/// the score. The scale does not apply to it.
 struct RelativeEmbeddings {
-  /// [rows, d], the relations' rows one after the other. Axes before those broadcast to q's batch
-  /// and heads. It learns.
+  /// The vectors, [rows, d], with the relations' rows one after the other. Any axes before those
+  /// broadcast to q's batch and heads. The table gets a gradient.
   Tensor table{};
-  /// From 1 to 8.
+  /// The relations, of which there must be 1 to 8.
   std::vector<Relation> relations{};
 };
 
-/// The score of (i, j) is soft_cap(scale q[i] · k[j]) + bias + relative embeddings + ALiBi.
+/// The settings of `attention`, which can all be combined. The score of the pair (i, j) is
+/// `soft_cap(scale × q[i] · k[j]) + bias + relative embeddings + ALiBi`.
 struct AttentionOptions {
-  /// 1 / sqrt(head size) by default.
+  /// The factor on each dot product. The default is 1 / sqrt(d).
   std::optional<double> scale{};
-  /// A BlksprsTensor or a Tensor of any floating type, [batch..., queries, keys] with batch axes as
-  /// a pattern has them. It learns.
+  /// A term for each score, which gets a gradient. It is a BlksprsTensor or a Tensor of any
+  /// floating type, [batch..., queries, keys], with batch axes as a Pattern has them.
   std::optional<AnyTensor> bias{};
-  /// Boolean, shaped likewise; true hides a pair.
+  /// A boolean mask, shaped like the bias, in which true hides a pair.
   std::optional<BlksprsTensor> masked_out{};
+  /// Learned terms that depend on the distance between the query and the key.
   std::optional<RelativeEmbeddings> relative{};
-  /// The probability of dropping each attention weight. A seed drops the same on every device.
+  /// The probability of dropping each attention weight. A seed drops the same weights on every
+  /// device.
   double dropout = 0;
-  /// [heads], or [batch..., heads]. Subtracts slope × |i + keys - queries - j|. It learns.
+  /// The slopes of ALiBi, a penalty that grows with distance, as [heads] or [batch..., heads]. Each
+  /// score loses `slope × |i + keys - queries - j|`. The slopes get a gradient.
   std::optional<Tensor> alibi_slopes{};
-  /// soft_cap(x) = cap tanh(x / cap), for a positive cap.
+  /// A positive bound on the scaled dot products. Each such x becomes cap × tanh(x / cap).
   std::optional<double> soft_cap{};
 };
 
-/// softmax(scores) v over the pairs that `pattern` shows, fused: no scores are stored.
+/// Computes softmax(scores) v over the pairs that `pattern` shows, without storing the scores.
 ///
-/// q is [batch..., heads, queries, d], k [batch..., kv heads, keys, d] and v [batch..., kv heads,
-/// keys, dv], with any strides; d and dv are at most 256. Each key-value head serves heads / kv
-/// heads neighbouring heads. A query that sees no key gives zeros. The result keeps q's order of
-/// heads and queries in memory, so merging its heads again needs no copy.
+/// q is [batch..., heads, queries, d], k is [batch..., kv heads, keys, d] and v is
+/// [batch..., kv heads, keys, dv]. They may have any strides, and d and dv are at most 256. There
+/// may be fewer key-value heads (kv heads) than heads; each then serves an equal group of
+/// neighbouring heads. A query that sees no key gives zeros. The result keeps q's order of heads
+/// and queries in memory, so merging its heads again needs no copy.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Pattern& pattern,
                  const AttentionOptions& options = {});
 
-/// The same for sparse q, k and v, whose absent blocks are zeros and hide nothing. The result has
-/// the blocks of `out`, or by default those of the product of the pattern's layout and v's.
+/// Computes attention for sparse q, k and v, whose absent blocks are zeros and hide nothing. The
+/// result has the blocks of `out`. By default it has those of the product of the pattern's layout
+/// and v's.
 BlksprsTensor attention(const BlksprsTensor& q, const BlksprsTensor& k, const BlksprsTensor& v,
                         const Pattern& pattern, const AttentionOptions& options = {},
                         const Layout& out = {});
 
-/// The dense form, written into `out`. As an in-place op it is never recorded.
+/// Writes the result of dense attention into `out`. As an in-place op, it is never recorded for
+/// backward.
 void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
                     const Pattern& pattern, const AttentionOptions& options = {});
 
 /// What `attention_with_log_sum_exp` gives.
 struct AttentionResults {
+  /// The result of attention.
   Tensor out;
-  /// Of each query's scores, [batch..., heads, queries], in f32 or f64; -∞ if it sees nothing.
+  /// The logarithm of each query's sum of exp(score), [batch..., heads, queries], in f32 or f64. It
+  /// is -∞ for a query that sees nothing.
   Tensor log_sum_exp;
 };
-/// Gradients flow through both results, so attention over parts of the keys can be merged.
+/// Computes attention, and also the logarithm of each query's softmax denominator. Gradients flow
+/// through both results, so results over separate parts of the keys can be merged.
 AttentionResults attention_with_log_sum_exp(const Tensor& q, const Tensor& k, const Tensor& v,
                                             const Pattern& pattern,
                                             const AttentionOptions& options = {});
 
-/// softmax(scores) before dropout, [batch..., heads, queries, keys], on the blocks of
-/// `pattern.layout(block_size)`. It is composed of sparse ops, and meant for inspection.
+/// Returns the weights softmax(scores) before dropout, for inspection. They have the shape
+/// [batch..., heads, queries, keys] and the blocks of `pattern.layout(block_size)`. This op is
+/// composed of sparse ops, and is not fused.
 BlksprsTensor attention_weights(const Tensor& q, const Tensor& k, const Pattern& pattern,
                                 const AttentionOptions& options = {}, int block_size = 16);
 
-/// The slopes of Press, Smith and Lewis (2022): for a power of two, 2^(-8 h / heads) from h = 1 on.
+/// The usual ALiBi slopes, from Press, Smith and Lewis (2022). If `heads` is a power of two, head h
+/// has the slope 2^(-8 h / heads), counting from h = 1.
 Tensor alibi_slopes(int64_t heads, Device device = Device::cpu());
+
+/// @}
 
 }  // namespace blksprs
 

@@ -4,19 +4,28 @@
 
 #pragma GCC visibility push(default)
 
-// Indices are i32 or i64. One that is negative or too large is an Error: at once on the CPU, and
-// at the next host read or `synchronize` on CUDA, so that a training step never waits.
 namespace blksprs {
 
-/// The rows of `weight`, [count, width], that `ids` name: [ids' shape..., width].
+/// @defgroup indexing Dense ops: indexing
+/// Indices are i32 or i64. An index that is negative or too large throws an Error. On the CPU that
+/// happens at once. On CUDA it happens at the next host read or `synchronize`, so that a training
+/// step never waits.
+/// @{
+
+/// Looks up the rows of `weight`, [count, width], that `ids` name. The result has the shape of
+/// `ids` with an axis of `width` added.
 Tensor embedding(const Tensor& weight, const Tensor& ids);
-/// The entries along `dim` that the vector `index` names.
+/// Picks the entries along `dim` that the vector `index` names.
 Tensor index_select(const Tensor& x, int dim, const Tensor& index);
-/// out[p] = x[p with its coordinate along `dim` replaced by index[p]], in the shape of `index`.
+/// Picks one element of x for each element of `index`, in the shape of `index`. For a matrix and
+/// `dim` 1, `out[i][j] = x[i][index[i][j]]`.
 Tensor gather(const Tensor& x, int dim, const Tensor& index);
 
-/// x with each entry of `source` along `dim` added at the place that the vector `index` names.
+/// Returns x with each entry of `source` along `dim` added at the place that the vector `index`
+/// names.
 Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source);
+
+/// @}
 
 }  // namespace blksprs
 

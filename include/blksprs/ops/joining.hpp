@@ -8,17 +8,23 @@
 
 namespace blksprs {
 
-/// Joins tensors along an existing axis; their types promote.
+/// @defgroup joining Dense ops: joining and splitting
+/// Joining copies the elements. Splitting gives views, which share the tensor's memory.
+/// @{
+
+/// Joins tensors along an existing axis. Their types promote to a common one.
 Tensor cat(const std::vector<Tensor>& tensors, int dim = 0);
 /// Joins tensors of one shape along a new axis.
 Tensor stack(const std::vector<Tensor>& tensors, int dim = 0);
-/// Views of ceil(extent / count) entries each along `dim`; the last may be shorter.
+/// Cuts x along `dim` into views of ceil(extent / count) entries each. The last may be shorter.
 std::vector<Tensor> chunk(const Tensor& x, int64_t count, int dim = 0);
-/// Consecutive views along `dim`, whose `sizes` add up to its extent.
+/// Cuts x along `dim` into consecutive views, whose `sizes` must add up to its extent.
 std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<int64_t>& sizes,
                                      int dim = 0);
-/// One view for each index along `dim`, without that axis.
+/// Returns one view for each index along `dim`, without that axis.
 std::vector<Tensor> unbind(const Tensor& x, int dim = 0);
+
+/// @}
 
 }  // namespace blksprs
 

@@ -4,14 +4,19 @@
 
 #pragma GCC visibility push(default)
 
-// The operands of a product have one floating type, or are cast to one by Autocast.
 namespace blksprs {
 
-/// [batch..., m, k] times [batch..., k, n]. Batch axes broadcast; a vector is a row on the left and
-/// a column on the right.
+/// @defgroup products Dense ops: matrix products
+/// The operands of a product must have the same floating type, unless Autocast casts them to one.
+/// @{
+
+/// Multiplies [batch..., m, k] by [batch..., k, n]. Batch axes broadcast. A vector counts as a row
+/// on the left and as a column on the right.
 Tensor matmul(const Tensor& a, const Tensor& b);
-/// x weightᵀ + bias, with `weight` [out, in] and an optional `bias` [out].
+/// Computes x weightᵀ + bias, where `weight` is [out, in] and the optional `bias` is [out].
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+
+/// @}
 
 }  // namespace blksprs
 

@@ -9,23 +9,29 @@
 
 namespace blksprs {
 
+/// @addtogroup attention_ops
+/// @{
+
 /// The settings of `rotary`.
 struct RotaryOptions {
-  /// Added to every position.
+  /// A number that is added to every position.
   int64_t offset = 0;
+  /// The base of the angles. A larger one makes the later pairs of columns turn more slowly.
   double base = 10000;
-  /// How many of the first columns turn: an even number, and all of them by default.
+  /// How many of the first columns turn. It must be even, and by default all of them do.
   std::optional<int64_t> size{};
-  /// Pairs column 2n with 2n + 1, instead of n with n + size / 2.
+  /// Whether column 2n is paired with 2n + 1, instead of column n with n + size / 2.
   bool interleaved = false;
 };
 
-/// Rotary position embeddings, for q or k [batch..., heads, length, d]: turns the n-th pair of
-/// columns by the angle position × base^(-2n / size). Positions count from 0.
+/// Applies rotary position embeddings to q or k, [batch..., heads, length, d]. The n-th pair of
+/// columns is turned by the angle position × base^(-2n / size). Positions count from 0.
 Tensor rotary(const Tensor& x, const RotaryOptions& options = {});
-/// With integer `positions`: [length], or with x's batch axes before that, with or without the
-/// heads, each equal or 1.
+/// Applies rotary embeddings at the given integer `positions`, [length]. They may have x's batch
+/// axes before that, with or without the heads, and each of those has x's extent or 1.
 Tensor rotary(const Tensor& x, const Tensor& positions, const RotaryOptions& options = {});
+
+/// @}
 
 }  // namespace blksprs
 

@@ -4,31 +4,42 @@
 
 #pragma GCC visibility push(default)
 
-// Functions of each element. All but negation and abs need a floating tensor.
 namespace blksprs {
 
-/// As in <cmath>.
+/// @defgroup unary Dense ops: functions of each element
+/// All of these but negation and `abs` need a floating tensor.
+/// @{
+
+/// Negates each element.
 Tensor operator-(const Tensor& x);
+/// The absolute value of each element.
 Tensor abs(const Tensor& x);
+/// The exponential of each element.
 Tensor exp(const Tensor& x);
+/// The natural logarithm of each element.
 Tensor log(const Tensor& x);
+/// The square root of each element.
 Tensor sqrt(const Tensor& x);
-/// 1 / sqrt(x).
+/// The reciprocal square root of each element, 1 / sqrt(x).
 Tensor rsqrt(const Tensor& x);
-/// As in <cmath>; angles are in radians.
+/// The sine of each element, which is an angle in radians.
 Tensor sin(const Tensor& x);
+/// The cosine of each element, which is an angle in radians.
 Tensor cos(const Tensor& x);
+/// The hyperbolic tangent of each element.
 Tensor tanh(const Tensor& x);
-/// 1 / (1 + exp(-x)).
+/// The logistic function of each element, 1 / (1 + exp(-x)).
 Tensor sigmoid(const Tensor& x);
-/// max(x, 0).
+/// Replaces negative elements with zero.
 Tensor relu(const Tensor& x);
-/// x Φ(x), with the exact normal distribution.
+/// The exact GELU activation, x Φ(x), where Φ is the standard normal distribution function.
 Tensor gelu(const Tensor& x);
 /// GELU in the tanh approximation that GPT-2 uses.
 Tensor gelu_tanh(const Tensor& x);
-/// x sigmoid(x).
+/// The SiLU activation, x sigmoid(x).
 Tensor silu(const Tensor& x);
+
+/// @}
 
 }  // namespace blksprs
 

@@ -6,29 +6,38 @@
 
 namespace blksprs {
 
-/// Block compressed sparse rows, as SciPy, PyTorch and cuSPARSE hold them. With batch axes, which
-/// only PyTorch has, every matrix has the same number of blocks.
+/// @defgroup bsr Sharing memory: BSR arrays
+/// BSR (block compressed sparse rows) is the format in which SciPy, PyTorch and cuSPARSE hold
+/// block-sparse matrices.
+/// @{
+
+/// The three arrays of a BSR matrix. With batch axes, which only PyTorch has, every matrix has the
+/// same number of blocks.
 struct BsrArrays {
-  /// i32 or i64, [batch..., block rows + 1]: where each row's blocks start.
+  /// Where each block row's blocks start, in i32 or i64, [batch..., block rows + 1].
   Tensor row_offsets{};
-  /// i32 or i64, [batch..., blocks]: each block's column in the grid.
+  /// Each block's column in the grid, in i32 or i64, [batch..., blocks].
   Tensor columns{};
-  /// [batch..., blocks, block size, block size]. Blocks in column-major order are a transposed
-  /// view.
+  /// The blocks, [batch..., blocks, block size, block size]. For blocks in column-major order, give
+  /// a transposed view.
   Tensor values{};
 };
 
-/// Shares the values' memory, as the constructor of BlksprsTensor does, unless a row's columns are
-/// out of order or repeat: repeats are summed. Indices count from the first offset, 0 or 1, and are
-/// read on the host. Gradients flow to the values.
+/// Makes a sparse tensor from BSR arrays, with gradients flowing to the values. It shares their
+/// memory as the constructor of BlksprsTensor does, unless a row's columns are out of order or
+/// repeat. Repeated blocks are summed. The indices are read on the host, and count from the first
+/// offset, which is 0 or 1.
 BlksprsTensor from_bsr(const BsrArrays& arrays, const Shape& shape);
-/// The layout alone; it ignores the values.
+/// Makes only the layout of BSR arrays, and ignores their values.
 Layout layout_from_bsr(const BsrArrays& arrays, const Shape& shape, int block_size);
 
-/// The values are a view of x's, and the indices count from 0, on x's device.
+/// Returns x as BSR arrays on its device. The values are a view of x's, and the indices count from
+/// 0.
 BsrArrays to_bsr(const BlksprsTensor& x, DType index_type = DType::i32);
-/// The indices alone.
+/// Returns only the two index arrays of a layout.
 BsrArrays to_bsr(const Layout& layout, Options indices = {.dtype = DType::i32});
+
+/// @}
 
 }  // namespace blksprs
 

@@ -6,15 +6,22 @@
 
 namespace blksprs {
 
-/// The blocks of `dense` that `layout` has; the rest is discarded. Batch axes that the layout
-/// lacks, or has with extent 1, serve every batch entry.
+/// @defgroup sparse_conversion Sparse ops: conversion
+/// These ops convert between dense and block-sparse tensors.
+/// @{
+
+/// Keeps the blocks of `dense` that `layout` has, and discards the rest. If the layout has no batch
+/// axes, or one of extent 1, the same blocks are kept in every batch entry.
 BlksprsTensor to_sparse(const Tensor& dense, const Layout& layout);
-/// The dense tensor, with `fill` in the absent blocks.
+/// Makes the dense tensor, with `fill` in the absent blocks.
 Tensor to_dense(const BlksprsTensor& sparse, double fill = 0);
 
-/// The same two, for callers that rely on `Layout::is_row_striped`: any other layout is an Error.
+/// Works like `to_sparse`, but throws unless every block row is either full or empty.
 BlksprsTensor to_sparse_row_striped(const Tensor& dense, const Layout& layout);
+/// Works like `to_dense`, but throws unless every block row is either full or empty.
 Tensor to_dense_row_striped(const BlksprsTensor& sparse, double fill = 0);
+
+/// @}
 
 }  // namespace blksprs
 

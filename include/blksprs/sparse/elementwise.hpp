@@ -4,50 +4,82 @@
 
 #pragma GCC visibility push(default)
 
-// Elementwise ops act on the stored entries alone: absent blocks stay absent, even under `exp`.
 namespace blksprs {
 
-/// The dense functions of these names.
+/// @defgroup sparse_elementwise Sparse ops: elementwise
+/// These ops act on the stored entries alone, so absent blocks stay absent, even under `exp`. Where
+/// one operand is a number or a dense tensor, it broadcasts to the sparse operand's shape, and the
+/// result has the sparse operand's layout.
+/// @{
+
+/// Negates each stored entry.
 BlksprsTensor operator-(const BlksprsTensor& x);
+/// The absolute value of each stored entry.
 BlksprsTensor abs(const BlksprsTensor& x);
+/// The exponential of each stored entry.
 BlksprsTensor exp(const BlksprsTensor& x);
+/// The natural logarithm of each stored entry.
 BlksprsTensor log(const BlksprsTensor& x);
+/// The square root of each stored entry.
 BlksprsTensor sqrt(const BlksprsTensor& x);
+/// The reciprocal square root of each stored entry.
 BlksprsTensor rsqrt(const BlksprsTensor& x);
+/// The sine of each stored entry.
 BlksprsTensor sin(const BlksprsTensor& x);
+/// The cosine of each stored entry.
 BlksprsTensor cos(const BlksprsTensor& x);
+/// The hyperbolic tangent of each stored entry.
 BlksprsTensor tanh(const BlksprsTensor& x);
+/// The logistic function of each stored entry.
 BlksprsTensor sigmoid(const BlksprsTensor& x);
+/// Replaces negative stored entries with zero.
 BlksprsTensor relu(const BlksprsTensor& x);
+/// The exact GELU of each stored entry.
 BlksprsTensor gelu(const BlksprsTensor& x);
+/// The tanh approximation of GELU, for each stored entry.
 BlksprsTensor gelu_tanh(const BlksprsTensor& x);
+/// The SiLU activation, x sigmoid(x), of each stored entry.
 BlksprsTensor silu(const BlksprsTensor& x);
+/// Raises each stored entry to a power.
 BlksprsTensor pow(const BlksprsTensor& x, double exponent);
+/// Limits each stored entry to the range from `low` to `high`.
 BlksprsTensor clamp(const BlksprsTensor& x, double low, double high);
+/// Applies the dense `dropout` to the stored entries.
 BlksprsTensor dropout(const BlksprsTensor& x, double probability, bool training = true);
 
-/// On the union of the layouts, whose batch axes broadcast.
+/// Adds two sparse tensors. The result has the blocks of either, and batch axes broadcast.
 BlksprsTensor operator+(const BlksprsTensor& a, const BlksprsTensor& b);
+/// Subtracts two sparse tensors. The result has the blocks of either, and batch axes broadcast.
 BlksprsTensor operator-(const BlksprsTensor& a, const BlksprsTensor& b);
-/// On their intersection.
+/// Multiplies two sparse tensors element by element. The result has the blocks that both have.
 BlksprsTensor operator*(const BlksprsTensor& a, const BlksprsTensor& b);
 
-/// A number, or a dense tensor that broadcasts to the sparse one's shape. The layout stays.
+/// Adds a number or a dense tensor to the stored entries.
 BlksprsTensor operator+(const BlksprsTensor& a, const Operand& b);
+/// Subtracts a number or a dense tensor from the stored entries.
 BlksprsTensor operator-(const BlksprsTensor& a, const Operand& b);
+/// Multiplies the stored entries by a number or a dense tensor.
 BlksprsTensor operator*(const BlksprsTensor& a, const Operand& b);
+/// Divides the stored entries by a number or a dense tensor.
 BlksprsTensor operator/(const BlksprsTensor& a, const Operand& b);
+/// Adds the stored entries to a number or a dense tensor.
 BlksprsTensor operator+(const Operand& a, const BlksprsTensor& b);
+/// Subtracts the stored entries from a number or a dense tensor.
 BlksprsTensor operator-(const Operand& a, const BlksprsTensor& b);
+/// Multiplies a number or a dense tensor by the stored entries.
 BlksprsTensor operator*(const Operand& a, const BlksprsTensor& b);
+/// Divides a number or a dense tensor by the stored entries.
 BlksprsTensor operator/(const Operand& a, const BlksprsTensor& b);
 
-/// per_row[batch..., i] ± per_col[batch..., j] in the layout's blocks.
+/// Fills the layout's blocks with `per_row[batch..., i] + per_col[batch..., j]`.
 BlksprsTensor broadcast_add(const Tensor& per_row, const Tensor& per_col, const Layout& layout);
+/// Fills the layout's blocks with `per_row[batch..., i] - per_col[batch..., j]`.
 BlksprsTensor broadcast_sub(const Tensor& per_row, const Tensor& per_col, const Layout& layout);
 
 /// The sum of the stored entries.
 Tensor sum(const BlksprsTensor& x);
+
+/// @}
 
 }  // namespace blksprs
 

@@ -4,22 +4,31 @@
 
 #pragma GCC visibility push(default)
 
-// Products that skip absent blocks. Batch axes broadcast. Sparse operands and the result's layout
-// share a block size, and the operands a floating type, unless Autocast gives them one.
 namespace blksprs {
 
-/// On `Layout::product`.
+/// @defgroup sparse_products Sparse ops: matrix products
+/// These products skip absent blocks, and their batch axes broadcast. Sparse operands and the
+/// result's layout must have the same block size. The operands must have the same floating type,
+/// unless Autocast casts them to one.
+/// @{
+
+/// Multiplies two sparse matrices. The result has the blocks of `Layout::product`.
 BlksprsTensor matmul(const BlksprsTensor& a, const BlksprsTensor& b);
+/// Multiplies a sparse matrix by a dense one, which gives a dense result.
 Tensor matmul(const BlksprsTensor& a, const Tensor& b);
+/// Multiplies a dense matrix by a sparse one, which gives a dense result.
 Tensor matmul(const Tensor& a, const BlksprsTensor& b);
-/// Only the blocks of `out`. Each operand is a Tensor or a BlksprsTensor.
+/// Computes only the blocks of a product that `out` has. Each operand may be dense or sparse.
 BlksprsTensor matmul(const AnyTensor& a, const AnyTensor& b, const Layout& out);
 
-/// x weightᵀ + bias, for a dense `weight` [out, in]. Without a bias, block rows that have a block
-/// become full and the others stay absent; with one, every block is present.
+/// Computes x weightᵀ + bias for a sparse x and a dense `weight`, [out, in]. Without a bias, block
+/// rows that have a block become full, and the others stay empty. With a bias, every block is
+/// present.
 BlksprsTensor linear(const BlksprsTensor& x, const Tensor& weight, const Tensor& bias = {});
-/// The same for a dense x [..., in] and a sparse weight.
+/// Computes x weightᵀ + bias for a dense x, [..., in], and a sparse `weight`, [out, in].
 Tensor linear(const Tensor& x, const BlksprsTensor& weight, const Tensor& bias = {});
+
+/// @}
 
 }  // namespace blksprs
 

@@ -7,30 +7,39 @@
 
 #pragma GCC visibility push(default)
 
-// Ops along the rows of a sparse tensor.
 namespace blksprs {
 
-/// The sum of each row's stored entries, [batch..., rows, 1]; 0 for an empty row.
+/// @defgroup sparse_rows Sparse ops: rows
+/// These ops work along each row of a sparse tensor.
+/// @{
+
+/// Sums each row's stored entries into a dense [batch..., rows, 1]. An empty row gives 0.
 Tensor row_wise_sum(const BlksprsTensor& x);
-/// Their maximum; -∞ for an empty row. NaN propagates, and ties share the gradient.
+/// Finds each row's largest stored entry, as a dense [batch..., rows, 1]. An empty row gives -∞.
+/// NaN propagates, and ties share the gradient.
 Tensor row_wise_max(const BlksprsTensor& x);
-/// Adds or subtracts `column`, [batch..., rows, 1], in each row's stored entries.
+/// Adds each row's number in `column`, [batch..., rows, 1], to the row's stored entries.
 BlksprsTensor row_wise_add(const BlksprsTensor& x, const Tensor& column);
+/// Subtracts each row's number in `column`, [batch..., rows, 1], from the row's stored entries.
 BlksprsTensor row_wise_sub(const BlksprsTensor& x, const Tensor& column);
 
-/// Normalises each row over its stored entries. A row of -∞ gives zeros and zero gradients.
+/// Takes the softmax of each row over its stored entries. A row of -∞ gives zeros and zero
+/// gradients.
 BlksprsTensor softmax(const BlksprsTensor& x);
-/// The same over the stored entries that the pattern shows; the others become zero.
+/// Takes the softmax over the stored entries that the pattern shows. The others become zero.
 BlksprsTensor softmax(const BlksprsTensor& x, const Pattern& pattern);
 
-/// The dense norms in x's blocks. The statistics count the zeros of absent blocks.
+/// Computes the dense `layer_norm` in x's blocks. The statistics count absent blocks as zeros.
 BlksprsTensor layer_norm(const BlksprsTensor& x, const Tensor& weight = {}, const Tensor& bias = {},
                          double eps = 1e-5);
+/// Computes the dense `rms_norm` in x's blocks. The statistics count absent blocks as zeros.
 BlksprsTensor rms_norm(const BlksprsTensor& x, const Tensor& weight = {}, double eps = 1e-5);
 
-/// Stacks the rows of the non-empty block rows into a dense [1, rows, cols], applies `f`, which
-/// keeps that shape, and takes x's blocks from the result.
+/// Applies a dense function to the rows of x. The rows of the non-empty block rows are stacked into
+/// a dense [1, rows, cols], `f` must return that shape, and x's blocks are taken from its result.
 BlksprsTensor apply_row_wise(const BlksprsTensor& x, const std::function<Tensor(const Tensor&)>& f);
+
+/// @}
 
 }  // namespace blksprs
 
