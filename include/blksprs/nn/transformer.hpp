@@ -65,8 +65,8 @@ struct TransformerBlockOptions {
   std::optional<RotaryOptions> rotary{};
 };
 
-/// One layer of a transformer, with a norm before each of its two branches. It computes y = x +
-/// attention(norm(x)), and then y + down(gelu(up(norm(y)))).
+/// One layer of a transformer, with a norm before each of its two branches. It computes
+/// `y = x + attention(norm(x))`, and then `y + down(gelu(up(norm(y))))`.
 class TransformerBlock : public Module {
  public:
   /// Makes a block for vectors of `width` elements. `heads` must divide the width.

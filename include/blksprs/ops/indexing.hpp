@@ -7,9 +7,9 @@
 namespace blksprs {
 
 /// @defgroup indexing Dense ops: indexing
-/// Indices are i32 or i64. An index that is negative or too large throws an Error. On the CPU that
-/// happens at once. On CUDA it happens at the next host read or `synchronize`, so that a training
-/// step never waits.
+/// These ops pick or add elements at given indices, which are i32 or i64. An index that is negative
+/// or too large throws an Error. On the CPU that happens at once. On CUDA it happens at the next
+/// host read or `synchronize`, so that a training step never waits.
 /// @{
 
 /// Looks up the rows of `weight`, [count, width], that `ids` name. The result has the shape of

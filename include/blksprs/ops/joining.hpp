@@ -9,7 +9,7 @@
 namespace blksprs {
 
 /// @defgroup joining Dense ops: joining and splitting
-/// Joining copies the elements. Splitting gives views, which share the tensor's memory.
+/// Joining copies the elements, and splitting gives views that share the memory.
 /// @{
 
 /// Joins tensors along an existing axis. Their types promote to a common one.

@@ -7,7 +7,8 @@
 namespace blksprs {
 
 /// @defgroup products Dense ops: matrix products
-/// The operands of a product must have the same floating type, unless Autocast casts them to one.
+/// These ops multiply matrices, or batches of them. The operands must have the same floating type,
+/// unless Autocast casts them to one.
 /// @{
 
 /// Multiplies [batch..., m, k] by [batch..., k, n]. Batch axes broadcast. A vector counts as a row

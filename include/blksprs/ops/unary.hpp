@@ -7,7 +7,7 @@
 namespace blksprs {
 
 /// @defgroup unary Dense ops: functions of each element
-/// All of these but negation and `abs` need a floating tensor.
+/// These ops map each element on its own. All but negation and `abs` need a floating tensor.
 /// @{
 
 /// Negates each element.

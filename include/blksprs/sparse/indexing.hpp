@@ -7,10 +7,11 @@
 namespace blksprs {
 
 /// @defgroup sparse_indexing Sparse ops: gather and scatter
-/// The indices are sparse tensors of i32 or i64 that hold coordinates of elements. Each stored
-/// position p of the indices addresses one element. In the forms that take `dim`, that is p with
-/// its coordinate along `dim` replaced by `index[p]`. In the `_mdi` (multi-dimensional index) forms
-/// it is `(batch[p], row[p], col[p])`, with all batch axes counted as one.
+/// These ops read and write elements at given indices. The indices are sparse tensors of i32 or i64
+/// that hold coordinates of elements. Each stored position p of the indices addresses one element.
+/// In the forms that take `dim`, that is p with its coordinate along `dim` replaced by `index[p]`.
+/// In the `_mdi` (multi-dimensional index) forms it is `(batch[p], row[p], col[p])`, with all batch
+/// axes counted as one.
 ///
 /// An index out of range throws an Error. That check waits for the GPU, and NoValidation skips it.
 /// @{
