@@ -13,6 +13,7 @@ test_sources = files(
   'core/runtime/threads_test.cpp',
   'core/tensor/tensor_test.cpp',
   'cpu/shared_work_test.cpp',
+  'docs/pictures_test.cpp',
   'io/load_test.cpp',
   'io/save_test.cpp',
   'io/sharing_test.cpp',
