@@ -6,6 +6,7 @@ executable(
   'matmul.cpp',
   'options.cpp',
   'scaling.cpp',
+  'startup.cpp',
   'stream.cpp',
   'support.cpp',
   'train.cpp',

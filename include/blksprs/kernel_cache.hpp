@@ -10,6 +10,9 @@
 
 namespace blksprs {
 
+/// @addtogroup runtime
+/// @{
+
 /// Where compiled CUDA kernels are kept between runs. Most kernels are compiled when first used.
 struct KernelCache {
   /// The folder, which is made when needed. An empty path turns the cache off.
@@ -37,6 +40,8 @@ KernelCounts kernel_counts();
 /// the cache is off, too small or cannot be written.
 void precompile_kernels(std::string_view architecture,
                         const std::function<bool(std::string_view name)>& wanted = {});
+
+/// @}
 
 }  // namespace blksprs
 

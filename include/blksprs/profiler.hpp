@@ -17,6 +17,9 @@ namespace detail {
 class [[gnu::visibility("hidden")]] OpTimings;
 }
 
+/// @addtogroup runtime
+/// @{
+
 /// The totals of one op. An op that is made of others counts as one.
 struct OpProfile {
   /// Such as "linear" or "linear backward". The closures of users' ops and of plain views are
@@ -66,6 +69,8 @@ class Profiler {
 
 /// Prints a table of the ops so far, with the kernels of each below it.
 std::ostream& operator<<(std::ostream& out, const Profiler& profiler);
+
+/// @}
 
 }  // namespace blksprs
 

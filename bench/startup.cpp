@@ -1,0 +1,40 @@
+// What a process's first call costs, with compiling or loading its kernels and tuning them.
+#include "support.hpp"
+#include "workloads.hpp"
+
+namespace bench {
+namespace {
+
+using namespace blksprs;
+
+/// Only the first workload of a process finds no kernel loaded, so the counts are printed too.
+Workload first_attention(const std::string& label, const Shape& shape,
+                         const AttentionOptions& options = {}) {
+  return {"startup/" + label, [=](const std::string& name) {
+            const Tensor x = Tensor::randn(shape, {DType::bf16, Device::cuda(), true});
+            const auto call = [&] {
+              attention(x, x, x, Pattern::causal(shape[2]), options).backward(x.detach());
+              synchronize();
+            };
+            synchronize();
+            const KernelCounts before = kernel_counts();
+            const BenchmarkOptions once{.device = Device::cpu(), .warm_up = 0, .rounds = 1};
+            const double first = benchmark(call, once);
+            return line_of(Form::text, name,
+                           {{"first_ms", first, 0},
+                            {"second_ms", benchmark(call, once), 1},
+                            whole("compiled", kernel_counts().compiled - before.compiled),
+                            whole("cached", kernel_counts().cached - before.cached)});
+          }};
+}
+
+}  // namespace
+
+std::vector<Workload> startup_workloads() {
+  return {first_attention("causal-d128", {2, 16, 4096, 128}),
+          first_attention("causal-d64", {2, 16, 4096, 64}),
+          first_attention("causal-d256", {2, 8, 4096, 256}),
+          first_attention("dropout-d128", {2, 16, 4096, 128}, {.dropout = 0.1})};
+}
+
+}  // namespace bench

@@ -1,0 +1,169 @@
+// That each call runs the kernel that it is meant to, by the names that the Profiler shows.
+#include <set>
+#include <sstream>
+
+#include "cuda/runtime/tuning.hpp"
+#include "ops/dense/fused.hpp"
+#include "support/support.hpp"
+
+using namespace blksprs;
+using namespace blksprs::testing;
+
+namespace {
+
+using Names = std::set<std::string>;
+
+bool on_hopper() { return cuda_available() && cuda::uses_hopper(cuda::Context(Device::cuda())); }
+
+#define HOPPER_TEST(name) TEST_CASE("cuda: " name* doctest::skip(!on_hopper()))
+
+Tensor learned(const Shape& shape, DType dtype = DType::bf16) {
+  return Tensor::randn(shape, {dtype, Device::cuda(), true});
+}
+
+/// Those whose name holds `part`, in one line.
+std::string kernels_of(const std::string& part, const std::function<void()>& call) {
+  const Profiler profiler(Device::cuda());
+  call();
+  Names names;
+  for (const KernelProfile& kernel : profiler.kernels()) {
+    if (kernel.name.find(part) != std::string::npos) names.insert(kernel.name);
+  }
+  std::string line;
+  for (const std::string& name : names) line += (line.empty() ? "" : " + ") + name;
+  return line;
+}
+
+void differentiate(const Tensor& y) { y.backward(y.detach()); }
+
+/// The main kernels, forward and then backward.
+std::string attention_kernels(const Shape& shape, const Pattern& pattern,
+                              const AttentionOptions& options = {}, DType dtype = DType::bf16) {
+  const Tensor x = learned(shape, dtype);
+  Tensor y;
+  const std::string forward = kernels_of(", ", [&] { y = attention(x, x, x, pattern, options); });
+  return forward + "; " + kernels_of(", ", [&] { differentiate(y); });
+}
+
+void check_choices(const std::vector<KernelChoice>& choices, const AttentionOptions& options,
+                   const std::vector<std::string>& expected) {
+  REQUIRE(expected.size() == choices.size());
+  auto next = expected.begin();
+  on_kernels(choices, [&] {
+    CHECK(attention_kernels({2, 300, 128}, Pattern::causal(300), options) == *next++);
+  });
+}
+
+}  // namespace
+
+HOPPER_TEST("each of the tests' choices runs a different attention kernel") {
+  check_choices(
+      kAttentionKernels, {},
+      {"attention_sweep<OutputPass, bf16, 128, 3>; attention_sweep<KeyGradientPass, bf16, 128, 2> "
+       "+ attention_sweep<QueryGradientPass, bf16, 128, 2>",
+       "attention_forward_wgmma<bf16, 128, 128, PlainRule>; attention_backward_wgmma<bf16, 128, "
+       "128, 64, PlainRule, Passes::one>",
+       "attention_forward_wgmma<bf16, 128, 128, PlainRule>; attention_backward_wgmma<bf16, 128, "
+       "128, 64, PlainRule, Passes::two> + attention_query_gradients_wgmma<bf16, 128, 128, 64>",
+       "attention_forward_wgmma<bf16, 128, 64, PlainRule>; attention_backward_wgmma<bf16, 128, 64, "
+       "64, PlainRule, Passes::two> + attention_query_gradients_wgmma<bf16, 128, 64, 64>",
+       "attention_forward_mma<bf16, 128, 128, PlainRule>; attention_backward_mma<bf16, 128, 128, "
+       "PlainRule>",
+       "attention_forward_mma<bf16, 128, 64, PlainRule>; attention_backward_mma<bf16, 128, 64, "
+       "PlainRule>",
+       "attention_forward_mma<bf16, 128, 32, PlainRule>; attention_backward_mma<bf16, 128, 32, "
+       "PlainRule>",
+       "attention_forward_mma<bf16, 128, 16, PlainRule>; attention_backward_mma<bf16, 128, 16, "
+       "PlainRule>"});
+  check_choices(kGeneralKernels, {.soft_cap = 20},
+                {"attention_forward_wgmma<bf16, 128, 64, GeneralRule>; "
+                 "attention_backward_wgmma<bf16, 128, 128, 64, GeneralRule, Passes::one>",
+                 "attention_forward_wgmma<bf16, 128, 64, GeneralRule>; "
+                 "attention_backward_wgmma<bf16, 128, 64, 64, GeneralRule, Passes::one>",
+                 "attention_forward_mma<bf16, 128, 64, GeneralRule>; attention_backward_mma<bf16, "
+                 "128, 64, GeneralRule>",
+                 "attention_forward_mma<bf16, 128, 16, GeneralRule>; attention_backward_mma<bf16, "
+                 "128, 16, GeneralRule>"});
+}
+
+HOPPER_TEST("the estimates give large tiles to long rows, and sweeps to scattered blocks") {
+  const Enabled untimed(set_deterministic);
+  CHECK(attention_kernels({16, 4096, 128}, Pattern::causal(4096))
+            .starts_with("attention_forward_wgmma<bf16, 128, 128,"));
+  CHECK(attention_kernels({16, 8192, 64}, Pattern::random_blocks(8192, 50, 16, 1))
+            .starts_with("attention_sweep<OutputPass"));
+}
+
+GPU_TEST("wide types take the pairwise kernels, and single queries the decoding one") {
+  CHECK(attention_kernels({40, 8}, Pattern::causal(40), {}, DType::f64) ==
+        "attention_forward_pairwise<f64, false>; attention_key_gradients_pairwise<f64, false> + "
+        "attention_query_gradients_pairwise<f64, false>");
+  const Tensor q = learned({4, 1, 64});
+  const Tensor kv = learned({4, 3000, 64});
+  CHECK(kernels_of("attention", [&] { attention(q, kv, kv, Pattern::full(1, 3000)); }) ==
+        "attention_decode<bf16, 64> + attention_merge_splits<f32>");
+}
+
+HOPPER_TEST("each of the tests' choices runs a different product") {
+  const auto a =
+      BlksprsTensor::randn(random_layout({512, 512}, 64, 0.5), {DType::f16, Device::cuda()});
+  const Tensor b = learned({512, 512}, DType::f16);
+  std::vector<std::string> ran;
+  on_kernels(kProductKernels, [&] { ran.push_back(kernels_of("matmul", [&] { matmul(a, b); })); });
+  CHECK(ran ==
+        std::vector<std::string>{"sparse_matmul_strips<f16, SparseFactorStrips, 64, true, false>",
+                                 "sparse_matmul_squares<f16, 64, false, true>"});
+}
+
+GPU_TEST("products pick their kernel by type, block size and extent") {
+  const auto sparse = [](int size) {
+    const auto a = BlksprsTensor::randn(Layout::full({64, 64}, size), Device::cuda());
+    return kernels_of("matmul", [&] { matmul(a, a); });
+  };
+  CHECK(sparse(8) == "sparse_matmul_elements<f32>");
+  CHECK(sparse(32) == "sparse_matmul_tiles<f32, 32, FusedMultiplyAdds>");
+  const Enabled tf32(set_tf32);
+  CHECK(sparse(32) == "sparse_matmul_tiles<f32, 32, Tf32Sums>");
+  const auto dense = [](int side) {
+    return kernels_of("", [x = learned({side, side})] { matmul(x, x); });
+  };
+  CHECK(dense(8) == "matmul_small<f32>");
+  CHECK(dense(64) == "cublas");
+}
+
+HOPPER_TEST("a narrow layer works out GELU inside its products") {
+  const Tensor x = learned({256, 256});
+  CHECK(kernels_of("gelu", [&] { differentiate(mlp(x, {x}, {x})); }) ==
+        "matmul_gelu_wgmma<bf16, false> + matmul_gelu_wgmma<bf16, true>");
+}
+
+GPU_TEST("rows take the faster kernel wherever their width allows") {
+  const auto norm = [](int width) {
+    return kernels_of("norm", [&] { layer_norm(learned({9, width})); });
+  };
+  CHECK(norm(64) == "norm_in_registers<bf16, bf16>");
+  CHECK(norm(63) == "norm_in_passes<f32, 1>");
+  const auto adding = [](int width) { return kernels_of("", [x = learned({width})] { x + x; }); };
+  CHECK(adding(64) == "elementwise_packs");
+  CHECK(adding(63) == "elementwise");
+  const auto x = BlksprsTensor::randn(Layout::full({64, 64}, 16), Device::cuda());
+  const auto index = BlksprsTensor::zeros(x.layout(), {DType::i32, Device::cuda()});
+  CHECK(kernels_of("gather", [&] { gather(x, -1, index); }) ==
+        "gather_within_rows<u32, i32, ColumnTable>");
+  CHECK(kernels_of("gather", [&] { gather(x, 0, index); }) == "sparse_gather<u32, 4>");
+}
+
+GPU_TEST("the profiler prints each op's kernels, and leaves out the trials of autotuning") {
+  const Tensor x = learned({19, 2777, 128});  // no other test has these extents
+  const Profiler profiler(Device::cuda());
+  softmax(x);
+  softmax(x);
+  attention(x, x, x, Pattern::causal(2777));
+  int64_t launches = 0;
+  for (const KernelProfile& kernel : profiler.kernels())
+    launches += kernel.op == "attention" ? kernel.launches : 0;
+  CHECK(launches == 1);
+  std::ostringstream table;
+  table << profiler;
+  CHECK(table.str().find("2  softmax_rows<f32, 4>\n") != std::string::npos);
+}
