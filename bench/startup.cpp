@@ -9,9 +9,11 @@ using namespace blksprs;
 
 /// Only the first workload of a process finds no kernel loaded, so the counts are printed too.
 Workload first_attention(const std::string& label, const Shape& shape,
-                         const AttentionOptions& options = {}) {
+                         AttentionOptions (*make_options)(const Tensor& x) = nullptr) {
   return {"startup/" + label, [=](const std::string& name) {
             const Tensor x = Tensor::randn(shape, {DType::bf16, Device::cuda(), true});
+            const AttentionOptions options =
+                make_options != nullptr ? make_options(x) : AttentionOptions();
             const auto call = [&] {
               attention(x, x, x, Pattern::causal(shape[2]), options).backward(x.detach());
               synchronize();
@@ -28,13 +30,18 @@ Workload first_attention(const std::string& label, const Shape& shape,
           }};
 }
 
+AttentionOptions with_bias(const Tensor& x) {
+  return {.bias = Tensor::randn({x.size(2), x.size(2)}, {x.dtype(), x.device(), true}),
+          .dropout = 0.1};
+}
+
 }  // namespace
 
 std::vector<Workload> startup_workloads() {
   return {first_attention("causal-d128", {2, 16, 4096, 128}),
           first_attention("causal-d64", {2, 16, 4096, 64}),
           first_attention("causal-d256", {2, 8, 4096, 256}),
-          first_attention("dropout-d128", {2, 16, 4096, 128}, {.dropout = 0.1})};
+          first_attention("bias-d128", {2, 16, 4096, 128}, with_bias)};
 }
 
 }  // namespace bench

@@ -10,6 +10,7 @@
 #include "core/runtime/settings.hpp"
 #include "cuda/attention/key_splits.hpp"
 #include "cuda/attention/paths.hpp"
+#include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/tuning.hpp"
 
 namespace blksprs::cuda {
@@ -35,19 +36,20 @@ namespace {
 template <class Pass>
 constexpr bool kIsForward = std::is_same_v<Pass, TiledForward>;
 
-/// The faster families first.
-constexpr std::array kForwardFamilies{hopper::forward_sweeps, hopper::forward_kernels,
-                                      ampere::forward_kernels};
-constexpr std::array kBackwardFamilies{hopper::backward_sweeps, hopper::backward_kernels,
-                                       ampere::backward_kernels};
+/// The faster ones first. The last serves every GPU.
+template <class Pass>
+constexpr std::array<Family<Pass>*, 3> kFamilies{hopper::backward_sweeps, hopper::backward_kernels,
+                                                 ampere::backward_kernels};
+template <>
+constexpr std::array<Family<TiledForward>*, 3> kFamilies<TiledForward>{
+    hopper::forward_sweeps, hopper::forward_kernels, ampere::forward_kernels};
 
 /// Those that can take the call, from the most rows in a block down.
 template <class Pass>
-Kernels<Pass> usable_kernels(const Context& context, const AttentionKind& kind,
-                             const std::array<Family<Pass>*, 3>& families) {
+Kernels<Pass> usable_kernels(const Context& context, const AttentionKind& kind) {
   const int forced = thread_settings().tile;
   Kernels<Pass> usable;
-  for (Family<Pass>* family : std::span(families).last(uses_hopper(context) ? 3 : 1)) {
+  for (Family<Pass>* family : std::span(kFamilies<Pass>).last(uses_hopper(context) ? 3 : 1)) {
     // A later family only adds smaller blocks.
     const int fewest_rows = usable.empty() ? INT_MAX : usable.back().block_rows;
     for (const auto& kernel : family(kind, context.capability())) {
@@ -97,28 +99,68 @@ double microseconds(const Context& context, const AttentionProblem& problem,
          std::max(resident / (heads * real(blocks_at_once(kernel, rows, cols))), 1.0);
 }
 
-template <class Pass, class... Tensors>
-void run_best(const Context& context, const AttentionProblem& problem,
-              const std::array<Family<Pass>*, 3>& families, const Tensors&... tensors) {
-  const AttentionKind kind = AttentionKind::of(problem);
-  const Kernels<Pass> kernels = usable_kernels<Pass>(context, kind, families);
-  const auto run = [&](const TiledKernel<Pass>& kernel) {
-    kernel.run(context, problem, kernel.tile, tensors...);
-  };
-  if (thread_settings().tile > 0) return run(kernels.front());
-  std::vector<Contender> contenders;
-  for (const auto& kernel : kernels) {
-    contenders.push_back({microseconds(context, problem, kernel), [&] { run(kernel); },
-                          [&] { return kernel.variants(kind, kernel.tile); }});
+/// The kernels that are worth a thought for one pass of a call.
+template <class Pass>
+class Choice {
+ public:
+  Choice(const Context& context, const AttentionProblem& problem)
+      : context_(context),
+        problem_(problem),
+        kind_(AttentionKind::of(problem)),
+        kernels_(usable_kernels<Pass>(context, kind_)) {
+    if (thread_settings().tile > 0) kernels_ = {kernels_.front()};
   }
-  // Timing would wait for the GPU, which a pattern that was made there promises not to do.
-  if (node_of(problem.pattern).gpu_plans)
-    return std::ranges::min_element(contenders, {}, &Contender::microseconds)->run();
-  const Tuned pass = kIsForward<Pass> ? Tuned::attention_forward : Tuned::attention_backward;
-  run_fastest(context,
-              {.kind = {static_cast<int64_t>(pass), kind.size, kind.is_plain, uses_hopper(context)},
-               .extents = {problem.all_heads(), problem.q.size(2), problem.k.size(2)}},
-              contenders);
+
+  Variants kernels_to_compile() const {
+    return kernels_to_try(contenders([](const TiledKernel<Pass>&) {}));
+  }
+
+  template <class... Tensors>
+  void run_best(const Tensors&... tensors) const {
+    const auto run = [&](const TiledKernel<Pass>& kernel) {
+      kernel.run(context_, problem_, kernel.tile, tensors...);
+    };
+    const Tuned pass = kIsForward<Pass> ? Tuned::attention_forward : Tuned::attention_backward;
+    run_fastest(
+        context_,
+        {.kind = {static_cast<int64_t>(pass), kind_.size, kind_.is_plain, uses_hopper(context_)},
+         .extents = {problem_.all_heads(), problem_.q.size(2), problem_.k.size(2)}},
+        contenders(run));
+  }
+
+ private:
+  /// They refer to `run`.
+  template <class Run>
+  std::vector<Contender> contenders(const Run& run) const {
+    std::vector<Contender> all;
+    all.reserve(kernels_.size());
+    for (const auto& kernel : kernels_) {
+      all.push_back({kernels_.size() > 1 ? microseconds(context_, problem_, kernel) : 0,
+                     [&] { run(kernel); }, [&] { return kernel.variants(kind_, kernel.tile); }});
+    }
+    // Timing would wait for the GPU, which a pattern that was made there promises not to do.
+    if (node_of(problem_.pattern).gpu_plans)
+      return {std::ranges::min(all, {}, &Contender::microseconds)};
+    return all;
+  }
+
+  const Context& context_;
+  const AttentionProblem& problem_;
+  AttentionKind kind_;
+  Kernels<Pass> kernels_;
+};
+
+/// The first call of a kind compiles its backward's kernels beside its own, to wait only once.
+void compile_both_passes(const Context& context, const AttentionProblem& problem) {
+  const AttentionKind kind = AttentionKind::of(problem);
+  per_device<Cache<bool>>(context).get(
+      {static_cast<int64_t>(kind.dtype), kind.size, kind.is_plain, problem.terms_learn}, [&] {
+        load_together(context,
+                      joined({Choice<TiledForward>(context, problem).kernels_to_compile(),
+                              Choice<TiledBackward>(context, problem).kernels_to_compile(),
+                              problem.terms_learn ? term_gradient_kernels(kind) : Variants()}));
+        return true;
+      });
 }
 
 }  // namespace
@@ -127,13 +169,14 @@ void forward(const Context& context, const AttentionProblem& problem,
              const AttentionOutputs& results) {
   if (is_decoding(problem) && !problem.dropout.active() && thread_settings().tile == 0)
     return decode(context, problem, results);
-  run_best<TiledForward>(context, problem, kForwardFamilies, results);
+  if (problem.for_backward) compile_both_passes(context, problem);
+  Choice<TiledForward>(context, problem).run_best(results);
 }
 
 void backward(const Context& context, const AttentionProblem& problem,
               const AttentionOutputs& results, const AttentionOutputs& incoming,
               const AttentionGradients& gradients, const TermGradients& term_gradients) {
-  run_best<TiledBackward>(context, problem, kBackwardFamilies, results, incoming, gradients);
+  Choice<TiledBackward>(context, problem).run_best(results, incoming, gradients);
   if (term_gradients.any()) add_term_gradients(context, problem, results, incoming, term_gradients);
 }
 

@@ -99,6 +99,7 @@ Forward decode;
 void add_term_gradients(const Context& context, const AttentionProblem& problem,
                         const AttentionOutputs& results, const AttentionOutputs& incoming,
                         const TermGradients& gradients);
+Variants term_gradient_kernels(const AttentionKind& kind);
 }  // namespace tensor_cores
 
 /// f32 and f64.

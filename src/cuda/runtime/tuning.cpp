@@ -43,36 +43,52 @@ double least_milliseconds(const Context& context, const Contender& contender) {
   return least;
 }
 
+const Contender& favourite_of(const std::vector<Contender>& contenders) {
+  return *std::ranges::min_element(contenders, {}, &Contender::microseconds);
+}
+
+bool is_close(const Contender& other, const Contender& favourite) {
+  return other.microseconds < kDoubt * favourite.microseconds;
+}
+
+bool needs_timing(const std::vector<Contender>& contenders) {
+  const Contender& favourite = favourite_of(contenders);
+  return autotuning_enabled() && !is_deterministic() &&
+         favourite.microseconds >= kFewestMicroseconds &&
+         std::ranges::count_if(
+             contenders, [&](const Contender& other) { return is_close(other, favourite); }) > 1;
+}
+
 }  // namespace
 
 bool uses_hopper(const Context& context) {
   return !mma_sync_forced() && context.capability() == kHopper;
 }
 
+Variants kernels_to_try(const std::vector<Contender>& contenders) {
+  const Contender& favourite = favourite_of(contenders);
+  if (!needs_timing(contenders)) return favourite.kernels();
+  Variants kernels;
+  for (const Contender& contender : contenders) {
+    if (is_close(contender, favourite)) kernels = joined({kernels, contender.kernels()});
+  }
+  return kernels;
+}
+
 void run_fastest(const Context& context, const Situation& situation,
                  const std::vector<Contender>& contenders) {
-  const Contender& favourite = *std::ranges::min_element(contenders, {}, &Contender::microseconds);
-  const auto is_close = [&](const Contender& other) {
-    return other.microseconds < kDoubt * favourite.microseconds;
-  };
-  if (!autotuning_enabled() || is_deterministic() || favourite.microseconds < kFewestMicroseconds ||
-      std::ranges::count_if(contenders, is_close) == 1) {
-    return favourite.run();
-  }
+  const Contender& favourite = favourite_of(contenders);
+  if (!needs_timing(contenders)) return favourite.run();
   auto& winners = per_device<Cache<size_t>>(context);
   const CacheKey key = key_of(situation, contenders);
   if (context.is_capturing())
     return contenders[winners.find(key).value_or(&favourite - contenders.data())].run();
   const size_t winner = winners.get(key, [&] {
-    Variants kernels;
-    for (const Contender& contender : contenders) {
-      if (is_close(contender)) std::ranges::copy(contender.kernels(), std::back_inserter(kernels));
-    }
-    load_together(context, kernels);
+    load_together(context, kernels_to_try(contenders));
     const detail::OpTimings::Trials trials;
     std::vector<double> times(contenders.size(), std::numeric_limits<double>::infinity());
     for (size_t n = 0; n < times.size(); ++n) {
-      if (is_close(contenders[n])) times[n] = least_milliseconds(context, contenders[n]);
+      if (is_close(contenders[n], favourite)) times[n] = least_milliseconds(context, contenders[n]);
     }
     return std::ranges::min_element(times) - times.begin();
   });

@@ -34,6 +34,9 @@ struct Situation {
   std::vector<int64_t> extents;
 };
 
+/// Those that a first `run_fastest` would launch.
+Variants kernels_to_try(const std::vector<Contender>& contenders);
+
 /// Runs one of them. If several estimates are close, it times those on first use, unless that is
 /// turned off, results must be deterministic, or the stream is being captured.
 void run_fastest(const Context& context, const Situation& situation,

@@ -43,13 +43,13 @@ __device__ inline void publish_shared() {
 class Barrier {
  public:
   __device__ void initialise(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"l"(address()), "r"(arrivals));
   }
   __device__ void arrive() {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"l"(address()) : "memory");
   }
   __device__ void arrive_and_expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"l"(address()),
                  "r"(bytes)
                  : "memory");
   }
@@ -57,11 +57,12 @@ class Barrier {
   __device__ void await(uint32_t phase) {
     asm volatile(
         "{ .reg .pred over; again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;"
-        "@!over bra again; }" ::"r"(address()),
+        "@!over bra again; }" ::"l"(address()),
         "r"(phase & 1)
         : "memory");
   }
-  __device__ uint32_t address() const { return shared_address(this); }
+  /// In 64 bits, as NVRTC has it: cut to 32, its offset would not be folded into the instruction.
+  __device__ uint64_t address() const { return __cvta_generic_to_shared(this); }
 
  private:
   uint64_t state_;
@@ -79,7 +80,7 @@ __device__ void load_box(uint32_t target, const TensorMap& map, Coordinates at, 
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(target),
-        "l"(&map), "r"(at.col), "r"(at.row), "r"(at.matrix), "r"(at.stack), "r"(arrival.address())
+        "l"(&map), "r"(at.col), "r"(at.row), "r"(at.matrix), "r"(at.stack), "l"(arrival.address())
         : "memory");
   } else {
     asm volatile(
@@ -87,7 +88,7 @@ __device__ void load_box(uint32_t target, const TensorMap& map, Coordinates at, 
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_"
         "hint "
         "[%0], [%1, {%2, %3, %4, %5}], [%6], policy; }" ::"r"(target),
-        "l"(&map), "r"(at.col), "r"(at.row), "r"(at.matrix), "r"(at.stack), "r"(arrival.address())
+        "l"(&map), "r"(at.col), "r"(at.row), "r"(at.matrix), "r"(at.stack), "l"(arrival.address())
         : "memory");
   }
 }
@@ -97,7 +98,7 @@ __device__ inline void load_bytes(void* target, const void* source, int bytes, B
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
           "r"(shared_address(target)),
-      "l"(source), "r"(bytes), "r"(arrival.address())
+      "l"(source), "r"(bytes), "l"(arrival.address())
       : "memory");
 }
 

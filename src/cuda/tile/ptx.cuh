@@ -17,10 +17,19 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+extern "C" {
+extern __shared__ __align__(1024) unsigned char dynamic_bytes[];
+}
+
 /// Where the block's dynamic shared memory starts: aligned to the period of the widest swizzle.
 __device__ inline uint32_t shared_memory() {
-  extern __shared__ __align__(1024) unsigned char dynamic_bytes[];
-  return shared_address(dynamic_bytes);
+  // NVRTC would cut this from a 64-bit pointer, and ptxas then no longer folds offsets into it.
+  // The unused operand keeps the array declared.
+  uint32_t address;
+  asm("mov.u32 %0, dynamic_bytes; // %1"
+      : "=r"(address)
+      : "l"(__cvta_generic_to_shared(dynamic_bytes)));
+  return address;
 }
 
 template <class T>

@@ -185,9 +185,14 @@ PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const 
     scale = scale < 0 ? -scale : 1;
   }
   const auto heads = [](const Tensor& y) { return reshaped(y, four_axes(y.shape())); };
+  const auto any_learns = [](std::initializer_list<Tensor> tensors) {
+    return grad_enabled() && std::ranges::any_of(tensors, &Tensor::requires_grad);
+  };
+  const bool terms_learn = any_learns({x.bias.values(), x.products, x.slopes});
   return {x,
           {heads(x.q), heads(x.k), heads(x.v), visible, pattern_batch, scale,
-           next_dropout_rule(options.dropout), std::move(terms)}};
+           next_dropout_rule(options.dropout), std::move(terms),
+           terms_learn || any_learns({x.q, x.k, x.v}), terms_learn}};
 }
 
 }  // namespace blksprs

@@ -63,11 +63,15 @@ Variants sample_of(const Variants& all, size_t turn) {
 /// A kernel is loaded once for each process, so a test of its first use runs in a new one.
 void in_fresh_process(const std::string& cache, const std::function<void()>& test) {
   if (setting("BLKSPRS_FRESH_PROCESS") == "1") return test();
-  const std::string command =
-      "BLKSPRS_FRESH_PROCESS=1 BLKSPRS_KERNEL_CACHE='" + cache + "' '" +
-      std::filesystem::read_symlink("/proc/self/exe").string() + "' --minimal -tc='" +
-      doctest::getContextOptions()->currentTest->m_name + "' | grep -v '^1 passed'; test $? = 1";
+  std::string name = doctest::getContextOptions()->currentTest->m_name;
+  std::ranges::replace(name, '\'', '?');
+  const TemporaryFolder folder;
+  const std::string command = "BLKSPRS_FRESH_PROCESS=1 BLKSPRS_KERNEL_CACHE='" + cache + "' '" +
+                              std::filesystem::read_symlink("/proc/self/exe").string() + "' -tc='" +
+                              name + "' >'" + folder / "log" + "'";
   CHECK(std::system(command.c_str()) == 0);
+  const std::string log = contents_of(folder / "log");
+  CHECK_MESSAGE(log.find("\n1 passed, 0 failed") != std::string::npos, log);
 }
 
 }  // namespace

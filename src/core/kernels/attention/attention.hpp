@@ -50,6 +50,10 @@ struct AttentionProblem {
   double scale = 1;
   DropoutRule dropout;
   ScoreTerms terms;
+  /// Whether backward is likely to follow, and with TermGradients. A back end may get ready for
+  /// that.
+  bool for_backward = false;
+  bool terms_learn = false;
 };
 
 /// What the forward pass gives, or the gradients of that.

@@ -20,6 +20,10 @@ constexpr int kResidentBlocks = 4;
 
 }  // namespace
 
+Variants term_gradient_kernels(const AttentionKind& kind) {
+  return {kTerms(kind.dtype, kind.size)};
+}
+
 void add_term_gradients(const Context& context, const AttentionProblem& problem,
                         const AttentionOutputs& results, const AttentionOutputs& incoming,
                         const TermGradients& gradients) {
