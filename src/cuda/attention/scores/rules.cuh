@@ -118,7 +118,7 @@ class GeneralRule {
       pairs.for_each(scores, [&](float& x, int, int query, int key) {
         const auto [offset, valid] = terms.related(n, place.head, query, key);
         const float product = __ldg(terms.products + offset);
-        x += (valid ? product : 0) * kLog2E;
+        x = fmaf(valid ? product : 0, kLog2E, x);
       });
     }
     if (terms.slopes != nullptr) {
