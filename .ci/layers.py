@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Checks that includes point one way: nn, io -> ops -> autograd -> core <- cpu, cuda."""
+"""Checks that includes point one way: nn, io -> ops -> autograd -> core <- cpu, cuda.
+
+Device code, in .cuh files, includes only device code.
+"""
 
 import re
 import sys
@@ -29,9 +32,12 @@ PUBLIC_LAYERS = {
     r"": "core",
 }
 
+# These stand in for the system's headers, which the run-time compiler does not have.
+PRELUDES = {"core/runtime/portable.cuh", "cuda/tile/prelude.cuh"}
+
 
 def layer_of(name: str) -> str:
-    """For a file as it is included, such as blksprs/tensor.hpp or core/copy.hpp."""
+    """For a file as it is included, such as blksprs/tensor.hpp or core/tensor/copy.hpp."""
     folder, _, rest = name.partition("/")
     if folder != "blksprs":
         return folder
@@ -40,6 +46,11 @@ def layer_of(name: str) -> str:
 
 def objection(top: str, name: str, included: str) -> str | None:
     """Why the file `name` in the folder `top` may not include that."""
+    if name.endswith(".cuh") and not included.endswith(".cuh"):
+        is_the_systems = "/" not in included and not included.endswith(".hpp")
+        return None if name in PRELUDES and is_the_systems else "is not device code"
+    if "/" not in included:
+        return None
     target = layer_of(included)
     if target not in BELOW:
         return "is no layer's" if top == "src" and ".." in included else None
@@ -58,9 +69,9 @@ def main() -> int:
         for name in [path.relative_to(ROOT / top).as_posix()]
         if path.suffix in (".cpp", ".hpp", ".cu", ".cuh")
         for included in re.findall(r'^#include ["<](.+)[">]', path.read_text(), re.MULTILINE)
-        if "/" in included and (reason := objection(top, name, included))
+        if (reason := objection(top, name, included))
     ]
-    print("\n".join(faults) or "includes point one way")
+    print("\n".join(faults) or "includes point one way, and device code stands alone")
     return 1 if faults else 0
 
 

@@ -16,19 +16,6 @@
 
 #pragma GCC visibility push(default)
 
-/// @mainpage
-/// This reference describes every public name of blksprs. Include `<blksprs/blksprs.hpp>` to use
-/// them. If the library is new to you, begin with `docs/tutorial.md` in the repository.
-///
-/// - @ref tensors and @ref sparse_tensors hold the data.
-/// - An *op* is a function on tensors. The [list of topics](modules.html) sorts the ops by family.
-/// - @ref attention_ops is the central op, and @ref patterns say which keys each query sees.
-/// - @ref autograd, @ref layers and @ref optimizers train a model.
-///
-/// Shapes are written in brackets. In `[batch..., rows, cols]`, `batch...` stands for any number of
-/// leading axes, the *batch axes*. A *host read* is a call that brings a value from the GPU to the
-/// CPU, such as `Tensor::item`. Every failure that a caller can cause throws blksprs::Error.
-
 /// The tensors, the ops and automatic differentiation.
 namespace blksprs {
 

@@ -40,6 +40,10 @@ nvcc_arguments = ['--expt-relaxed-constexpr', '-U_GLIBCXX_ASSERTIONS']
 if get_option('werror')
   nvcc_arguments += '--Werror=all-warnings'
 endif
+if toolkit != '/usr'
+  cuda_deps += declare_dependency(compile_args: '-isystem' + toolkit / 'include')
+  nvcc_arguments += ['-isystem', toolkit / 'include'] # or nvcc 12.0 warns about its own CUB
+endif
 targets = []
 portable_architecture = ''
 foreach architecture : get_option('gpu_architectures')
@@ -105,9 +109,6 @@ kernels = [
   'sparse/rows',
 ]
 
-if toolkit != '/usr'
-  cuda_deps += declare_dependency(compile_args: '-isystem' + toolkit / 'include')
-endif
 cuda_host_sources = files(
   'attention/arguments.cpp',
   'attention/attention.cpp',

@@ -145,7 +145,7 @@ void register_test(const OpCase& row, const char* kind, void (*check)(const OpCa
     if (row.differentiable) register_test(row, "gradcheck", check_gradient);
     register_test(row, "every type against the reference", check_types);
     register_test(row, "repeats bit for bit in deterministic mode", check_repeatable);
-    // Attention has shorter ones, in cuda_brief_test.cpp.
+    // Attention has shorter ones, in cuda/brief_test.cpp.
     if (row.name.find("attention") == std::string::npos)
       register_test(row, "in brief", check_briefly, {Device::cuda()});
   }

@@ -1,4 +1,4 @@
-// The passes over parameters and gradients that core/kernels/optimizer.hpp defines.
+// The passes over parameters and gradients that core/kernels/dense/optimizer.hpp defines.
 //
 // Tiling: one tensor after another, in runs of adjacent elements.
 #include "core/kernels/dense/optimizer.hpp"

@@ -1,4 +1,4 @@
-// Uniform and normal values, and dropout, as core/kernels/random.hpp defines them.
+// Uniform and normal values, and dropout, as core/kernels/dense/random.hpp defines them.
 //
 // Tiling: groups of four elements, which share one Philox block.
 #include "core/kernels/dense/random.hpp"

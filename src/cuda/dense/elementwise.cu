@@ -167,7 +167,7 @@ class Elementwise : public ElementwiseKernels {
 }  // namespace
 
 const ElementwiseKernels& elementwise_kernels() {
-  static const Elementwise kernels;
+  static const Elementwise kernels{};
   return kernels;
 }
 

@@ -71,7 +71,7 @@ class Random : public RandomKernels {
 }  // namespace
 
 const RandomKernels& random_kernels() {
-  static const Random kernels;
+  static const Random kernels{};
   return kernels;
 }
 

@@ -152,7 +152,7 @@ class Layouts : public LayoutKernels {
 }  // namespace
 
 const LayoutKernels& layout_kernels() {
-  static const Layouts kernels;
+  static const Layouts kernels{};
   return kernels;
 }
 

@@ -165,7 +165,7 @@ class Sorting : public SortingKernels {
 }  // namespace
 
 const SortingKernels& sorting_kernels() {
-  static const Sorting kernels;
+  static const Sorting kernels{};
   return kernels;
 }
 
