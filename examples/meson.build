@@ -27,16 +27,6 @@ foreach name : ['composed_attention', 'custom_op', 'long_range_retrieval', 'mixt
   example_programs += executable(name, name + '.cpp', dependencies: blksprs_dep)
 endforeach
 
-example_programs += executable(
-  'blksprs-precompile',
-  'precompile.cpp',
-  dependencies: cli,
-  # It only reads its flags, and CLI11 is slow to optimise.
-  override_options: ['optimization=0'],
-  install: true,
-  install_rpath: library_from_programs,
-)
-
 tokenizer_sources = files('gpt2/tokenizer.cpp', 'gpt2/vocabulary.cpp')
 tokenizer_deps = [json_headers, dependency('libpcre2-8')]
 gpt2_parts = static_library(
@@ -55,6 +45,16 @@ if cpp.has_header('dlpack/dlpack.h')
 endif
 
 if have_cuda
+  example_programs += executable(
+    'blksprs-precompile',
+    'precompile.cpp',
+    dependencies: cli,
+    # It only reads its flags, and CLI11 is slow to optimise.
+    override_options: ['optimization=0'],
+    install: true,
+    install_rpath: library_from_programs,
+  )
+
   custom_kernel = static_library(
     'custom_kernel',
     'custom_kernel.cu',

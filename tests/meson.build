@@ -90,6 +90,7 @@ if have_cuda
 endif
 if get_option('examples')
   test_sources += files('examples/char_lm_test.cpp', 'examples/examples_test.cpp', 'examples/gpt2_test.cpp')
+  test_sources += have_cuda ? files('examples/precompile_test.cpp') : []
   tested_libraries += gpt2_parts
   tested_programs += example_programs
 endif

@@ -189,9 +189,10 @@ __device__ inline float at_most(float x, float limit) {
   return x;
 }
 
-/// Adds to global memory atomically, element by element; one instruction from sm_90 on.
+/// Adds to global memory atomically, element by element; one instruction from sm_90 and CUDA 12.1
+/// on.
 __device__ inline void atomic_add(float4* target, float4 value) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(target), "f"(value.x),
                "f"(value.y), "f"(value.z), "f"(value.w));
 #else

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 
 #include "core/runtime/fail.hpp"
 #include "cuda/runtime/compiler/architecture.cuh"
@@ -25,6 +26,19 @@ int version() {
   int minor = 0;
   check(nvrtcVersion(&major, &minor));
   return 1000 * major + 10 * minor;
+}
+
+std::filesystem::path library_path() {
+  Dl_info library{};
+  return dladdr(reinterpret_cast<void*>(&nvrtcVersion), &library) != 0 ? library.dli_fname : "";
+}
+
+/// NVRTC opens a second library, which lies beside it, by name alone. Unless that is open already,
+/// it fails wherever CUDA's folder is not on the system's search path.
+void open_builtins() {
+  const std::string name =
+      formatted("libnvrtc-builtins.so.{}.{}", version() / 1000, version() % 1000 / 10);
+  dlopen(library_path().replace_filename(name).c_str(), RTLD_LAZY);
 }
 
 std::vector<std::string> options_for(const Target& target) {
@@ -84,6 +98,8 @@ Target::Target(int gpu_capability) : capability(gpu_capability) {
 }
 
 Compiled compile(const Program& program, const Target& target) {
+  static std::once_flag opened;
+  std::call_once(opened, open_builtins);
   const OwnedProgram owned = create(program);
   nvrtcProgram handle = owned.get();
   for (const std::string& expression : program.expressions)
@@ -113,13 +129,8 @@ Compiled compile(const Program& program, const Target& target) {
 
 std::string compiler_identity(const Target& target) {
   // NVRTC does not tell its patch releases apart, but the size of its library does.
-  static const uintmax_t library_bytes = [] {
-    Dl_info library{};
-    std::error_code unknown;
-    return dladdr(reinterpret_cast<void*>(&nvrtcVersion), &library) != 0
-               ? std::filesystem::file_size(library.dli_fname, unknown)
-               : 0;
-  }();
+  std::error_code unknown;
+  static const uintmax_t library_bytes = file_size(library_path(), unknown);
   std::string identity = formatted("NVRTC {} of {} bytes", version(), library_bytes);
   for (const std::string& option : options_for(target)) identity += " " + option;
   return identity;
