@@ -2,7 +2,9 @@ formatting = declare_dependency(dependencies: fmt_headers, compile_args: '-DFMT_
 cli = declare_dependency(dependencies: [blksprs_dep, formatting, dependency('CLI11', include_type: 'system')])
 cpp.has_header('utf8cpp/utf8.h', required: true)
 text_source = files('text.cpp')
-text = static_library('text', text_source, dependencies: formatting)
+# The programs spend their time in the library, and fmt and CLI11 are slow to optimise.
+quick_build = ['optimization=1']
+text = static_library('text', text_source, dependencies: formatting, override_options: quick_build)
 
 library_from_programs = '$ORIGIN' / import('fs').relative_to(
   get_option('prefix') / get_option('libdir'),
@@ -20,6 +22,7 @@ example_programs += executable(
   'char_lm/trainer.cpp',
   link_with: text,
   dependencies: cli,
+  override_options: quick_build,
   install: true,
   install_rpath: library_from_programs,
 )
@@ -38,7 +41,7 @@ gpt2_parts = static_library(
   link_with: text,
   dependencies: tokenizer_deps,
 )
-example_programs += executable('blksprs-gpt2', 'gpt2/main.cpp', link_with: gpt2_parts, dependencies: cli)
+example_programs += executable('blksprs-gpt2', 'gpt2/main.cpp', link_with: gpt2_parts, dependencies: cli, override_options: quick_build)
 
 if cpp.has_header('dlpack/dlpack.h')
   shared_module('pytorch_bridge', 'pytorch/bridge.cpp', dependencies: blksprs_dep)
@@ -49,8 +52,7 @@ if have_cuda
     'blksprs-precompile',
     'precompile.cpp',
     dependencies: cli,
-    # It only reads its flags, and CLI11 is slow to optimise.
-    override_options: ['optimization=0'],
+    override_options: quick_build,
     install: true,
     install_rpath: library_from_programs,
   )

@@ -153,4 +153,5 @@ cuda_host_sources += custom_target(
   depfile: 'embedded_files.d',
   command: [find_program('runtime/compiler/embed.py'), '@OUTPUT@', '@DEPFILE@', meson.project_source_root() / 'src', '@INPUT@'],
 )
-cuda_host_arguments = ['-Wno-unknown-pragmas'] # `#pragma unroll`, in the kernels' arguments
+# The kernels' arguments have `#pragma unroll`, and GCC remarks on the alignment of tensor maps.
+cuda_host_arguments = ['-Wno-unknown-pragmas', '-Wno-psabi']
