@@ -1,9 +1,5 @@
 cpp = meson.get_compiler('cpp')
 internal_includes = include_directories('.')
-if cpp.get_id() == 'gcc'
-  # Collecting its garbage only above 512 MiB saves GCC a tenth of its time.
-  add_project_arguments('--param=ggc-min-heapsize=524288', language: 'cpp')
-endif
 
 # Only their headers are used, so the pkg-config file names none of them.
 fmt_headers = dependency('fmt', version: '>=8').partial_dependency(compile_args: true, includes: true)
@@ -35,6 +31,28 @@ if get_option('native')
     '-Wno-uninitialized',
   )
 endif
+
+cpu_sources = files(
+  'cpu/attention/attention.cpp',
+  'cpu/backend.cpp',
+  'cpu/dense/elementwise.cpp',
+  'cpu/dense/indexing.cpp',
+  'cpu/dense/matmul.cpp',
+  'cpu/dense/normalization.cpp',
+  'cpu/dense/optimizer.cpp',
+  'cpu/dense/random.cpp',
+  'cpu/dense/reduction.cpp',
+  'cpu/dense/rotary.cpp',
+  'cpu/dense/softmax.cpp',
+  'cpu/dense/sorting.cpp',
+  'cpu/device_runtime.cpp',
+  'cpu/parallel.cpp',
+  'cpu/sparse/blocks.cpp',
+  'cpu/sparse/indexing.cpp',
+  'cpu/sparse/layouts.cpp',
+  'cpu/sparse/matmul.cpp',
+  'cpu/sparse/rows.cpp',
+)
 
 sources = files(
   'autograd/anomaly.cpp',
@@ -85,25 +103,6 @@ sources = files(
   'core/tensor/shape_arithmetic.cpp',
   'core/tensor/strided_loop.cpp',
   'core/tensor/tensor.cpp',
-  'cpu/attention/attention.cpp',
-  'cpu/backend.cpp',
-  'cpu/dense/elementwise.cpp',
-  'cpu/dense/indexing.cpp',
-  'cpu/dense/matmul.cpp',
-  'cpu/dense/normalization.cpp',
-  'cpu/dense/optimizer.cpp',
-  'cpu/dense/random.cpp',
-  'cpu/dense/reduction.cpp',
-  'cpu/dense/rotary.cpp',
-  'cpu/dense/softmax.cpp',
-  'cpu/dense/sorting.cpp',
-  'cpu/device_runtime.cpp',
-  'cpu/parallel.cpp',
-  'cpu/sparse/blocks.cpp',
-  'cpu/sparse/indexing.cpp',
-  'cpu/sparse/layouts.cpp',
-  'cpu/sparse/matmul.cpp',
-  'cpu/sparse/rows.cpp',
   'io/archive.cpp',
   'io/block_rows.cpp',
   'io/bsr.cpp',
@@ -169,21 +168,34 @@ subdir('cuda')
 
 link_deps = [dependency('openmp'), dependency('threads'), cuda_deps]
 
+library_settings = {
+  'include_directories': [public_includes, internal_includes, include_directories('pch')],
+  'dependencies': [fmt_headers, eigen_headers, json_headers, link_deps],
+  'gnu_symbol_visibility': 'inlineshidden',
+  'override_options': library_options,
+  'pic': true,
+}
+# A small op is mostly calls between the library's own functions, which need not go through the PLT.
+library_arguments = cpu_arguments + cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt')
+
+cpu_library = static_library(
+  'blksprs-cpu',
+  cpu_sources,
+  cpp_pch: 'pch/cpu_pch.hpp',
+  cpp_args: library_arguments,
+  kwargs: library_settings,
+)
+
 # The tests link this, since they reach what the library hides.
 internal_library = static_library(
   'blksprs-internal',
   sources,
   cuda_host_sources,
   configure_file(input: 'core/runtime/version.cpp.in', output: 'version.cpp', configuration: {'version': meson.project_version()}),
-  objects: cuda_objects,
-  include_directories: [public_includes, internal_includes, include_directories('pch')],
+  objects: [cpu_library.extract_all_objects(recursive: false), cuda_objects],
   cpp_pch: 'pch/library_pch.hpp',
-  # A small op is mostly calls between the library's own functions, which need not go through the PLT.
-  cpp_args: cpu_arguments + cuda_host_arguments + cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt'),
-  dependencies: [fmt_headers, eigen_headers, json_headers, link_deps],
-  gnu_symbol_visibility: 'inlineshidden',
-  override_options: library_options,
-  pic: true,
+  cpp_args: [library_arguments, cuda_host_arguments],
+  kwargs: library_settings,
 )
 
 libblksprs = library(

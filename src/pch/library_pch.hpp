@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -20,4 +21,9 @@
 #include <variant>
 #include <vector>
 
+#include "blksprs/layout.hpp"
+#include "blksprs/runtime.hpp"
 #include "blksprs/tensor.hpp"
+#include "core/runtime/fail.hpp"
+#include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
