@@ -37,14 +37,17 @@ def main() -> None:
     output, depfile, root, *files = map(Path, sys.argv[1:])
     root = root.resolve()
     names = with_includes(root, (file.resolve().relative_to(root).as_posix() for file in files))
+    entries = "".join(entry(root, name) for name in names)
     output.write_text(
         '#include "cuda/runtime/compiler/sources.hpp"\n'
         "std::span<const blksprs::cuda::EmbeddedFile> blksprs::cuda::embedded_files() {\n"
-        f"static constexpr EmbeddedFile kFiles[] = {{\n{''.join(entry(root, name) for name in names)}}};\n"
+        f"static constexpr EmbeddedFile kFiles[] = {{\n{entries}}};\n"
         "return kFiles;\n}\n",
         encoding="utf-8",
     )
-    target, *read = (str(path).replace(" ", "\\ ") for path in [output, *(root / name for name in names)])
+    target, *read = (
+        str(path).replace(" ", "\\ ") for path in [output, *(root / name for name in names)]
+    )
     depfile.write_text(f"{target}: {' '.join(read)}\n", encoding="utf-8")
 
 
