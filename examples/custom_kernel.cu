@@ -23,7 +23,7 @@ Tensor on_gpu(const Tensor& x, const Tensor& dy) {
   check_dtype("softplus", "x", x, DType::f32);
   const Tensor out = Tensor::empty(x.shape(), x.options());
   if (x.numel() == 0) return out;
-  softplus_kernel<<<(x.numel() + 255) / 256, 256, 0, current_stream()>>>(
+  softplus_kernel<<<(x.numel() + 255) / 256, 256, 0, current_stream(x.device())>>>(
       x.numel(), x.data<float>(), dy.defined() ? dy.data<float>() : nullptr, out.data<float>());
   if (const cudaError_t status = cudaGetLastError()) throw Error(cudaGetErrorString(status));
   return out;

@@ -19,6 +19,7 @@ namespace {
 
 std::string plain_text(std::string_view source, std::string_view bytes) {
   std::string text;
+  text.reserve(bytes.size());
   for (size_t at = utf8::starts_with_bom(bytes) ? 3 : 0; at < bytes.size(); ++at) {
     if (!bytes.substr(at).starts_with("\r\n")) text += bytes[at] == '\r' ? '\n' : bytes[at];
   }
@@ -43,16 +44,6 @@ void require_valid(std::string_view source, std::string_view bytes) {
          fmt::format(
              "line {} is not UTF-8; if this is UTF-16, Latin-1 or another encoding, convert it",
              1 + std::ranges::count(bytes.substr(0, fault), '\n')));
-}
-
-std::vector<std::string_view> characters(std::string_view text) {
-  std::vector<std::string_view> all;
-  for (auto next = text.begin(); next != text.end();) {
-    const auto start = next;
-    utf8::next(next, text.end());
-    all.emplace_back(start, next);
-  }
-  return all;
 }
 
 std::string described(std::string_view character) {

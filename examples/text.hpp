@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace examples {
 
@@ -20,8 +19,15 @@ std::string read_text(const std::filesystem::path& path);
 /// Throws, naming `source`, unless the bytes are UTF-8.
 void require_valid(std::string_view source, std::string_view bytes);
 
-/// Of a valid text.
-std::vector<std::string_view> characters(std::string_view text);
+/// Calls `visit` with the bytes of each character of a valid text.
+template <class Visit>
+void for_each_character(std::string_view text, Visit visit) {
+  for (const auto* next = text.begin(); next != text.end();) {
+    const auto* start = next;
+    utf8::next(next, text.end());
+    visit(std::string_view(start, next));
+  }
+}
 
 /// A valid character for a message, as "ß" (U+00DF), since some are invisible or look alike.
 std::string described(std::string_view character);

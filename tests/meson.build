@@ -12,7 +12,9 @@ test_sources = files(
   'core/runtime/memory_test.cpp',
   'core/runtime/profiler_test.cpp',
   'core/runtime/threads_test.cpp',
+  'core/tensor/assignment_test.cpp',
   'core/tensor/tensor_test.cpp',
+  'cpu/fork_test.cpp',
   'cpu/shared_work_test.cpp',
   'docs/pictures_test.cpp',
   'io/load_test.cpp',
@@ -21,6 +23,7 @@ test_sources = files(
   'main.cpp',
   'nn/loss_scaler_test.cpp',
   'nn/nn_test.cpp',
+  'nn/parameters_test.cpp',
   'op_table/calls.cpp',
   'op_table/checks.cpp',
   'op_table/every_op_test.cpp',
@@ -28,8 +31,11 @@ test_sources = files(
   'ops/attention/attention_cases.cpp',
   'ops/attention/attention_test.cpp',
   'ops/attention/decoding_test.cpp',
+  'ops/attention/extremes_test.cpp',
+  'ops/attention/hidden_test.cpp',
   'ops/attention/option_cases.cpp',
   'ops/attention/options_test.cpp',
+  'ops/attention/passes.cpp',
   'ops/checking/check_test.cpp',
   'ops/dense/elementwise_cases.cpp',
   'ops/dense/fused_cases.cpp',
@@ -86,6 +92,7 @@ if have_cuda
     'cuda/runtime/compiler_test.cpp',
     'cuda/runtime/graph_test.cpp',
     'cuda/runtime/runtime_test.cpp',
+    'cuda/runtime/streams_test.cpp',
   )
 endif
 if get_option('examples')

@@ -2,6 +2,7 @@
 
 #include <iomanip>
 #include <sstream>
+#include <utility>
 
 namespace char_lm {
 namespace {
@@ -34,11 +35,11 @@ Trainer::Trainer(const Settings& settings, int64_t vocabulary)
 }
 
 Tensor Trainer::step(Ids text) {
-  std::vector<size_t> starts(settings_.batch);
-  for (size_t& start : starts) start = random_() % (text.size() - settings_.model.context);
+  const Batch batch = batch_of(text, settings_.batch,
+                               [&] { return random_() % (text.size() - settings_.model.context); });
   model_.train();
   optimizer_.set_learning_rate(schedule_(steps_taken_++));
-  return learn_(batch_at(text, starts));
+  return learn_(batch);
 }
 
 double Trainer::validate(Ids text) {
@@ -46,12 +47,11 @@ double Trainer::validate(Ids text) {
   model_.eval();
   Tensor total = Tensor::zeros({}, {DType::f64, device_});
   for (size_t next = 0; next + 1 < text.size();) {
-    std::vector<size_t> starts;
-    for (; next + 1 < text.size() && std::ssize(starts) < settings_.batch;
-         next += settings_.model.context) {
-      starts.push_back(next);
-    }
-    total += loss_on(batch_at(text, starts), Reduction::sum);
+    const int64_t context = settings_.model.context;
+    const auto left = static_cast<int64_t>(text.size() - 2 - next) / context + 1;
+    const Batch batch = batch_of(text, std::min<int64_t>(settings_.batch, left),
+                                 [&] { return std::exchange(next, next + context); });
+    total += loss_on({batch[0].to(device_), batch[1].to(device_)}, Reduction::sum);
   }
   const double loss = total.item<double>() / static_cast<double>(text.size() - 1);
   best_loss_ = std::min(best_loss_, loss);
@@ -67,7 +67,8 @@ std::vector<int32_t> Trainer::sample(Ids prompt, int64_t length) {
   std::vector<int32_t> unread = recent;
   Gpt::Caches caches;
   while (std::ssize(written) < length) {
-    const Tensor last = model_(as_rows(unread, 1), caches)[0][-1].to(DType::f32);
+    const Tensor ids = Tensor::from_vector(unread, {1, unread.size()}, {DType::i32, device_});
+    const Tensor last = model_(ids, caches)[0][-1].to(DType::f32);
     const auto odds = softmax(last / kSampleTemperature).to_vector<double>();
     recent.push_back(std::discrete_distribution<int32_t>(odds.begin(), odds.end())(random_));
     written.push_back(recent.back());
@@ -105,21 +106,20 @@ void Trainer::load_from(const Archive& archive) {
 
 void Trainer::load_model_from(const Archive& archive) { model_.load_from(archive, kModelPrefix); }
 
-Tensor Trainer::as_rows(const std::vector<int32_t>& ids, size_t rows) const {
-  return Tensor::from_vector(ids, {rows, ids.size() / rows}, {DType::i32, device_});
-}
-
-/// One context from each start. Positions past the text's end have no target.
-Trainer::Batch Trainer::batch_at(Ids text, const std::vector<size_t>& starts) const {
-  std::vector<int32_t> inputs;
-  std::vector<int32_t> targets;
-  for (const size_t start : starts) {
+/// One context in each row, on the CPU. Positions past the text's end have no target.
+Trainer::Batch Trainer::batch_of(Ids text, int64_t rows,
+                                 const std::function<size_t()>& next_start) const {
+  const Tensor both = Tensor::empty({2, rows, settings_.model.context}, DType::i32);
+  auto* input = both[0].data<int32_t>();
+  auto* target = both[1].data<int32_t>();
+  for (int64_t row = 0; row < rows; ++row) {
+    const size_t start = next_start();
     for (size_t at = start; at < start + settings_.model.context; ++at) {
-      inputs.push_back(at < text.size() ? text[at] : 0);
-      targets.push_back(at + 1 < text.size() ? text[at + 1] : kNoTarget);
+      *input++ = at < text.size() ? text[at] : 0;
+      *target++ = at + 1 < text.size() ? text[at + 1] : kNoTarget;
     }
   }
-  return {as_rows(inputs, starts.size()), as_rows(targets, starts.size())};
+  return unbind(both);
 }
 
 Tensor Trainer::loss_on(const Batch& batch, Reduction reduction) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <random>
 #include <span>
 
@@ -36,8 +37,7 @@ class Trainer {
   /// The inputs and their targets.
   using Batch = std::vector<Tensor>;
 
-  Tensor as_rows(const std::vector<int32_t>& ids, size_t rows) const;
-  Batch batch_at(Ids text, const std::vector<size_t>& starts) const;
+  Batch batch_of(Ids text, int64_t rows, const std::function<size_t()>& next_start) const;
   Tensor loss_on(const Batch& batch, Reduction reduction) const;
   Tensor learn_from(const Batch& batch);
 

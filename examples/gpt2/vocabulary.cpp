@@ -42,14 +42,14 @@ const auto kBytesBySpelling = bytes_by_spelling();
 
 std::string bytes_of(std::string_view token) {
   std::string bytes;
-  for (const std::string_view character : examples::characters(token)) {
+  examples::for_each_character(token, [&](std::string_view character) {
     const auto found = kBytesBySpelling.find(character);
     if (found == kBytesBySpelling.end()) {
       refuse("vocab.json", "the token " + shown(token) + " has " + examples::described(character) +
                                ", which spells no byte");
     }
     bytes += found->second;
-  }
+  });
   return bytes;
 }
 

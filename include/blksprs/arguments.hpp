@@ -56,7 +56,7 @@ void check_layout(std::string_view op, std::string_view name, const BlksprsTenso
 class NoValidation {
  public:
   /// Turns the checks off.
-  NoValidation();
+  [[nodiscard]] NoValidation();
   /// Restores the previous setting.
   ~NoValidation();
   NoValidation(const NoValidation&) = delete;

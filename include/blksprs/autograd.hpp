@@ -22,7 +22,7 @@ namespace blksprs {
 class NoGrad {
  public:
   /// Turns recording off.
-  NoGrad();
+  [[nodiscard]] NoGrad();
   /// Restores the previous setting.
   ~NoGrad();
   NoGrad(const NoGrad&) = delete;
@@ -40,7 +40,7 @@ bool grad_enabled();
 class Autocast {
  public:
   /// Sets the type to cast to. `std::nullopt` turns casting off.
-  explicit Autocast(std::optional<DType> dtype);
+  [[nodiscard]] explicit Autocast(std::optional<DType> dtype);
   /// Restores the previous setting.
   ~Autocast();
   Autocast(const Autocast&) = delete;
@@ -58,7 +58,7 @@ std::optional<DType> autocast_dtype();
 class DetectAnomaly {
  public:
   /// Turns the search for NaN on.
-  DetectAnomaly();
+  [[nodiscard]] DetectAnomaly();
   /// Restores the previous setting.
   ~DetectAnomaly();
   DetectAnomaly(const DetectAnomaly&) = delete;
@@ -106,7 +106,8 @@ using GradientClosure = std::function<std::vector<Input>(const Result&)>;
 
 /// Records an op in the graph: returns `result`, with gradients flowing through `closure` to
 /// `inputs`. Nothing is recorded under NoGrad, or if no input requires a gradient. The closure runs
-/// once, under NoGrad, and is then freed. What it returns is converted to the inputs' types.
+/// once, under NoGrad and without Autocast, and is then freed. What it returns is converted to the
+/// inputs' types.
 Tensor attach_gradient(Tensor result, const std::vector<Tensor>& inputs,
                        GradientClosure<Tensor, Tensor> closure);
 

@@ -26,6 +26,20 @@ class BlksprsTensor {
   /// the values. Their memory is shared, unless blocks reach beyond the shape: then a copy with
   /// zero padding is made.
   BlksprsTensor(Layout layout, const Tensor& values);
+  /// Makes another handle to the same tensor.
+  BlksprsTensor(const BlksprsTensor&) = default;
+  /// Takes over a handle, and leaves it undefined.
+  BlksprsTensor(BlksprsTensor&&) noexcept = default;
+  /// Frees the memory if no other tensor uses it.
+  ~BlksprsTensor() = default;
+
+  /// Points a named handle to another tensor. No element changes.
+  BlksprsTensor& operator=(const BlksprsTensor&) & = default;
+  /// Points a named handle to another tensor, and leaves that handle undefined.
+  BlksprsTensor& operator=(BlksprsTensor&&) & noexcept = default;
+  /// Writes through a temporary handle, as Tensor does in `p.grad() = g`. The layouts must be
+  /// equal.
+  BlksprsTensor operator=(const BlksprsTensor& source) &&;  // NOLINT(*-assign-operator)
 
   /// Makes a tensor with zeros in the layout's blocks.
   static BlksprsTensor zeros(const Layout& layout, Options options = {});
@@ -59,11 +73,11 @@ class BlksprsTensor {
   /// The type and device, for making a tensor like this one.
   Options options() const { return values_.options(); }
   /// The same tensor with its values on `device`.
-  BlksprsTensor to(Device device) const;
+  [[nodiscard]] BlksprsTensor to(Device device) const;
   /// The same tensor with its values converted to `dtype`.
-  BlksprsTensor to(DType dtype) const;
+  [[nodiscard]] BlksprsTensor to(DType dtype) const;
   /// The same memory, with no gradient flowing through it.
-  BlksprsTensor detach() const;
+  [[nodiscard]] BlksprsTensor detach() const;
   /// Rearranges the batch axes, without a copy. The last two extents must stay.
   BlksprsTensor reshape(const Shape& shape) const;
   /// Reshapes the tensor to have exactly one batch axis.
@@ -78,6 +92,8 @@ class BlksprsTensor {
   /// The collected gradient, on this tensor's layout. It is undefined until a backward pass reaches
   /// the tensor.
   BlksprsTensor grad() const;
+  /// Sets the collected gradient as `Tensor::set_grad` does. `grad` must have this tensor's layout.
+  void set_grad(const BlksprsTensor& grad);
   /// Drops the collected gradient.
   void zero_grad() { values_.zero_grad(); }
   /// Runs the backward pass from this one-element tensor, as `Tensor::backward` does.

@@ -18,6 +18,10 @@ class Device {
  public:
   /// Makes the CPU device.
   Device() = default;
+  /// Copies a device.
+  Device(const Device&) = default;
+  /// Changes a named Device. `x.device() = d` would not move x, so it does not compile.
+  Device& operator=(const Device&) & = default;
   /// The CPU, which is also called the host.
   static Device cpu() { return {}; }
   /// The GPU with this CUDA device number.

@@ -58,7 +58,7 @@ Managed* exported(const Tensor& x) {
   owner->shape = x.shape();
   owner->strides = x.strides();
   DLTensor& view = owner->managed.dl_tensor;
-  view.data = x.data<void>();
+  view.data = x.numel() > 0 ? x.data<void>() : nullptr;  // as DLPack asks
   view.device = x.device().is_cpu() ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, x.device().index()};
   view.ndim = x.dim();
   view.dtype = {dlpack_code(x.dtype()), static_cast<uint8_t>(8 * element_size(x.dtype())), 1};

@@ -16,8 +16,10 @@ namespace blksprs {
 
 /// Writes a safetensors file, from tensors on any device.
 void save(const std::filesystem::path& path, const Archive& archive);
-/// Reads a safetensors file onto `device`. Integers of 8 and 16 bits become i32, and unsigned ones
-/// of 32 bits become i64.
+/// Reads a safetensors file onto `device`. For a path that ends in `.json`, such as
+/// `model.safetensors.index.json`, it reads all the files that this index names. Floats of 8 bits
+/// become f32, integers of 8 and 16 bits become i32, and unsigned ones of 32 and 64 bits become
+/// i64.
 Archive load(const std::filesystem::path& path, Device device = Device::cpu());
 
 /// Draws a pattern's first batch entry, with queries going down and keys across. The picture has up

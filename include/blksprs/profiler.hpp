@@ -49,9 +49,9 @@ struct KernelProfile {
 class Profiler {
  public:
   /// Starts measuring.
-  explicit Profiler(Device device = Device::best());
+  [[nodiscard]] explicit Profiler(Device device = Device::best());
   /// Prints its table to `out` when the scope ends.
-  explicit Profiler(std::ostream& out, Device device = Device::best());
+  [[nodiscard]] explicit Profiler(std::ostream& out, Device device = Device::best());
   /// Stops measuring.
   ~Profiler();
   Profiler(const Profiler&) = delete;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -62,7 +63,7 @@ class TileGuard {
  public:
   /// Makes each op take its kernel with the largest tile of at most `rows` rows: 16, 32, 64, 128 or
   /// 256. With 0 the library chooses.
-  explicit TileGuard(int rows);
+  [[nodiscard]] explicit TileGuard(int rows);
   /// Restores the previous setting.
   ~TileGuard();
   TileGuard(const TileGuard&) = delete;
@@ -75,22 +76,36 @@ class TileGuard {
 /// Fills fresh memory with NaN, which exposes reads of what nothing wrote. It is off by default.
 void set_nan_fill(bool enabled);
 
-/// While it lives, this thread's kernels, cuBLAS calls and allocations are ordered on your stream.
+namespace detail {
+/// What the StreamGuards of one thread have set.
+struct Streams {
+  CUstream_st* innermost = nullptr;
+  std::array<CUstream_st*, 64> of_gpu{};
+};
+}  // namespace detail
+
+/// While it lives, this thread's kernels, cuBLAS calls and allocations on one GPU are ordered on
+/// your stream. Work on other GPUs keeps the streams that it had.
 class StreamGuard {
  public:
-  /// Switches to `stream`, which is a `cudaStream_t`.
-  explicit StreamGuard(CUstream_st* stream);
+  /// Switches the GPU that `stream`, a `cudaStream_t`, belongs to. Null, `cudaStreamLegacy` and
+  /// `cudaStreamPerThread` name a stream on every GPU, so they switch all of them.
+  [[nodiscard]] explicit StreamGuard(CUstream_st* stream);
+  /// Switches only `device` to `stream`.
+  [[nodiscard]] StreamGuard(CUstream_st* stream, Device device);
   /// Switches back to the previous stream.
   ~StreamGuard();
   StreamGuard(const StreamGuard&) = delete;
   StreamGuard& operator=(const StreamGuard&) = delete;
 
  private:
-  CUstream_st* previous_;
+  detail::Streams previous_;
 };
 
-/// The `cudaStream_t` on which to launch a kernel of your own. It is the StreamGuard's stream, or
-/// the one that a CapturedStep is capturing, or else null.
+/// The `cudaStream_t` on which to launch a kernel of your own on `device`. It is the StreamGuard's
+/// stream, or the one that a CapturedStep is capturing, or else null.
+CUstream_st* current_stream(Device device);
+/// The same for a program with one GPU. With several, it is the stream of the innermost guard.
 CUstream_st* current_stream();
 
 /// Waits for this thread's stream on `device`, and throws if a kernel met a bad index.

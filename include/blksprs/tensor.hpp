@@ -42,6 +42,8 @@ struct Blob {
 };
 }  // namespace detail
 
+class Operand;
+
 /// A dense array with any number of axes, up to 12, on the CPU or a GPU.
 ///
 /// Copying a Tensor copies a handle, so both copies are the same tensor. A *view* is another tensor
@@ -50,6 +52,26 @@ class Tensor {
  public:
   /// Makes an undefined tensor, which stands for "none".
   Tensor() = default;
+  /// Makes another handle to the same tensor.
+  Tensor(const Tensor&) = default;
+  /// Takes over a handle, and leaves it undefined.
+  Tensor(Tensor&&) noexcept = default;
+  /// Frees the memory if no other tensor uses it.
+  ~Tensor() = default;
+
+  /// Points a named handle to another tensor. No element changes.
+  Tensor& operator=(const Tensor&) & = default;
+  /// Points a named handle to another tensor, and leaves that handle undefined.
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  /// Writes through a temporary handle under the rules of `copy_`, as in `x[0] = y` or
+  /// `p.grad() = g`. Throws if the temporary is undefined, or if it is a copy that no other tensor
+  /// would show.
+  Tensor operator=(const Tensor& source) &&;  // NOLINT(misc-unconventional-assign-operator)
+  /// Fills a temporary view in the same way, as in `x[0] = 1`.
+  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  Tensor operator=(T number) && {  // NOLINT(misc-unconventional-assign-operator)
+    return assign_number(number);
+  }
 
   /// Makes a tensor with uninitialised memory, for a kernel to fill.
   static Tensor empty(const Shape& shape, Options options = {});
@@ -74,7 +96,11 @@ class Tensor {
     if constexpr (std::is_same_v<T, Carrier>) {
       return from_host(values.data(), values.size(), *detail::dtype_of<T>(), shape, options);
     } else {
-      return from_vector(std::vector<Carrier>(values.begin(), values.end()), shape, options);
+      try {
+        return from_vector(std::vector<Carrier>(values.begin(), values.end()), shape, options);
+      } catch (const std::bad_alloc&) {
+        fail_to_hold("Tensor::from_vector", values.size() * sizeof(Carrier));
+      }
     }
   }
 
@@ -131,7 +157,7 @@ class Tensor {
         return std::vector<T>(values.begin(), values.end());
       }
     } catch (const std::bad_alloc&) {
-      fail_to_hold_elements(sizeof(Carrier));
+      fail_to_hold("to_vector", static_cast<size_t>(numel()) * sizeof(Carrier));
     }
   }
   /// Reads the only element, converted to T. Waits for the GPU.
@@ -164,15 +190,15 @@ class Tensor {
   Tensor fill_(double value) && { return fill_(value); }
 
   /// Copies the tensor to `device`, or returns it as it is if it is there already.
-  Tensor to(Device device) const;
+  [[nodiscard]] Tensor to(Device device) const;
   /// Converts the elements to `dtype`, or returns the tensor as it is if it has that type.
-  Tensor to(DType dtype) const;
+  [[nodiscard]] Tensor to(DType dtype) const;
   /// Copies the tensor into row-major order, or returns it as it is if it is in that order.
-  Tensor contiguous() const;
+  [[nodiscard]] Tensor contiguous() const;
   /// Makes a contiguous copy, through which gradients flow.
   Tensor clone() const;
   /// Makes a view through which no gradient flows.
-  Tensor detach() const;
+  [[nodiscard]] Tensor detach() const;
 
   /// Gives the elements another shape: as a view if the strides allow it, and otherwise as a copy.
   /// One extent may be -1, and is then worked out from the others.
@@ -207,6 +233,9 @@ class Tensor {
   /// The gradient that a leaf has collected. It is undefined until a backward pass reaches the
   /// leaf.
   Tensor grad() const;
+  /// Gives a leaf a copy of `grad`, in its own type and on its own device, as its collected
+  /// gradient. The shapes must be equal. An undefined `grad` drops the gradient.
+  void set_grad(const Tensor& grad);
   /// Drops the collected gradient.
   void zero_grad();
   /// Differentiates this one-element tensor, and adds the result to the `grad()` of every leaf that
@@ -266,8 +295,9 @@ class Tensor {
   static Tensor from_host(const void* values, size_t count, DType dtype, const Shape& shape,
                           Options options);
   void to_host(void* values, DType dtype) const;
-  [[noreturn]] void fail_to_hold_elements(size_t bytes_each) const;
+  [[noreturn]] static void fail_to_hold(const char* op, size_t bytes);
   void* address() const;
+  Tensor& assign_number(const Operand& number);
   void check_one_element() const;
   void check_element_type(std::optional<DType> dtype, size_t bytes) const;
 

@@ -107,6 +107,7 @@ class detail::StepCapture {
       : step_(std::move(step)), device_(device) {}
 
   Tensor call(const std::vector<Tensor>& inputs) {
+    refuse_any_capture(device_, kOp, "captured steps do not nest");
     check_inputs(inputs);
     if (!has_run_ || device_.is_cpu()) return call_plainly(inputs);
     if (anomaly_detection_enabled()) fail(kOp, "a replay cannot look for NaN under DetectAnomaly");
@@ -171,7 +172,6 @@ CapturedStep::~CapturedStep() = default;
 
 Tensor CapturedStep::operator()(const std::vector<Tensor>& inputs) {
   if (!capture_) fail(kOp, "this step has been moved from");
-  refuse_capture(kOp, "captured steps do not nest");
   return capture_->call(inputs);
 }
 

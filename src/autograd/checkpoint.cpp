@@ -6,7 +6,7 @@
 
 #include "autograd/backward.hpp"
 #include "core/runtime/fail.hpp"
-#include "core/runtime/random_tape.hpp"
+#include "core/runtime/generator.hpp"
 #include "core/runtime/settings.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/read_log.hpp"

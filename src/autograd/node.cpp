@@ -3,11 +3,14 @@
 #include <atomic>
 
 #include "autograd/captured_gradients.hpp"
+#include "core/kernels/backend.hpp"
+#include "core/kernels/sparse/blocks.hpp"
 #include "core/layout/layout_impl.hpp"
 #include "core/runtime/fail.hpp"
+#include "core/runtime/host_memory.hpp"
 #include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
 #include "core/tensor/handle_access.hpp"
-#include "core/tensor/tensor_impl.hpp"
 
 namespace blksprs {
 namespace {
@@ -25,7 +28,11 @@ thread_local std::vector<Remains>* remains_to_free = nullptr;
 
 }  // namespace
 
-Node::Node() : order(++nodes_made) {}
+Node::Node() : order(++nodes_made) {
+  if (order % 1024 == 0 && !has_spare_host_memory())
+    fail_host_memory("attach_gradient",
+                     "a longer graph of ops, which only backward, detach or NoGrad ends,");
+}
 
 Node::~Node() {
   Remains own{std::move(inputs), std::move(closure)};
@@ -95,6 +102,25 @@ Tensor Tensor::grad() const {
   CapturedGradients::note(impl_->node, CapturedGradients::Use::read);
   const std::lock_guard lock(collected_gradients_mutex());
   return slot_of(*this).grad;
+}
+
+void Tensor::set_grad(const Tensor& grad) {
+  constexpr auto kOp = "set_grad";
+  check_defined(kOp, "the tensor", *this);
+  if (!grad.defined()) return zero_grad();
+  if (!is_leaf(*this)) fail(kOp, "expected a leaf that requires a gradient");
+  check_floating(kOp, "grad", grad);
+  check_shape(kOp, "grad", grad, shape());
+  const OpScope scope(kOp, grad);
+  check_transfer(kOp, grad.device(), device());
+  Slot& slot = slot_of(*this);
+  Tensor copy = allocate_like(*this);
+  copy_into(copy, grad);
+  if (slot.padded_layout.defined())
+    copy = backend(device()).blocks.zero_padding(copy, slot.padded_layout);
+  CapturedGradients::note(impl_->node, CapturedGradients::Use::drop);
+  const std::lock_guard lock(collected_gradients_mutex());
+  slot.grad = std::move(copy);
 }
 
 void Tensor::zero_grad() {

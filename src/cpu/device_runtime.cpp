@@ -29,7 +29,9 @@ void free_one_large_block() {
 class HostStorage : public Storage {
  public:
   explicit HostStorage(size_t bytes) : bytes_(bytes) {
-    data = static_cast<std::byte*>(::operator new(bytes, kAlignment, std::nothrow));
+    const bool reaches_new_mebibyte = (bytes_in_use + bytes) >> 20 > peak_bytes >> 20;
+    if (!reaches_new_mebibyte || has_spare_host_memory(bytes))
+      data = static_cast<std::byte*>(::operator new(bytes, kAlignment, std::nothrow));
     if (data == nullptr) fail_host_memory("allocate", formatted("{} bytes", bytes));
     if (nan_fill_enabled()) std::memset(data, kNanByte, bytes);
     const size_t now = bytes_in_use += bytes;
@@ -76,6 +78,9 @@ class HostRuntime : public DeviceRuntime {
   std::shared_ptr<Storage> allocate_outside_graph(Device device, size_t bytes) const override {
     return allocate(device, bytes);
   }
+
+  bool caller_captures(Device) const override { return false; }
+  void finish_now(Device, const std::function<void()>& enqueue) const override { enqueue(); }
 
   MemoryStats stats(Device) const override { return {bytes_in_use, bytes_in_use, peak_bytes}; }
   void reset_peak(Device) const override { peak_bytes = bytes_in_use.load(); }

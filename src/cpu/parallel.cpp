@@ -1,6 +1,7 @@
 #include "cpu/parallel.hpp"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
@@ -46,6 +47,9 @@ void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t,
     if (count > 0) run(0, count);
     return;
   }
+  // A forked child has none of the threads that GCC's OpenMP keeps, and would wait for them.
+  [[maybe_unused]] static const int kRegistered =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
   std::exception_ptr failure;
 #pragma omp parallel for schedule(guided) num_threads(available_threads())
   for (int64_t begin = 0; begin < count; begin += piece) {

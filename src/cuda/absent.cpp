@@ -11,6 +11,8 @@ const Backend& cuda_backend(int index) {
   fail("Device::cuda", "cannot use cuda:{}: blksprs was built without CUDA", index);
 }
 
+std::optional<int> gpu_of_stream(CUstream_st*) { return {}; }
+
 KernelCounts kernel_counts() { return {}; }
 
 void precompile_kernels(std::string_view, const std::function<bool(std::string_view)>&) {

@@ -5,6 +5,7 @@
 
 #include "core/runtime/fail.hpp"
 #include "cuda/kernels.hpp"
+#include "cuda/runtime/driver.hpp"
 
 namespace blksprs {
 namespace {
@@ -41,6 +42,12 @@ const Gpus& gpus() {
 }  // namespace
 
 bool cuda_available() { return gpus().problem(0).empty(); }
+
+std::optional<int> gpu_of_stream(CUstream_st* stream) {
+  if (cuda::is_default(stream) || stream == cudaStreamPerThread || gpus().major_versions.size() < 2)
+    return {};
+  return cuda::owner_of(stream);
+}
 
 const Backend& cuda_backend(int index) {
   if (const std::string_view problem = gpus().problem(index); !problem.empty())

@@ -95,6 +95,62 @@ Layout take_layout(std::string_view op, safetensors::Reader& file, const std::st
   return Layout::from_blocks(description.shape, description.block_size, blocks);
 }
 
+std::string op_for(const std::filesystem::path& path) { return "load: " + path.string(); }
+
+Archive load_file(const std::filesystem::path& path, Device device) {
+  const std::string op = op_for(path);
+  safetensors::Reader file(op, path);
+  Archive archive{.metadata = file.metadata()};
+  const auto version = archive.metadata.find(kVersionKey);
+  if (version != archive.metadata.end() && version->second != kVersion)
+    fail(op, "expected format {}, got {:.40}; a later blksprs wrote it", kVersion, version->second);
+
+  // Every layout is checked before any values are read.
+  std::map<std::string, Layout> layouts;
+  for (const auto& [key, text] : archive.metadata) {
+    if (!key.starts_with(kSparsePrefix)) continue;
+    const std::string name = key.substr(kSparsePrefix.size());
+    const std::string where = formatted("{}: the sparse \"{:.200}\"", op, name);
+    layouts[name] = take_layout(where, file, name, parse_description(where, text));
+  }
+  for (const auto& [name, layout] : layouts)
+    archive.sparse[name] = {layout, file.take(name + kValuesPart, device)};
+  archive.tensors = file.take_rest(device);
+  std::erase_if(archive.metadata,
+                [](const auto& entry) { return entry.first.starts_with(kOwnPrefix); });
+  return archive;
+}
+
+Archive load_shards(const std::filesystem::path& index, Device device) {
+  const std::string op = op_for(index);
+  const auto shards = safetensors::read_index(op, index);
+  std::map<std::string, const std::filesystem::path*> homes;
+  for (const auto& [path, names] : shards) {  // every header is checked before any values are read
+    const safetensors::Reader file(op_for(path), path);
+    for (const std::string& name : names) {
+      if (file.shape_of(name) == nullptr)
+        fail(op, "expected \"{:.200}\" in {}, which lacks it", name, path.string());
+      homes[name] = &path;
+    }
+  }
+  Archive whole;
+  for (const auto& [path, names] : shards) {
+    Archive part = load_file(path, device);
+    std::erase_if(part.tensors, [&, here = &path](const auto& entry) {
+      const auto home = homes.find(entry.first);
+      return home != homes.end() && home->second != here;
+    });
+    whole.tensors.merge(part.tensors);
+    whole.sparse.merge(part.sparse);
+    whole.metadata.merge(part.metadata);
+    if (!part.tensors.empty() || !part.sparse.empty()) {
+      fail(op, "two shards hold \"{:.200}\", and the index does not say which counts",
+           part.tensors.empty() ? part.sparse.begin()->first : part.tensors.begin()->first);
+    }
+  }
+  return whole;
+}
+
 }  // namespace
 
 void save(const std::filesystem::path& path, const Archive& archive) {
@@ -116,27 +172,7 @@ void save(const std::filesystem::path& path, const Archive& archive) {
 }
 
 Archive load(const std::filesystem::path& path, Device device) {
-  const std::string op = "load: " + path.string();
-  safetensors::Reader file(op, path);
-  Archive archive{.metadata = file.metadata()};
-  const auto version = archive.metadata.find(kVersionKey);
-  if (version != archive.metadata.end() && version->second != kVersion)
-    fail(op, "expected format {}, got {:.40}; a later blksprs wrote it", kVersion, version->second);
-
-  // Every layout is checked before any values are read.
-  std::map<std::string, Layout> layouts;
-  for (const auto& [key, text] : archive.metadata) {
-    if (!key.starts_with(kSparsePrefix)) continue;
-    const std::string name = key.substr(kSparsePrefix.size());
-    const std::string where = formatted("{}: the sparse \"{:.200}\"", op, name);
-    layouts[name] = take_layout(where, file, name, parse_description(where, text));
-  }
-  for (const auto& [name, layout] : layouts)
-    archive.sparse[name] = {layout, file.take(name + kValuesPart, device)};
-  archive.tensors = file.take_rest(device);
-  std::erase_if(archive.metadata,
-                [](const auto& entry) { return entry.first.starts_with(kOwnPrefix); });
-  return archive;
+  return path.extension() == ".json" ? load_shards(path, device) : load_file(path, device);
 }
 
 }  // namespace blksprs

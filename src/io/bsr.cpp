@@ -46,6 +46,9 @@ Layout layout_from_bsr(const BsrArrays& arrays, const Shape& shape, int block_si
 BlksprsTensor from_bsr(const BsrArrays& arrays, const Shape& shape) {
   constexpr auto kOp = "from_bsr";
   check_min_rank(kOp, "values", arrays.values, 3);
+  if (arrays.values.size(-2) != arrays.values.size(-1))
+    fail(kOp, "expected square blocks, got blocks of {} x {}", arrays.values.size(-2),
+         arrays.values.size(-1));
   const int size = static_cast<int>(std::min<int64_t>(arrays.values.size(-1), INT_MAX));
   const std::vector<Block> listed = listed_blocks(kOp, arrays, shape, size);
   check_shape(kOp, "values", arrays.values, concatenated(arrays.columns.shape(), {size, size}));

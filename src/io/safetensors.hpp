@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "blksprs/io.hpp"
+#include "io/stored_types.hpp"
 
 namespace blksprs::safetensors {
 
@@ -22,6 +23,12 @@ using Tensors = std::map<std::string, Tensor>;
 /// The format's own limit.
 constexpr uint64_t kLargestHeader = 100'000'000;
 constexpr auto kMetadataKey = "__metadata__";
+
+/// Returns the file's size. Throws for a pipe or a device.
+uint64_t open_regular(std::string_view op, const std::filesystem::path& path, std::ifstream& file);
+/// Limits the runs of them, which the JSON parser's error would quote in 8 bytes each and several
+/// copies.
+void check_line_breaks(std::string_view op, std::string_view text);
 
 /// Parses a JSON object within a header's limits, and keeps only one member at a time.
 void for_each_member(std::string_view op, const std::string& text,
@@ -48,9 +55,11 @@ class Reader {
     /// In bytes from the header's end.
     int64_t begin;
     int64_t end;
-    Tensor (*decode)(const Tensor& bytes, const Shape& shape);
+    const StoredType* type;
   };
 
+  /// How an error about that tensor starts.
+  std::string about(const std::string& name) const;
   void read_bytes(void* target, uint64_t count);
   std::string read_header(uint64_t file_size);
   void add_metadata(const Json& object);
@@ -64,6 +73,11 @@ class Reader {
   Metadata metadata_;
   std::map<std::string, Entry> entries_;
 };
+
+/// From the index of a model that is split over several files: for each such shard, its path and
+/// the tensors that it holds. No path leaves the index's folder.
+std::map<std::filesystem::path, std::vector<std::string>> read_index(
+    std::string_view op, const std::filesystem::path& path);
 
 void write(std::string_view op, const std::filesystem::path& path, const Tensors& tensors,
            const Metadata& metadata);

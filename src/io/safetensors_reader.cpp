@@ -5,7 +5,6 @@
 #include "core/runtime/fail.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/copy.hpp"
-#include "core/tensor/shape_arithmetic.hpp"
 #include "io/safetensors.hpp"
 
 namespace blksprs::safetensors {
@@ -13,52 +12,13 @@ namespace {
 
 using Event = Json::parse_event_t;
 
-template <class Stored, class Wide = int32_t>
-Tensor widened(const Tensor& bytes, const Shape& shape) {
-  Tensor result = allocate(shape, *detail::dtype_of<Wide>(), Device::cpu());
-  std::copy_n(static_cast<const Stored*>(bytes.data<void>()), shape.numel(), result.data<Wide>());
-  return result;
-}
-
-template <DType kType>
-Tensor as_it_is(const Tensor& bytes, const Shape& shape) {
-  return tensor_over(impl_of(bytes).storage, shape, contiguous_strides(shape), kType,
-                     Device::cpu());
-}
-
-/// A file may hold any byte for true.
-Tensor as_booleans(const Tensor& bytes, const Shape& shape) {
-  return copy_of(as_it_is<DType::boolean>(bytes, shape), DType::boolean);
-}
-
-struct StoredType {
-  std::string_view name;
-  int size;
-  Tensor (*decode)(const Tensor& bytes, const Shape& shape);
-};
-
-template <DType kType>
-constexpr StoredType kOwn{detail::traits_of(kType).safetensors_name, element_size(kType),
-                          kType == DType::boolean ? as_booleans : as_it_is<kType>};
-
-constexpr std::array kStoredTypes{kOwn<DType::f64>,
-                                  kOwn<DType::f32>,
-                                  kOwn<DType::f16>,
-                                  kOwn<DType::bf16>,
-                                  kOwn<DType::i64>,
-                                  kOwn<DType::i32>,
-                                  StoredType{"I16", 2, widened<int16_t>},
-                                  StoredType{"U16", 2, widened<uint16_t>},
-                                  StoredType{"I8", 1, widened<int8_t>},
-                                  StoredType{"U8", 1, widened<uint8_t>},
-                                  kOwn<DType::boolean>,
-                                  StoredType{"U32", 4, widened<uint32_t, int64_t>}};
-
 /// What a file that is not safetensors is, by its first 8 bytes, and what to do; empty if unknown.
 std::string_view foreign_kind(std::string_view start) {
   if (start == "version ") return "a Git LFS pointer; fetch the file itself, with git lfs pull";
   if (start.starts_with("PK\x03\x04") || (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5))
     return "a pickle checkpoint or a zip, as torch.save writes; convert it to safetensors";
+  if (start.starts_with('{') || start.starts_with("\xEF\xBB\xBF{"))
+    return "JSON; the name of an index of shards must end in .json";
   return start.starts_with("GGUF") ? "a GGUF file; convert it to safetensors" : "";
 }
 
@@ -102,7 +62,19 @@ class HeaderLimits {
   std::optional<int> list_size_;
 };
 
-/// The parser's error would quote them all, in 8 bytes each and several copies.
+const Json& field(std::string_view op, const Json& description, const char* key) {
+  const auto found = description.find(key);
+  if (found == description.end()) fail(op, "expected an object that has \"{}\"", key);
+  return *found;
+}
+
+const StoredType& type_named(std::string_view op, const Json& name) {
+  if (!name.is_string()) fail(op, "expected dtype to be a string, got {}", name.type_name());
+  return stored_type(op, name.get_ref<const std::string&>());
+}
+
+}  // namespace
+
 void check_line_breaks(std::string_view op, std::string_view text) {
   constexpr int kMostBetweenStrings = 1000;
   int count = 0;
@@ -112,23 +84,6 @@ void check_line_breaks(std::string_view op, std::string_view text) {
       fail(op, "expected at most {} line breaks and tabs between two strings", kMostBetweenStrings);
   }
 }
-
-const Json& field(std::string_view op, const Json& description, const char* key) {
-  const auto found = description.find(key);
-  if (found == description.end()) fail(op, "expected an object that has \"{}\"", key);
-  return *found;
-}
-
-const StoredType& stored_type(std::string_view op, const Json& name) {
-  if (!name.is_string()) fail(op, "expected dtype to be a string, got {}", name.type_name());
-  const auto& text = name.get_ref<const std::string&>();
-  for (const StoredType& type : kStoredTypes) {
-    if (type.name == text) return type;
-  }
-  fail(op, "blksprs lacks the type {:.40}", text);
-}
-
-}  // namespace
 
 void for_each_member(std::string_view op, const std::string& text,
                      const std::function<void(const std::string&, const Json&)>& visit) try {
@@ -164,14 +119,19 @@ Shape counts_in(std::string_view op, std::string_view name, const Json& list) {
   return counts;
 }
 
-Reader::Reader(std::string op, const std::filesystem::path& path) : op_(std::move(op)) {
+uint64_t open_regular(std::string_view op, const std::filesystem::path& path, std::ifstream& file) {
   // First, since opening a pipe would wait for its writer.
   std::error_code problem;
-  if (is_other(status(path, problem))) fail(op_, "expected a regular file");
+  if (is_other(status(path, problem))) fail(op, "expected a regular file");
   const uint64_t size = file_size(path, problem);
-  if (problem) fail(op_, "{}", problem.message());
-  file_.open(path, std::ios::binary);
-  if (!file_) fail(op_, "{}", std::strerror(errno));
+  if (problem) fail(op, "{}", problem.message());
+  file.open(path, std::ios::binary);
+  if (!file) fail(op, "{}", std::strerror(errno));
+  return size;
+}
+
+Reader::Reader(std::string op, const std::filesystem::path& path) : op_(std::move(op)) {
+  const uint64_t size = open_regular(op_, path, file_);
 
   int metadata_count = 0;
   for_each_member(op_, read_header(size), [&](const std::string& key, const Json& value) {
@@ -197,7 +157,7 @@ Tensor Reader::take(const std::string& name, Device device) {
   const Tensor bytes = allocate({entry.end - entry.begin}, DType::boolean, Device::cpu());
   file_.seekg(header_end_ + entry.begin);
   read_bytes(bytes.data<void>(), bytes.numel());
-  const Tensor tensor = entry.decode(bytes, entry.shape);
+  const Tensor tensor = entry.type->decode(about(name), bytes, entry.shape);
   return device.is_cpu() ? tensor : copy_to(tensor, device);
 }
 
@@ -205,6 +165,10 @@ Tensors Reader::take_rest(Device device) {
   Tensors tensors;
   for (const std::string& name : names_in_file_order()) tensors[name] = take(name, device);
   return tensors;
+}
+
+std::string Reader::about(const std::string& name) const {
+  return formatted("{}: \"{:.200}\"", op_, name);
 }
 
 void Reader::read_bytes(void* target, uint64_t count) {
@@ -240,8 +204,8 @@ void Reader::add_metadata(const Json& object) {
 }
 
 void Reader::add_entry(const std::string& name, const Json& description) {
-  const std::string op = formatted("{}: \"{:.200}\"", op_, name);
-  const StoredType& type = stored_type(op, field(op, description, "dtype"));
+  const std::string op = about(name);
+  const StoredType& type = type_named(op, field(op, description, "dtype"));
   const Shape shape = counts_in(op, "shape", field(op, description, "shape"));
   const Shape range = counts_in(op, "data_offsets", field(op, description, "data_offsets"));
   check_extents(op, shape);
@@ -249,7 +213,7 @@ void Reader::add_entry(const std::string& name, const Json& description) {
     fail(op, "expected the shape {} to take {} bytes, got the range {}", shape,
          shape.numel() * type.size, range);
   }
-  if (!entries_.emplace(name, Entry{shape, range[0], range[1], type.decode}).second)
+  if (!entries_.emplace(name, Entry{shape, range[0], range[1], &type}).second)
     fail(op, "the name comes twice");
 }
 

@@ -11,6 +11,7 @@ class DistinctTensors {
  public:
   /// Whether this is the first handle to its tensor.
   bool add(const Tensor& tensor) { return seen_.insert(&impl_of(tensor)).second; }
+  bool has(const Tensor& tensor) const { return seen_.contains(&impl_of(tensor)); }
 
  private:
   std::unordered_set<const detail::TensorImpl*> seen_;

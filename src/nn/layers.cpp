@@ -29,8 +29,10 @@ Tensor initial_values(const Shape& shape, double inputs) {
 Linear::Linear(int64_t in, int64_t out, const LinearOptions& options) {
   check_positive("Linear", "in", in);
   check_positive("Linear", "out", out);
-  weight = add_parameter("weight", initial_values({out, in}, static_cast<double>(in)));
-  if (options.bias) bias = add_parameter("bias", initial_values({out}, static_cast<double>(in)));
+  const auto inputs = static_cast<double>(in);
+  weight = add_parameter("weight", initial_values({out, in}, inputs), &Linear::weight);
+  bias =
+      add_parameter("bias", options.bias ? initial_values({out}, inputs) : Tensor(), &Linear::bias);
 }
 
 Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
@@ -44,7 +46,9 @@ SparseLinear::SparseLinear(const Layout& layout, const LinearOptions& options) :
   const double inputs = std::max(layout.density() * static_cast<double>(layout.shape()[1]), 1.0);
   values_ =
       add_parameter("weight", BlksprsTensor(layout, initial_values(values_shape(layout), inputs)));
-  if (options.bias) bias = add_parameter("bias", initial_values({layout.shape()[0]}, inputs));
+  bias =
+      add_parameter("bias", options.bias ? initial_values({layout.shape()[0]}, inputs) : Tensor(),
+                    &SparseLinear::bias);
 }
 
 BlksprsTensor SparseLinear::weight() const { return sparse_over(layout_, values_); }
@@ -57,7 +61,7 @@ Tensor SparseLinear::operator()(const Tensor& x) const {
 Embedding::Embedding(int64_t count, int64_t width) {
   check_positive("Embedding", "count", count);
   check_positive("Embedding", "width", width);
-  weight = add_parameter("weight", Tensor::randn({count, width}));
+  weight = add_parameter("weight", Tensor::randn({count, width}), &Embedding::weight);
 }
 
 Tensor Embedding::operator()(const Tensor& ids) const { return embedding(weight, ids); }
@@ -65,8 +69,8 @@ Tensor Embedding::operator()(const Tensor& ids) const { return embedding(weight,
 LayerNorm::LayerNorm(int64_t width, const LayerNormOptions& options) : eps_(options.eps) {
   check_positive("LayerNorm", "width", width);
   check_non_negative("LayerNorm", "eps", eps_);
-  weight = add_parameter("weight", Tensor::ones({width}));
-  if (options.bias) bias = add_parameter("bias", Tensor::zeros({width}));
+  weight = add_parameter("weight", Tensor::ones({width}), &LayerNorm::weight);
+  bias = add_parameter("bias", options.bias ? Tensor::zeros({width}) : Tensor(), &LayerNorm::bias);
 }
 
 Tensor LayerNorm::operator()(const Tensor& x) const { return layer_norm(x, weight, bias, eps_); }

@@ -1,6 +1,6 @@
 #include "blksprs/nn/module.hpp"
 
-#include <algorithm>
+#include <map>
 
 #include "autograd/node.hpp"
 #include "core/runtime/fail.hpp"
@@ -26,32 +26,43 @@ void convert_in_place(const std::vector<Tensor>& parameters, Target target) {
   for (const auto& [parameter, converted] : changes) impl_of(parameter) = impl_of(converted);
 }
 
-NamedTensors by_name(const std::vector<NamedParameter>& parameters) {
-  NamedTensors tensors;
+AnyTensor detached(const NamedParameter& named) {
+  const Tensor values = named.tensor.detach();
+  return named.layout.defined() ? AnyTensor(BlksprsTensor(named.layout, values)) : values;
+}
+
+void check_names_differ(const std::vector<NamedParameter>& parameters) {
+  std::map<std::string_view, const detail::TensorImpl*> named;
   for (const auto& [name, tensor, layout] : parameters) {
-    const Tensor values = tensor.detach();
-    if (!tensors.emplace(name, layout.defined() ? AnyTensor(BlksprsTensor(layout, values)) : values)
-             .second)
+    if (named.emplace(name, &impl_of(tensor)).first->second != &impl_of(tensor))
       fail("Module", "two parameters have the name \"{}\"", name);
   }
-  return tensors;
 }
 
 }  // namespace
 
-void Module::check_name(const std::string& name) const {
-  const bool taken =
-      std::any_of(parameters_.begin(), parameters_.end(),
-                  [&](auto& p) { return p.name == name; }) ||
-      std::any_of(children_.begin(), children_.end(), [&](auto& c) { return c.first == name; });
-  if (name.empty() || taken) fail("Module", "expected a new, non-empty name, got \"{}\"", name);
+Module::Module(Module&& other) noexcept { *this = std::move(other); }
+
+Module& Module::operator=(Module&& other) noexcept {
+  // This may be a plain Module, to which the other's members do not come along.
+  for (Parameter& parameter : other.parameters_) parameter.tensor = other.tensor_of(parameter);
+  names_ = std::move(other.names_);
+  parameters_ = std::move(other.parameters_);
+  training_ = other.training_;
+  children_ = std::move(other.children_);
+  return *this;
+}
+
+void Module::take_name(const std::string& name) {
+  if (name.empty() || !names_.insert(name).second)
+    fail("Module", "expected a new, non-empty name, got \"{}\"", name);
 }
 
 Tensor Module::add_parameter(const std::string& name, Tensor tensor) {
-  check_name(name);
   check_floating("Module::add_parameter", name, tensor);
+  take_name(name);
   if (tensor.requires_grad() && !is_leaf(tensor)) tensor = tensor.detach();
-  parameters_.push_back({name, tensor.set_requires_grad()});
+  parameters_.push_back({{name, tensor.set_requires_grad()}});
   return tensor;
 }
 
@@ -61,14 +72,34 @@ Tensor Module::add_parameter(const std::string& name, const BlksprsTensor& tenso
   return values;
 }
 
+Tensor Module::add_member(const std::string& name, const Tensor& tensor, Member member) {
+  if (tensor.defined()) {
+    add_parameter(name, tensor);
+  } else {  // the name stays free, for a derived class that brings its own bias
+    parameters_.push_back({{name, tensor}});
+  }
+  parameters_.back().member = std::move(member);
+  return std::move(parameters_.back().tensor);
+}
+
+const Tensor& Module::tensor_of(const Parameter& parameter) const {
+  const Tensor* member = parameter.member ? parameter.member(*this) : nullptr;
+  return member != nullptr ? *member : parameter.tensor;
+}
+
 Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
-  check_name(name);
+  take_name(name);
+  for (Parameter& parameter : child->parameters_) {  // so that a replaced tensor can be freed
+    if (&child->tensor_of(parameter) != &parameter.tensor) parameter.tensor = {};
+  }
   return *children_.emplace_back(name, std::move(child)).second;
 }
 
 void Module::collect(const std::string& prefix, std::vector<NamedParameter>& found) const {
-  for (const auto& [name, tensor, layout] : parameters_)
-    found.push_back({prefix + name, tensor, layout});
+  for (const Parameter& parameter : parameters_) {
+    const Tensor& tensor = tensor_of(parameter);
+    if (tensor.defined()) found.push_back({prefix + parameter.name, tensor, parameter.layout});
+  }
   for (const auto& [name, child] : children_) child->collect(prefix + name + ".", found);
 }
 
@@ -97,16 +128,37 @@ void Module::zero_grad() {
 }
 
 void Module::save_to(Archive& archive, const std::string& prefix) const {
-  store(by_name(named_parameters()), archive, prefix);
+  const std::vector<NamedParameter> all = named_parameters();
+  check_names_differ(all);
+  NamedTensors tensors;
+  for (const NamedParameter& named : all) tensors[named.name] = detached(named);
+  store(tensors, archive, prefix);
 }
 
 void Module::load_from(const Archive& archive, const std::string& prefix) {
+  load_from(archive, prefix, {});
+}
+
+LoadReport Module::load_from(const Archive& archive, const std::string& prefix,
+                             const LoadOptions& options) {
   constexpr auto kOp = "Module::load_from";
   const NoGrad no_grad;
-  std::vector<NamedParameter> all = named_parameters();
-  for (const NamedParameter& named : all) check_writable(kOp, named.tensor);
-  const auto found = fetch(kOp, by_name(all), archive, prefix);
-  for (NamedParameter& named : all) named.tensor.copy_(found.at(named.name));
+  std::vector<NamedParameter> all;
+  collect("", all);
+  check_names_differ(all);
+  std::vector<Wanted> wanted;
+  std::map<const detail::TensorImpl*, size_t> places;
+  for (const NamedParameter& named : all) {
+    check_writable(kOp, named.tensor);
+    const auto [place, is_new] = places.emplace(&impl_of(named.tensor), wanted.size());
+    if (is_new) wanted.push_back({{}, detached(named)});
+    wanted[place->second].names.push_back(named.name);
+  }
+  Fetched found = fetch(kOp, wanted, archive, prefix, options);
+  for (NamedParameter& named : all) {
+    if (const auto copy = found.copies.extract(named.name)) named.tensor.copy_(copy.mapped());
+  }
+  return std::move(found.left_out);
 }
 
 void Module::to(Device device) { convert_in_place(parameters(), device); }

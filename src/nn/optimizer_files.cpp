@@ -10,6 +10,7 @@ namespace {
 constexpr auto kRate = "learning_rate";
 
 std::string steps_of(const std::string& name) { return name + ".steps"; }
+std::string unrounded_of(const std::string& name) { return name + ".unrounded"; }
 std::string moment_of(const std::string& name, int which) {
   return formatted("{}.moment{}", name, which + 1);
 }
@@ -36,13 +37,23 @@ Tensor zero_moment(const Tensor& parameter) {
       .expand(parameter.shape());
 }
 
+/// In place where that is possible, since a captured step may know the memory.
+void restore(Tensor& kept, const Tensor& loaded) {
+  if (kept.defined() && kept.device() == loaded.device() && kept.dtype() == loaded.dtype()) {
+    kept.copy_(loaded);
+  } else {
+    kept = loaded;
+  }
+}
+
 }  // namespace
 
 void Optimizer::save_to(Archive& archive, const Module& model, const std::string& prefix) const {
   const std::vector<std::string> names = names_in("Optimizer::save_to", model, parameters());
   NamedTensors tensors{{kRate, Tensor::full({}, learning_rate(), DType::f64)}};
   for (size_t n = 0; n < names.size(); ++n) {
-    const Entry& entry = state().entries[n];
+    const State::Kept& entry = state().entries[n];
+    if (entry.unrounded.defined()) tensors[unrounded_of(names[n])] = entry.unrounded;
     tensors[steps_of(names[n])] = Tensor::from_vector<int64_t>({entry.steps}, {}, DType::i64);
     for (int which = 0; which < state().moment_count; ++which) {
       tensors[moment_of(names[n], which)] =
@@ -56,32 +67,30 @@ void Optimizer::load_from(const Archive& archive, const Module& model, const std
   constexpr auto kOp = "Optimizer::load_from";
   const std::vector<std::string> names = names_in(kOp, model, parameters());
   const int moment_count = state().moment_count;
-  NamedTensors wanted{{kRate, Tensor::zeros({}, DType::f64)}};
+  std::vector<Wanted> wanted{{{kRate}, Tensor::zeros({}, DType::f64)}};
   for (size_t n = 0; n < names.size(); ++n) {
-    wanted[steps_of(names[n])] = Tensor::zeros({}, DType::i64);
+    const Tensor like = zero_moment(state().entries[n].parameter);
+    wanted.push_back({{steps_of(names[n])}, Tensor::zeros({}, DType::i64)});
+    wanted.push_back({.names = {unrounded_of(names[n])}, .like = like, .is_optional = true});
     for (int which = 0; which < moment_count; ++which)
-      wanted[moment_of(names[n], which)] = zero_moment(state().entries[n].parameter);
+      wanted.push_back({{moment_of(names[n], which)}, like});
   }
-  const auto found = fetch(kOp, wanted, archive, prefix);
+  const auto found = fetch(kOp, wanted, archive, prefix).copies;
   check_non_negative(kOp, kRate, found.at(kRate).item<double>());
   for (const std::string& name : names)
     check_non_negative(kOp, steps_of(name), found.at(steps_of(name)).item<double>());
 
   state().learning_rate = found.at(kRate).item<double>();
   for (size_t n = 0; n < names.size(); ++n) {
-    Entry& entry = state().entries[n];
+    State::Kept& entry = state().entries[n];
     entry.steps = found.at(steps_of(names[n])).item<int64_t>();
     entry.moments.resize(moment_count);
-    for (int which = 0; which < moment_count; ++which) {
-      Tensor& moment = entry.moments[which];
-      const Tensor& loaded = found.at(moment_of(names[n], which));
-      // In place where that is possible, since a captured step may know the memory.
-      if (moment.defined() && moment.device() == loaded.device() &&
-          moment.dtype() == loaded.dtype()) {
-        moment.copy_(loaded);
-      } else {
-        moment = loaded;
-      }
+    for (int which = 0; which < moment_count; ++which)
+      restore(entry.moments[which], found.at(moment_of(names[n], which)));
+    if (found.contains(unrounded_of(names[n]))) {
+      restore(entry.unrounded, found.at(unrounded_of(names[n])));
+    } else if (entry.unrounded.defined()) {
+      entry.unrounded.fill_(0);
     }
   }
 }

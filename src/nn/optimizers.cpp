@@ -19,7 +19,7 @@ namespace {
 
 /// Calls `run(kernels, updates)` for each device, with `rates_of(entry, learning rate)`. In a
 /// captured step, the entries and the rate are read before each replay.
-template <class Entry, class RatesOf, class Run>
+template <class Kept, class Entry, class RatesOf, class Run>
 void update_all(const std::vector<Entry*>& due, const double& learning_rate, RatesOf rates_of,
                 Run run) {
   const auto rates = varying<Rates>(due.size(), [due, rates_of, &learning_rate](size_t n) {
@@ -35,11 +35,22 @@ void update_all(const std::vector<Entry*>& due, const double& learning_rate, Rat
       return which < due[n]->moments.size() ? due[n]->moments[which] : Tensor();
     };
     by_device[parameter.device().index()].push_back(
-        {packed, contiguous_of(parameter.grad()), moment(0), moment(1), rates[n]});
+        {packed, contiguous_of(parameter.grad()), moment(0), moment(1),
+         static_cast<const Kept*>(due[n])->unrounded, rates[n]});
   }
   for (const auto& [index, updates] : by_device)
     run(backend(updates[0].parameter.device()).optimizer, updates);
   for (const auto& [parameter, packed] : packed_copies) copy_into(parameter, packed);
+}
+
+/// Makes `kept` zeros at first, and later follows a parameter that its module has moved.
+void keep_beside(const Tensor& parameter, Tensor& kept) {
+  const Options options{compute_type(parameter.dtype()), parameter.device()};
+  if (kept.defined() && kept.dtype() == options.dtype && kept.device() == options.device) return;
+  refuse_any_capture(options.device, "Optimizer::step",
+                     "a parameter is new since the step's first call");
+  kept = kept.defined() ? kept.to(options.device).to(options.dtype)
+                        : Tensor::zeros(parameter.shape(), options);
 }
 
 }  // namespace
@@ -58,16 +69,19 @@ void Optimizer::add_parameters(const std::vector<Tensor>& parameters, double wei
   check_non_negative("Optimizer", "weight_decay", weight_decay);
   const NoGrad no_grad;
   DistinctTensors seen;
-  for (const Entry& entry : state().entries) seen.add(entry.parameter);
   for (size_t n = 0; n < parameters.size(); ++n) {
     check_floating("Optimizer", "every parameter", parameters[n]);
     check_writable("Optimizer", parameters[n]);
     if (parameters[n].requires_grad() && !is_leaf(parameters[n])) {
       fail("Optimizer", "expected leaves, but parameter {} is the result of an op", n);
     }
-    if (!seen.add(parameters[n])) fail("Optimizer", "parameter {} was given twice", n);
+    if (state().parameters.has(parameters[n]) || !seen.add(parameters[n]))
+      fail("Optimizer", "parameter {} was given twice", n);
   }
-  for (const Tensor& parameter : parameters) state().entries.push_back({parameter, weight_decay});
+  for (const Tensor& parameter : parameters) {
+    state().entries.push_back({{parameter, weight_decay}});
+    state().parameters.add(parameter);
+  }
 }
 
 std::vector<Tensor> Optimizer::parameters() const {
@@ -92,16 +106,18 @@ void Optimizer::zero_grad() {
 /// Makes their moments first, so that running out of memory leaves no step half made.
 std::vector<Optimizer::Entry*> Optimizer::entries_with_gradients() {
   std::vector<Entry*> found;
-  for (Entry& entry : state().entries) {
+  for (State::Kept& entry : state().entries) {
     if (!entry.parameter.grad().defined()) continue;
-    const Options options{compute_type(entry.parameter.dtype()), entry.parameter.device()};
+    const Device device = entry.parameter.device();
+    if (state().counts_steps && backend(device).runtime.caller_captures(device))
+      refuse_any_capture(device, "AdamW::step",
+                         "your graph would not count its steps; use a CapturedStep");
     entry.moments.resize(state().moment_count);
-    for (Tensor& moment : entry.moments) {  // they follow a parameter that its module has moved
-      if (moment.defined() && moment.dtype() == options.dtype && moment.device() == options.device)
-        continue;
-      refuse_capture("Optimizer::step", "a parameter is new since the step's first call");
-      moment = moment.defined() ? moment.to(options.device).to(options.dtype)
-                                : Tensor::zeros(entry.parameter.shape(), options);
+    for (Tensor& moment : entry.moments) keep_beside(entry.parameter, moment);
+    if (state().is_built_in && is_half(entry.parameter.dtype())) {
+      keep_beside(entry.parameter, entry.unrounded);
+    } else {
+      entry.unrounded = {};
     }
     found.push_back(&entry);
   }
@@ -124,13 +140,14 @@ void Optimizer::watch_parameters() const {
 void Optimizer::step() {
   const OpScope scope("Optimizer::step");
   const NoGrad no_grad;
-  if (!state().can_be_captured)
+  if (!state().is_built_in)
     refuse_capture("Optimizer::step", "only SGD and AdamW follow the learning rate in a replay");
   if (ReplaySetup::current() != nullptr) watch_parameters();
   const std::vector<Entry*> due = entries_with_gradients();
   for (const Entry* entry : due) {
     scope.read(std::array{entry->parameter, entry->parameter.grad()});
     scope.read(entry->moments);
+    scope.read(static_cast<const State::Kept*>(entry)->unrounded);
   }
   in_each_step([due, keep_alive = state_] {
     for (Entry* entry : due) ++entry->steps;
@@ -145,11 +162,11 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options)
     : Optimizer(options.learning_rate, options.momentum > 0 ? 1 : 0), momentum_(options.momentum) {
   check_non_negative("SGD", "momentum", momentum_);
   add_parameters(parameters, options.weight_decay);
-  state().can_be_captured = true;
+  state().is_built_in = true;
 }
 
 void SGD::update(const std::vector<Entry*>& entries) {
-  update_all(
+  update_all<State::Kept>(
       entries, state().learning_rate,
       [](const Entry& entry, double rate) {
         return Rates{rate, entry.weight_decay};
@@ -166,7 +183,7 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options)
   }
   check_non_negative("AdamW", "eps", options.eps);
   add_parameters(parameters, options.weight_decay);
-  state().can_be_captured = true;
+  state().is_built_in = state().counts_steps = true;
 }
 
 void AdamW::update(const std::vector<Entry*>& entries) {
@@ -177,8 +194,9 @@ void AdamW::update(const std::vector<Entry*>& entries) {
                  .decay = 1 - rate * entry.weight_decay,
                  .root_correction = std::sqrt(correction(adam.beta2))};
   };
-  update_all(entries, state().learning_rate, rates_of,
-             [&](const OptimizerKernels& kernels, const auto& all) { kernels.adamw(all, adam); });
+  update_all<State::Kept>(
+      entries, state().learning_rate, rates_of,
+      [&](const OptimizerKernels& kernels, const auto& all) { kernels.adamw(all, adam); });
 }
 
 }  // namespace blksprs::nn

@@ -1,6 +1,8 @@
 #include "nn/saved_state.hpp"
 
 #include "autograd/node.hpp"
+#include "blksprs/ops/comparison.hpp"
+#include "blksprs/ops/reduction.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/runtime/replay_setup.hpp"
 #include "core/tensor/copy.hpp"
@@ -38,6 +40,60 @@ std::string misfit(const AnyTensor& wanted, const AnyTensor& got) {
                                                                               : "";
 }
 
+bool have_equal_values(const AnyTensor& first, const AnyTensor& second) {
+  const Tensor a = first.values();
+  const Tensor b = second.values().to(a.device());
+  return sum((a != b) & ~(isnan(a) & isnan(b))).item<int64_t>() == 0;
+}
+
+/// Pairs what is wanted with an archive's tensors, and notes what has no partner.
+class Matcher {
+ public:
+  Matcher(std::string_view op, const Archive& archive, std::string prefix)
+      : op_(op), prefix_(std::move(prefix)), unclaimed_(under(prefix_, archive)) {}
+
+  /// Undefined if nothing fits.
+  AnyTensor claim(const Wanted& wanted) {
+    NamedTensors::node_type source;
+    bool is_named = false;
+    for (const std::string& name : wanted.names) {
+      auto found = unclaimed_.extract(name);
+      if (!found) continue;
+      is_named = true;
+      if (const std::string problem = misfit(wanted.like, found.mapped()); !problem.empty()) {
+        note(left_out_.mismatched, name, problem);
+      } else if (!source) {
+        source = std::move(found);
+      } else if (!have_equal_values(source.mapped(), found.mapped())) {
+        fail(
+            op_,
+            R"("{0}{1}" and "{0}{2}" are one parameter, but differ in the archive, so nothing was loaded)",
+            prefix_, source.key(), name);
+      }
+    }
+    if (!is_named && !wanted.is_optional) note(left_out_.missing, wanted.names.front(), "missing");
+    return source ? source.mapped() : AnyTensor();
+  }
+
+  LoadReport finish(const LoadOptions& options) {
+    for (const auto& [name, x] : unclaimed_) note(left_out_.extra, name, "extra");
+    if (!problems_.empty() && !options.partial)
+      fail(op_, "the archive does not match, so nothing was loaded:{}", problems_);
+    return std::move(left_out_);
+  }
+
+ private:
+  void note(std::vector<std::string>& list, const std::string& name, const std::string& problem) {
+    problems_ += formatted("\n  {}: {}", list.emplace_back(prefix_ + name), problem);
+  }
+
+  std::string_view op_;
+  std::string prefix_;
+  NamedTensors unclaimed_;
+  LoadReport left_out_;
+  std::string problems_;
+};
+
 }  // namespace
 
 void store(const NamedTensors& tensors, Archive& archive, const std::string& prefix) {
@@ -53,23 +109,19 @@ void store(const NamedTensors& tensors, Archive& archive, const std::string& pre
   archive = std::move(updated);
 }
 
-std::map<std::string, Tensor> fetch(std::string_view op, const NamedTensors& wanted,
-                                    const Archive& archive, const std::string& prefix) {
+Fetched fetch(std::string_view op, const std::vector<Wanted>& wanted, const Archive& archive,
+              const std::string& prefix, const LoadOptions& options) {
   refuse_capture(op, "replays would not read the archive");
-  const NamedTensors found = under(prefix, archive);
-  std::string problems;
-  const auto report = [&](const std::string& name, const std::string& problem) {
-    if (!problem.empty()) problems += formatted("\n  {}{}: {}", prefix, name, problem);
-  };
-  for (const auto& [name, x] : wanted)
-    report(name, found.contains(name) ? misfit(x, found.at(name)) : "missing");
-  for (const auto& [name, x] : found) report(name, wanted.contains(name) ? "" : "extra");
-  if (!problems.empty()) fail(op, "the archive does not match, so nothing was loaded:{}", problems);
-
-  std::map<std::string, Tensor> copies;
-  for (const auto& [name, x] : wanted)
-    copies[name] = copy_as(found.at(name).values(), x.values().options());
-  return copies;
+  Matcher matcher(op, archive, prefix);
+  std::vector<AnyTensor> sources(wanted.size());
+  for (size_t n = 0; n < wanted.size(); ++n) sources[n] = matcher.claim(wanted[n]);
+  Fetched fetched{{}, matcher.finish(options)};
+  for (size_t n = 0; n < wanted.size(); ++n) {
+    if (sources[n].defined())
+      fetched.copies[wanted[n].names.front()] =
+          copy_as(sources[n].values(), wanted[n].like.values().options());
+  }
+  return fetched;
 }
 
 }  // namespace blksprs::nn

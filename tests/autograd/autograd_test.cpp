@@ -194,3 +194,20 @@ DEVICE_TEST("operands of mixed types match the reference") {
   check_ok(check_against_reference(f, Tensor::randn({9, 64}, {DType::bf16, device}),
                                    Tensor::randn({64}, device), Tensor::randn({9, 64}, device)));
 }
+
+DEVICE_TEST("a closure can run under the Autocast of its forward pass") {
+  const Tensor x = Tensor::ones({2, 3}, {DType::f32, device, true});
+  const Tensor weight = Tensor::full({3, 4}, 2, device);
+  Tensor y;
+  {
+    const Autocast precision(DType::bf16);
+    y = attach_gradient(matmul(x.detach(), weight), {x},
+                        [weight = Saved(weight), dtype = autocast_dtype()](const Tensor& dy) {
+                          const Autocast again(dtype);
+                          return std::vector{matmul(dy, weight.get().transpose(0, 1))};
+                        });
+  }
+  REQUIRE(y.dtype() == DType::bf16);
+  sum(y).backward();
+  check_close(x.grad(), Tensor::full({2, 3}, 8));
+}

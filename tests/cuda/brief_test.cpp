@@ -1,8 +1,8 @@
 // Each kernel once, on inputs small enough for racecheck. The op table adds its other rows.
 #include "core/kernels/backend.hpp"
 #include "core/kernels/dense/matmul.hpp"
+#include "ops/attention/passes.hpp"
 #include "ops/dense/fused.hpp"
-#include "support/support.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
@@ -31,6 +31,25 @@ void check_attention(DType dtype, int64_t size, bool with_options) {
       Tensor::rand({2}, options) * 0.02));
 }
 
+/// Rows that tensor cores get wrong: some beside NaN, and some with huge scores.
+void check_redo(int64_t queries, bool with_bias) {
+  const Pattern pattern =
+      Pattern::padded(integers({static_cast<double>(queries)}), integers({kLength - 30}), queries,
+                      kLength) &
+      Pattern::window(kLength, queries > 16 ? 40 : kLength).last_queries(queries);
+  AttentionCall call = normal_call({1, queries, 64}, {1, kLength, 64}, pattern);
+  if (with_bias) {
+    call.q.select(1, 0) = 0;
+    call.bias = Tensor::zeros({queries, kLength}, DType::f64);
+    call.bias[0] = -1e9;
+  }
+  const Passes expected = run(call);
+  call.v.slice(1, kLength - 30, kLength) = NAN;
+  on_every_path(call, Device::cuda(),
+                [&](const Passes& got, DType dtype) { check_near(got, expected, dtype); },
+                {DType::bf16});
+}
+
 void check_every_kernel(int64_t size, bool with_options) {
   on_kernels(with_options ? kGeneralKernels : kAttentionKernels,
              [&] { check_attention(DType::bf16, size, with_options); });
@@ -44,6 +63,9 @@ GPU_TEST("in brief: plain attention on heads of 256") { check_every_kernel(256, 
 GPU_TEST("in brief: attention's options on heads of 64") { check_every_kernel(64, true); }
 GPU_TEST("in brief: attention's options on heads of 128") { check_every_kernel(128, true); }
 GPU_TEST("in brief: attention's options on heads of 256") { check_every_kernel(256, true); }
+GPU_TEST("in brief: plain attention does rows again") { check_redo(70, false); }
+GPU_TEST("in brief: attention with a bias does rows again") { check_redo(70, true); }
+GPU_TEST("in brief: decoding does splits again") { check_redo(2, true); }
 GPU_TEST("in brief: attention's options in f32") { check_attention(DType::f32, 24, true); }
 
 GPU_TEST("in brief: decoding over rotated keys and top-k blocks") {
@@ -98,8 +120,11 @@ GPU_TEST("in brief: optimisers and clipping") {
     nn::SGD({parameter}, {.learning_rate = 1, .momentum = 0.5}).step();
     return parameter.detach();
   };
-  check_ok(check_against_reference(stepped, Tensor::randn({9001}, Device::cuda()),
-                                   Tensor::rand({9001}, Device::cuda()) + 1));
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const Options options{dtype, Device::cuda()};
+    check_ok(check_against_reference(stepped, Tensor::randn({9001}, options),
+                                     Tensor::rand({9001}, options) + 1));
+  }
 }
 
 GPU_TEST("in brief: every width of sort keeps ties and edge values in the CPU's order") {

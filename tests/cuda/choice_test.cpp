@@ -21,13 +21,16 @@ Tensor learned(const Shape& shape, DType dtype = DType::bf16) {
   return Tensor::randn(shape, {dtype, Device::cuda(), true});
 }
 
-/// Those whose name holds `part`, in one line.
+/// Those whose name holds `part`, in one line. The redo that ends every backward is left out,
+/// unless it is asked for.
 std::string kernels_of(const std::string& part, const std::function<void()>& call) {
   const Profiler profiler(Device::cuda());
   call();
   Names names;
   for (const KernelProfile& kernel : profiler.kernels()) {
-    if (kernel.name.find(part) != std::string::npos) names.insert(kernel.name);
+    const bool is_redo = kernel.name.starts_with("attention_redo");
+    if (kernel.name.find(part) != std::string::npos && is_redo == (part == "redo"))
+      names.insert(kernel.name);
   }
   std::string line;
   for (const std::string& name : names) line += (line.empty() ? "" : " + ") + name;
@@ -46,44 +49,48 @@ std::string attention_kernels(const Shape& shape, const Pattern& pattern,
 }
 
 void check_choices(const std::vector<KernelChoice>& choices, const AttentionOptions& options,
-                   const std::vector<std::string>& expected) {
+                   const std::vector<std::pair<std::string, std::string>>& expected) {
   REQUIRE(expected.size() == choices.size());
   auto next = expected.begin();
   on_kernels(choices, [&] {
-    CHECK(attention_kernels({2, 300, 128}, Pattern::causal(300), options) == *next++);
+    const auto& [forward, backward] = *next++;
+    CHECK(attention_kernels({2, 300, 128}, Pattern::causal(300), options) ==
+          forward + "; " + backward);
   });
 }
 
 }  // namespace
 
 HOPPER_TEST("each of the tests' choices runs a different attention kernel") {
-  check_choices(
-      kAttentionKernels, {},
-      {"attention_sweep<OutputPass, bf16, 128, 3>; attention_sweep<KeyGradientPass, bf16, 128, 2> "
-       "+ attention_sweep<QueryGradientPass, bf16, 128, 2>",
-       "attention_forward_wgmma<bf16, 128, 128, PlainRule>; attention_backward_wgmma<bf16, 128, "
-       "128, 64, PlainRule, Passes::one>",
-       "attention_forward_wgmma<bf16, 128, 128, PlainRule>; attention_backward_wgmma<bf16, 128, "
-       "128, 64, PlainRule, Passes::two> + attention_query_gradients_wgmma<bf16, 128, 128, 64>",
-       "attention_forward_wgmma<bf16, 128, 64, PlainRule>; attention_backward_wgmma<bf16, 128, 64, "
-       "64, PlainRule, Passes::two> + attention_query_gradients_wgmma<bf16, 128, 64, 64>",
-       "attention_forward_mma<bf16, 128, 128, PlainRule>; attention_backward_mma<bf16, 128, 128, "
-       "PlainRule>",
-       "attention_forward_mma<bf16, 128, 64, PlainRule>; attention_backward_mma<bf16, 128, 64, "
-       "PlainRule>",
-       "attention_forward_mma<bf16, 128, 32, PlainRule>; attention_backward_mma<bf16, 128, 32, "
-       "PlainRule>",
-       "attention_forward_mma<bf16, 128, 16, PlainRule>; attention_backward_mma<bf16, 128, 16, "
-       "PlainRule>"});
+  check_choices(kAttentionKernels, {},
+                {{"attention_sweep<OutputPass, bf16, 128, 3>",
+                  "attention_sweep<KeyGradientPass, bf16, 128, 2> + "
+                  "attention_sweep<QueryGradientPass, bf16, 128, 2>"},
+                 {"attention_forward_wgmma<bf16, 128, 128, PlainRule>",
+                  "attention_backward_wgmma<bf16, 128, 128, 64, PlainRule, Passes::one>"},
+                 {"attention_forward_wgmma<bf16, 128, 128, PlainRule>",
+                  "attention_backward_wgmma<bf16, 128, 128, 64, PlainRule, Passes::two> + "
+                  "attention_query_gradients_wgmma<bf16, 128, 128, 64>"},
+                 {"attention_forward_wgmma<bf16, 128, 64, PlainRule>",
+                  "attention_backward_wgmma<bf16, 128, 64, 64, PlainRule, Passes::two> + "
+                  "attention_query_gradients_wgmma<bf16, 128, 64, 64>"},
+                 {"attention_forward_mma<bf16, 128, 128, PlainRule>",
+                  "attention_backward_mma<bf16, 128, 128, PlainRule>"},
+                 {"attention_forward_mma<bf16, 128, 64, PlainRule>",
+                  "attention_backward_mma<bf16, 128, 64, PlainRule>"},
+                 {"attention_forward_mma<bf16, 128, 32, PlainRule>",
+                  "attention_backward_mma<bf16, 128, 32, PlainRule>"},
+                 {"attention_forward_mma<bf16, 128, 16, PlainRule>",
+                  "attention_backward_mma<bf16, 128, 16, PlainRule>"}});
   check_choices(kGeneralKernels, {.soft_cap = 20},
-                {"attention_forward_wgmma<bf16, 128, 64, GeneralRule>; "
-                 "attention_backward_wgmma<bf16, 128, 128, 64, GeneralRule, Passes::one>",
-                 "attention_forward_wgmma<bf16, 128, 64, GeneralRule>; "
-                 "attention_backward_wgmma<bf16, 128, 64, 64, GeneralRule, Passes::one>",
-                 "attention_forward_mma<bf16, 128, 64, GeneralRule>; attention_backward_mma<bf16, "
-                 "128, 64, GeneralRule>",
-                 "attention_forward_mma<bf16, 128, 16, GeneralRule>; attention_backward_mma<bf16, "
-                 "128, 16, GeneralRule>"});
+                {{"attention_forward_wgmma<bf16, 128, 64, GeneralRule>",
+                  "attention_backward_wgmma<bf16, 128, 128, 64, GeneralRule, Passes::one>"},
+                 {"attention_forward_wgmma<bf16, 128, 64, GeneralRule>",
+                  "attention_backward_wgmma<bf16, 128, 64, 64, GeneralRule, Passes::one>"},
+                 {"attention_forward_mma<bf16, 128, 64, GeneralRule>",
+                  "attention_backward_mma<bf16, 128, 64, GeneralRule>"},
+                 {"attention_forward_mma<bf16, 128, 16, GeneralRule>",
+                  "attention_backward_mma<bf16, 128, 16, GeneralRule>"}});
 }
 
 HOPPER_TEST("the estimates give large tiles to long rows, and sweeps to scattered blocks") {
@@ -101,7 +108,9 @@ GPU_TEST("wide types take the pairwise kernels, and single queries the decoding 
   const Tensor q = learned({4, 1, 64});
   const Tensor kv = learned({4, 3000, 64});
   CHECK(kernels_of("attention", [&] { attention(q, kv, kv, Pattern::full(1, 3000)); }) ==
-        "attention_decode<bf16, 64> + attention_merge_splits<f32>");
+        "attention_decode<bf16, 64> + attention_merge_splits<bf16, false>");
+  CHECK(kernels_of("redo", [&] { differentiate(attention(q, kv, kv, Pattern::full(1, 3000))); }) ==
+        "attention_redo_gradients<bf16, 64, false>");
 }
 
 HOPPER_TEST("each of the tests' choices runs a different product") {

@@ -118,5 +118,7 @@ TEST_CASE("blksprs-char-lm refuses bad flags in one line") {
         "--dropout nan", "--lr 0", "--colour"}) {
     check_refusal(run_on(repeated("some text\n"), flag), flag.substr(0, flag.find(' ')));
   }
+  CHECK(run_on(repeated("some text\n"), "--batch 1000000000 --context 256")
+            .says("out of host memory"));
   CHECK(run("--help").says("--window"));
 }

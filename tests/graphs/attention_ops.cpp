@@ -1,11 +1,9 @@
 // Attention in each of its forms, with any mix of options, beside its formula; and rotary.
+#include "graphs/attention_trials.hpp"
 #include "graphs/recipes.hpp"
 
 namespace blksprs::testing::graphs {
 namespace {
-
-/// The operands, by position. Each relation then has four: two coordinates, and their validity.
-enum Slot { kQuery, kKey, kValue, kBias, kMaskedOut, kSlopes, kTable, kRelations };
 
 struct Bounds {
   int64_t lo;
@@ -136,8 +134,12 @@ void add_relations(Builder& g, const Shape& scores, Call& call, std::vector<Valu
 
 void add_options(Builder& g, const Shape& scores, Call& call, std::vector<Value>& operands) {
   if (g.percent(35)) {
-    const Shape shape = g.serving(scores);
-    operands[kBias] = g.percent(50) ? g.dense(shape) : g.sparse(shape, g.any_block_size_for(shape));
+    Shape shape = g.serving(scores);
+    const bool is_dense = g.percent(60);
+    for (const int dim : {-2, -1}) {
+      if (is_dense && g.percent(25)) shape = with_extent(shape, dim, 1);
+    }
+    operands[kBias] = is_dense ? g.dense(shape) : g.sparse(shape, g.any_block_size_for(shape));
     call.wide_bias = g.percent(30);
   }
   if (g.percent(25)) {
@@ -258,11 +260,28 @@ Value attend(Builder& g, const Value& q, int64_t keys, int64_t value_size) {
   std::vector<Value> operands{q, heads(q.size(-1)), heads(value_size)};
   operands.resize(kRelations);
 
-  Call call{pattern_for(g, scores)};
+  const bool by_group = g.percent(25);
+  Call call{pattern_for(g, by_group ? matrices(batch, q.size(-2), keys) : scores)};
+  call.under.mask = for_each_head(call.under.mask, scores);
   if (g.percent(20)) call.numbers.scale = g.one_of({0.5, 1.5, -1.0, 0.0}) / std::sqrt(q.size(-1));
-  if (g.percent(55)) add_options(g, scores, call, operands);
+  const bool has_options = g.percent(55);
+  if (has_options) add_options(g, scores, call, operands);
 
-  Step step = any_form(g, call, operands);
+  Tensor visible = call.under.mask;
+  if (operands[kMaskedOut].defined()) visible = visible & ~dense_on_host(operands[kMaskedOut]);
+  const bool may_be_extreme = !q.is_sparse() && scores.numel() > 0;
+  Step step;
+  if (may_be_extreme && !has_options && g.percent(15)) {
+    call.numbers.scale = g.one_of({0x1p12, -0x1p30, 0x1p90});
+    step = with_whole_products(dense_attention(call, operands));
+  } else if (may_be_extreme && !operands[kSlopes].defined() && !operands[kBias].is_sparse() &&
+             g.percent(15)) {
+    call.wide_bias = false;
+    step = with_added_mask(g, dense_attention(call, operands), visible);
+  } else {
+    step = any_form(g, call, operands);
+  }
+  if (scores.numel() > 0 && g.percent(50)) step = with_hidden_poison(g, step, visible);
   step.name += ", " + describe(call);
   return g.add(maybe_under_autocast(g, step));
 }

@@ -1,5 +1,6 @@
 test_sources += files(
   'attention_ops.cpp',
+  'attention_trials.cpp',
   'block_ops.cpp',
   'builder.cpp',
   'checks.cpp',

@@ -33,6 +33,11 @@ for stored, loaded in ({kind: kind for kind in KEPT} | WIDENED).items():
     for name, x in sent.items():
         assert got[name].dtype == loaded and np.array_equal(got[name], x), (stored, name)
 
+for kind in [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e8m0fnu]:
+    every = np.arange(256, dtype=np.uint8).view(kind)
+    got, _ = resaved({"x": every}, None)
+    assert np.array_equal(got["x"], every.astype(np.float32), equal_nan=True), kind
+
 dense = random.normal(size=(12, 20)) * np.kron(random.random((3, 5)) < 0.5, np.ones((4, 4)))
 bsr = scipy.sparse.bsr_array(dense, blocksize=(4, 4)).sorted_indices()
 parts = {"x.row_offsets": bsr.indptr, "x.columns": bsr.indices, "x.values": bsr.data}

@@ -58,6 +58,25 @@ TEST_CASE(
   CHECK_ERROR("const data", to_dlpack(Tensor::from_blob(std::as_const(data).data(), {5})));
 }
 
+DEVICE_TEST("DLPack gets a null pointer for an empty tensor") {
+  DLManagedTensor* managed = to_dlpack(Tensor::ones({2, 3}, device).slice(1, 1, 1));
+  CHECK(managed->dl_tensor.data == nullptr);
+  CHECK(from_dlpack(managed).shape() == Shape{2, 0});
+}
+
+TEST_CASE("a negative stride is taken on an axis that has one entry, and on no other") {
+  std::array<float, 4> data{0, 1, 2, 3};
+  std::array<int64_t, 2> shape{1, 2};
+  std::array<int64_t, 2> strides{-2, 1};
+  DLManagedTensor managed{
+      {data.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), strides.data(), 8},
+      nullptr,
+      nullptr};
+  check_close(from_dlpack(&managed), values({2, 3}, {1, 2}));
+  shape[0] = 2;
+  CHECK_ERROR("a stride of 0 or more", from_dlpack(&managed));
+}
+
 #ifdef DLPACK_MAJOR_VERSION
 TEST_CASE("versioned DLPack tensors carry whether they are read-only") {
   std::array<float, 2> data{1, 2};
@@ -103,5 +122,14 @@ TEST_CASE("BSR arrays have PyTorch's batch axes, and bad ones are refused") {
   CHECK_ERROR("in [0, 1), got -1", from_bsr({integers({0, 1}), integers({-1}), block}, {2, 2}));
   CHECK_ERROR("row_offsets of shape", from_bsr({integers({0, 1}), integers({0}), block}, {4, 2}));
   CHECK_ERROR("values of shape",
-              from_bsr({integers({0, 1}), integers({0}), Tensor::ones({1, 4, 2})}, {2, 2}));
+              from_bsr({integers({0, 1}), integers({0}), Tensor::ones({3, 2, 2})}, {2, 2}));
+  CHECK_ERROR("expected square blocks, got blocks of 2 x 4",
+              from_bsr({integers({0, 1, 1}), integers({0}), Tensor::ones({1, 2, 4})}, {4, 4}));
+}
+
+TEST_CASE("the BSR arrays of a ragged tensor are those of its shape rounded up, with zeros") {
+  const BlksprsTensor x = BlksprsTensor::ones(Layout::full({7, 7}, 4));
+  const Tensor expected = Tensor::zeros({8, 8});
+  expected.slice(0, 0, 7).slice(1, 0, 7) = 1;
+  check_close(to_dense(from_bsr(to_bsr(x), {8, 8})), expected);
 }

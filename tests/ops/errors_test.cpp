@@ -119,7 +119,7 @@ TEST_CASE("bad attention options are refused") {
   };
   CHECK_ERROR("heads that divides q's 6", attention(x, x.slice(1, 0, 4), x.slice(1, 0, 4), causal));
   CHECK_ERROR("v of shape [2, 3, 40, 8]", attention(x, x.slice(1, 0, 3), x, causal));
-  for (const Shape& shape : {Shape{6, 40, 40}, {1, 40}, {2, 3, 40, 40}, {40, 41}}) {
+  for (const Shape& shape : {Shape{6, 40, 40}, {2, 40}, {2, 3, 40, 40}, {40, 41}}) {
     CHECK_ERROR("bias for scores [2, 6, 40, 40]", with({.bias = Tensor::zeros(shape)}));
     CHECK_ERROR("masked_out for scores",
                 with({.masked_out = BlksprsTensor::zeros(Layout::full(shape, 8), DType::boolean)}));

@@ -10,10 +10,23 @@
 
 namespace blksprs::testing {
 
-/// A caller's stream that does not wait for the default one.
+/// Holds later work back until the test has had time to enqueue it all. `stalls` counts those that
+/// have not ended.
+inline void stall(cudaStream_t stream, std::atomic<int>& stalls) {
+  const auto sleep = [](void* count) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    --*static_cast<std::atomic<int>*>(count);
+  };
+  ++stalls;
+  REQUIRE(cudaLaunchHostFunc(stream, sleep, &stalls) == cudaSuccess);
+}
+
+/// A caller's stream, which by default does not wait for the default one.
 class Stream {
  public:
-  Stream() { REQUIRE(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking) == cudaSuccess); }
+  explicit Stream(unsigned flags = cudaStreamNonBlocking) {
+    REQUIRE(cudaStreamCreateWithFlags(&stream_, flags) == cudaSuccess);
+  }
   ~Stream() {
     cudaStreamSynchronize(stream_);
     cudaStreamDestroy(stream_);
@@ -23,15 +36,7 @@ class Stream {
 
   operator cudaStream_t() const { return stream_; }
 
-  /// Holds later work back until the test has had time to enqueue it all.
-  void stall() const {
-    const auto sleep = [](void* stalls) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(200));
-      --*static_cast<std::atomic<int>*>(stalls);
-    };
-    ++stalls_;
-    REQUIRE(cudaLaunchHostFunc(stream_, sleep, &stalls_) == cudaSuccess);
-  }
+  void stall() const { testing::stall(stream_, stalls_); }
   bool is_stalled() const { return stalls_ > 0; }
 
  private:

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 #include <memory>
 #include <string>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -31,6 +33,19 @@ struct NamedParameter {
   Layout layout{};
 };
 
+/// The settings of `Module::load_from`.
+struct LoadOptions {
+  /// Whether to load the parameters that match and report the rest, instead of throwing.
+  bool partial = false;
+};
+
+/// What a partial load left out. The names are those of the archive, with their prefix.
+struct LoadReport {
+  std::vector<std::string> missing{};     ///< The parameters that the archive lacks.
+  std::vector<std::string> extra{};       ///< The archive's tensors that are no parameter.
+  std::vector<std::string> mismatched{};  ///< Those in both, with another shape, kind or layout.
+};
+
 /// The base of every layer and model. It owns named parameters and named child modules. A module
 /// can be moved, but not copied.
 class Module {
@@ -38,9 +53,9 @@ class Module {
   /// Makes a module without parameters or children.
   Module() = default;
   /// Takes over the parameters and children of another module.
-  Module(Module&&) = default;
+  Module(Module&& other) noexcept;
   /// Replaces the parameters and children with those of another module.
-  Module& operator=(Module&&) = default;
+  Module& operator=(Module&& other) noexcept;
   /// Destroys the children too.
   virtual ~Module() = default;
 
@@ -57,8 +72,12 @@ class Module {
   void save_to(Archive& archive, const std::string& prefix = "") const;
   /// Overwrites each parameter from the archive, keeping its type and device. The archive's names
   /// that start with `prefix` must match the parameters exactly, as must the shapes and layouts.
-  /// Otherwise it throws an Error that lists every mismatch, and changes nothing.
+  /// Otherwise it throws an Error that lists every mismatch, and changes nothing. A shared
+  /// parameter may be there under any of its names, or under several with equal values.
   void load_from(const Archive& archive, const std::string& prefix = "");
+  /// The same with options, as in `load_from(archive, "", {.partial = true})`.
+  LoadReport load_from(const Archive& archive, const std::string& prefix,
+                       const LoadOptions& options);
 
   /// Moves every parameter to `device`. Handles to them stay valid, and gradients are dropped.
   void to(Device device);
@@ -76,6 +95,17 @@ class Module {
  protected:
   /// Registers `tensor` as a parameter, and returns it as a leaf that requires a gradient.
   Tensor add_parameter(const std::string& name, Tensor tensor);
+  /// Makes whatever `member` holds the parameter, so that listing, moving and saving follow an
+  /// assignment to it. Returns `tensor` as a leaf, with which to initialise the member:
+  /// `Tensor gate = add_parameter("gate", Tensor::zeros({8}), &Mine::gate);`. While the member is
+  /// undefined, there is no such parameter.
+  template <std::derived_from<Module> Owner>
+  Tensor add_parameter(const std::string& name, const Tensor& tensor, Tensor Owner::*member) {
+    return add_member(name, tensor, [member](const Module& module) {
+      const auto* owner = dynamic_cast<const Owner*>(&module);
+      return owner != nullptr ? &(owner->*member) : nullptr;
+    });
+  }
   /// Registers and returns a sparse tensor's values, which are then saved with its layout.
   Tensor add_parameter(const std::string& name, const BlksprsTensor& tensor);
 
@@ -86,11 +116,20 @@ class Module {
   }
 
  private:
+  /// Null if the module is not, or no longer, of the class that has the member.
+  using Member = std::function<const Tensor*(const Module&)>;
+  struct Parameter : NamedParameter {
+    Member member{};
+  };
+
+  Tensor add_member(const std::string& name, const Tensor& tensor, Member member);
   Module& adopt(const std::string& name, std::unique_ptr<Module> child);
-  void check_name(const std::string& name) const;
+  void take_name(const std::string& name);
+  const Tensor& tensor_of(const Parameter& parameter) const;
   void collect(const std::string& prefix, std::vector<NamedParameter>& found) const;
 
-  std::vector<NamedParameter> parameters_;
+  std::unordered_set<std::string> names_;
+  std::vector<Parameter> parameters_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   bool training_ = true;
 };

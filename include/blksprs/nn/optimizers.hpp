@@ -18,6 +18,9 @@ namespace blksprs::nn {
 
 /// The base of every optimiser, which updates parameters in place from their gradients. A parameter
 /// without a gradient is left alone.
+///
+/// SGD and AdamW keep an f32 copy of each parameter in f16 or bf16, in which updates add up that
+/// rounding would lose. If you change such a parameter, they go on from your value.
 class Optimizer {
  public:
   /// Takes over the parameters and state of another optimiser.

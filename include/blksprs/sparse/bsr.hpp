@@ -32,7 +32,8 @@ BlksprsTensor from_bsr(const BsrArrays& arrays, const Shape& shape);
 Layout layout_from_bsr(const BsrArrays& arrays, const Shape& shape, int block_size);
 
 /// Returns x as BSR arrays on its device. The values are a view of x's, and the indices count from
-/// 0.
+/// 0. SciPy and PyTorch take only whole blocks, so give them x's shape rounded up to the block
+/// size. The added rows and columns are zero.
 BsrArrays to_bsr(const BlksprsTensor& x, DType index_type = DType::i32);
 /// Returns only the two index arrays of a layout.
 BsrArrays to_bsr(const Layout& layout, Options indices = {.dtype = DType::i32});

@@ -3,6 +3,8 @@
 // tensors unless they say otherwise. The tensors that they return are contiguous.
 #pragma once
 
+#include <optional>
+
 #include "blksprs/device.hpp"
 #include "core/kernels/device_runtime.hpp"
 
@@ -47,8 +49,10 @@ struct Backend {
 
 const Backend& cpu_backend();
 /// Throws, saying why, if there is no such GPU. A build without CUDA swaps the file that defines
-/// this and `cuda_available`.
+/// this, `gpu_of_stream` and `cuda_available`.
 const Backend& cuda_backend(int index);
+/// The index of the one GPU that a stream belongs to; none if it can stand for every GPU there is.
+std::optional<int> gpu_of_stream(CUstream_st* stream);
 
 inline const Backend& backend(Device device) {
   return device.is_cpu() ? cpu_backend() : cuda_backend(device.index());

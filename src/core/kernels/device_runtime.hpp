@@ -55,6 +55,11 @@ class DeviceRuntime {
   /// During a capture: memory that is not the graph's.
   virtual std::shared_ptr<Storage> allocate_outside_graph(Device device, size_t bytes) const = 0;
 
+  /// Whether the caller is capturing this thread's stream into a graph of their own.
+  virtual bool caller_captures(Device device) const = 0;
+  /// Waits for the work of `enqueue`. It is done at once, even while the caller captures.
+  virtual void finish_now(Device device, const std::function<void()>& enqueue) const = 0;
+
   virtual MemoryStats stats(Device device) const = 0;
   virtual void reset_peak(Device device) const = 0;
   virtual void empty_cache(Device device) const = 0;

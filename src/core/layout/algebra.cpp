@@ -17,6 +17,12 @@ void append_all(Columns& out, int64_t count) {
   std::iota(out.end() - count, out.end(), 0);
 }
 
+int64_t used_row_count(const detail::LayoutImpl& impl) {
+  int64_t rows = 0;
+  impl.for_each_row([&](auto...) { ++rows; });
+  return rows;
+}
+
 void check_operands(std::string_view op, const Layout& a, const Layout& b) {
   check_defined(op, "the left layout", a);
   check_defined(op, "the right layout", b);
@@ -78,6 +84,8 @@ Layout build_product(std::string_view op, Derivation kind, const Layout& a, cons
   const Shape batch = common_batch(op, a, b);
   const BatchMap left_batch(leading(a.shape(), 2), batch);
   const BatchMap right_batch(leading(b.shape(), 2), batch);
+  if (kind == kOuterProduct && batch.numel() > 0)
+    check_block_count(op, used_row_count(impl_of(a)) * impl_of(b).block_cols);
   ColumnUnion columns_of(b);
   Columns every_row;
   if (kind != kProduct) append_all(every_row, impl_of(b).block_rows);
@@ -133,6 +141,11 @@ Layout Layout::product_outer(const Layout& a, const Layout& b) {
   return product_of("Layout::product_outer", kOuterProduct, a, b);
 }
 
+bool Layout::is_row_striped() const {
+  const auto& impl = impl_of(*this);
+  return used_row_count(impl) * impl.block_cols == impl.block_count;
+}
+
 Layout Layout::transposed() const {
   const auto& impl = impl_of(*this);
   return derived_layout({kTranspose, impl.id}, [&] {
@@ -155,6 +168,9 @@ Layout expanded(std::string_view op, const Layout& layout, const Shape& shape) {
          shape, impl.shape);
   }
   return derived_layout({kExpansion, impl.id, id_of_list(to)}, [&] {
+    check_block_count(op, grid_shape(op, shape, impl.block_size).numel() == 0
+                              ? 0
+                              : to.numel() / impl.batch_count * impl.block_count);
     const BatchMap source_batch(from, to);
     return layout_from_rows(op, shape, impl.block_size,
                             [&](int64_t batch, int64_t row, Columns& out) {
@@ -167,6 +183,8 @@ Layout expanded(std::string_view op, const Layout& layout, const Shape& shape) {
 Layout filled_rows(const Layout& layout, int64_t cols, bool all_rows) {
   const auto& impl = impl_of(layout);
   return derived_layout({kFilledRows, impl.id, cols, all_rows}, [&] {
+    const int64_t rows = all_rows ? impl.batch_count * impl.block_rows : used_row_count(impl);
+    check_block_count("linear", rows * std::min(ceil_div(cols, impl.block_size), kMostBlocks + 1));
     return layout_from_rows("linear", concatenated(leading(impl.shape, 1), {cols}), impl.block_size,
                             [&](int64_t batch, int64_t row, Columns& out) {
                               if (all_rows || !impl.row(batch, row).empty())

@@ -2,7 +2,6 @@
 #include "blksprs/layout.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/kernels/backend.hpp"
 #include "core/layout/layout_impl.hpp"
@@ -18,12 +17,8 @@ namespace {
 using detail::LayoutImpl;
 using Columns = std::vector<int32_t>;
 
-/// Kernels hold block rows, block columns and storage positions in 32 bits.
-constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
-
 Layout finished(std::string_view op, std::shared_ptr<LayoutImpl> impl, int64_t block_count) {
-  if (block_count > kMostBlocks)
-    fail(op, "expected at most {} blocks, got {}", kMostBlocks, block_count);
+  check_block_count(op, block_count);
   impl->block_count = block_count;
   if (impl->gpu_numbers.defined()) impl->longest_row = std::min(impl->block_cols, block_count);
   const std::vector<int64_t>& offsets = impl->host_rows.offsets;
@@ -47,6 +42,11 @@ Tensor block_numbers(const LayoutImpl& impl, Device device) {
 }
 
 }  // namespace
+
+void check_block_count(std::string_view op, int64_t least_count) {
+  if (least_count > kMostBlocks)
+    fail(op, "expected at most {} blocks, got {} or more", kMostBlocks, least_count);
+}
 
 Shape grid_shape(std::string_view op, const Shape& shape, int block_size) {
   check_block_size(op, block_size);
@@ -108,7 +108,7 @@ Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
     offsets.push_back(0);
     for (int64_t row = 0; row < impl->batch_count * impl->block_rows; ++row) {
       append_row(row / impl->block_rows, row % impl->block_rows, columns);
-      offsets.push_back(std::ssize(columns));
+      check_block_count(op, offsets.emplace_back(std::ssize(columns)));
     }
   } catch (const std::bad_alloc&) {
     fail_host_memory(op, formatted("a layout of shape {} in blocks of {}", shape, block_size));
@@ -144,7 +144,9 @@ Shape values_shape(const Layout& layout) {
 }
 
 Layout Layout::full(const Shape& shape, int block_size) {
-  return layout_from_rows("Layout::full", shape, block_size, [&](int64_t, int64_t, Columns& out) {
+  constexpr auto kOp = "Layout::full";
+  check_block_count(kOp, grid_shape(kOp, shape, block_size).numel());
+  return layout_from_rows(kOp, shape, block_size, [&](int64_t, int64_t, Columns& out) {
     for (int32_t col = 0; col < ceil_div(shape.back(), block_size); ++col) out.push_back(col);
   });
 }
@@ -189,13 +191,6 @@ double Layout::density() const {
   const auto& impl = impl_of(*this);
   const int64_t places = impl.batch_count * impl.block_rows * impl.block_cols;
   return places == 0 ? 0 : static_cast<double>(block_count()) / static_cast<double>(places);
-}
-
-bool Layout::is_row_striped() const {
-  const auto& impl = impl_of(*this);
-  int64_t rows = 0;
-  impl.for_each_row([&](auto...) { ++rows; });
-  return rows * impl.block_cols == impl.block_count;
 }
 
 std::vector<Block> Layout::blocks() const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <mutex>
 #include <span>
 #include <string_view>
@@ -85,6 +86,12 @@ Shape grid_shape(std::string_view op, const Shape& shape, int block_size);
 Shape shape_of_grid(std::string_view op, std::string_view name, const Tensor& grid, int block_size);
 /// [block_count, block_size, block_size].
 Shape values_shape(const Layout& layout);
+
+/// Kernels hold block rows, block columns and storage positions in 32 bits.
+constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
+/// Call it before building a layout whose size is known, so that too large a one is refused at
+/// once.
+void check_block_count(std::string_view op, int64_t least_count);
 
 /// `append_row(batch, block_row, columns)` adds a row's columns in ascending order.
 using RowBuilder = std::function<void(int64_t, int64_t, std::vector<int32_t>&)>;

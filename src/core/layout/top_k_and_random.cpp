@@ -43,6 +43,7 @@ Layout Layout::random(const Shape& shape, int64_t count, int block_size, uint64_
   constexpr auto kOp = "Layout::random";
   const Shape grid = grid_shape(kOp, shape, block_size);
   count = blocks_in_row(kOp, count, grid);
+  check_block_count(kOp, leading(grid, 1).numel() * count);
   const auto append_row = [&](int64_t batch, int64_t row, std::vector<int32_t>& columns) {
     const RandomStream random{seed, static_cast<uint64_t>(batch * grid[grid.size() - 2] + row)};
     // Floyd's sampling: every subset is as likely, with one draw for each member.

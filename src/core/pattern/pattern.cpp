@@ -59,6 +59,10 @@ std::optional<Shape> batch_of_rank(const PatternNode& node, size_t rank) {
   return std::nullopt;
 }
 
+bool is_for_groups(const Shape& own, const Shape& batch) {
+  return !own.empty() && own.size() == batch.size() && own.back() > 1 && own.back() != batch.back();
+}
+
 Pattern combine(std::string_view op, PatternKind kind, const Pattern& a, const Pattern& b) {
   check_defined(op, "the left pattern", a);
   check_defined(op, "the right pattern", b);
@@ -118,7 +122,8 @@ const PatternNode& node_of(const Pattern& pattern) {
   return *pointer;
 }
 
-BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const Shape& scores) {
+BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const Shape& scores,
+                            int64_t kv_heads) {
   check_defined(op, "pattern", pattern);
   const PatternNode& node = node_of(pattern);
   const Shape batch = leading(scores, 2);
@@ -127,11 +132,33 @@ BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const S
          node.queries, node.keys, scores[batch.size()], scores.back());
   }
   const auto own = batch_of_rank(node, batch.size());
-  if (!own || !broadcasts_to(*own, batch)) {
+  const bool fits = own && (broadcasts_to(*own, batch) ||
+                            broadcasts_to(*own, concatenated(leading(batch, 1), {kv_heads})));
+  if (!fits) {
     fail(op, "expected a pattern with no batch axes, or {} with each equal or 1, got {}", batch,
          node.batch);
   }
-  return {*own, batch};
+  return map_to_groups(*own, batch);
+}
+
+BatchMap map_to_groups(const Shape& from, const Shape& to) {
+  if (!is_for_groups(from, to)) return {from, to};
+  return {concatenated(from, {1}),
+          concatenated(leading(to, 1), {from.back(), to.back() / from.back()})};
+}
+
+Pattern for_each_head(const Pattern& pattern, const Shape& scores) {
+  const PatternNode& node = node_of(pattern);
+  if (!is_for_groups(node.batch, leading(scores, 2))) return pattern;
+  const Shape batch = concatenated(leading(node.batch, 1), {scores.end()[-3]});
+  const Pattern all = Pattern::full(node.queries, node.keys);
+  return pattern_of(
+      {shared_pattern_id({kRepeatedPattern, node.id, batch.back()}), batch, false, node.queries,
+       node.keys,
+       BinaryTerm{false,
+                  {detail::Access::pointer(pattern), map_to_groups(node.batch, batch)},
+                  {detail::Access::pointer(all), BatchMap({}, batch)}},
+       node.gpu_plans, node.term_count + 2});
 }
 
 Layout layout_for(std::string_view op, const Pattern& pattern, const Shape& scores,

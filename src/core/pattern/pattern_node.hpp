@@ -111,7 +111,8 @@ enum PatternKind : int64_t {
   kLastQueriesPattern,
   kNotPattern,
   kAndPattern,
-  kOrPattern
+  kOrPattern,
+  kRepeatedPattern
 };
 /// The same for equal descriptions.
 int64_t shared_pattern_id(const CacheKey& description);
@@ -125,8 +126,16 @@ Pattern pattern_of(const BlksprsTensor& flags);
 const PatternNode& node_of(const Pattern& pattern);
 
 /// Throws unless the pattern fits `scores`, [batch..., queries, keys] with the heads among the
-/// batch axes. Returns the map from a flat index over those axes to the pattern's.
-BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const Shape& scores);
+/// batch axes. Returns the map from a flat index over those axes to the pattern's. Its heads
+/// may also be `kv_heads`, each of which serves a group.
+BatchMap check_pattern_fits(std::string_view op, const Pattern& pattern, const Shape& scores,
+                            int64_t kv_heads = 1);
+
+/// A pattern that fits `scores` so, with its entry for a group of heads once for each of them.
+Pattern for_each_head(const Pattern& pattern, const Shape& scores);
+
+/// For batch axes `from` that broadcast to `to`, or whose last divides that of `to`.
+BatchMap map_to_groups(const Shape& from, const Shape& to);
 
 /// `pattern.layout(block_size)` for a pattern that fits `scores`, with all of their batch axes.
 Layout layout_for(std::string_view op, const Pattern& pattern, const Shape& scores, int block_size);

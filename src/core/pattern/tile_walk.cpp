@@ -97,8 +97,14 @@ int64_t estimate_tile_count(const Pattern& pattern, TileShape shape) {
 }
 
 Layout Pattern::layout(int block_size) const {
-  check_block_size("Pattern::layout", block_size);
-  return in_host_memory("Pattern::layout", "a list of blocks", [&] {
+  constexpr auto kOp = "Pattern::layout";
+  if (grid_shape(kOp, shape(), block_size).numel() > kMostBlocks) {
+    int64_t count = 0;
+    for_each_tile_row(node_of(*this), block_size, [&](auto, auto, auto, const KeyBounds& bounds) {
+      check_block_count(kOp, count += total_length(touched_tiles(bounds.some, block_size)));
+    });
+  }
+  return in_host_memory(kOp, "a list of blocks", [&] {
     std::vector<Block> blocks;
     for_each_tile(*this, {block_size, block_size},
                   [&](const Block& tile, auto) { blocks.push_back(tile); });

@@ -17,7 +17,7 @@ struct RandomStream {
 
   uint64_t seed = 0;
   uint64_t offset = 0;
-  /// In a captured step, the seed is in device memory, and the offset counts from the one there.
+  /// In a graph, the seed is in device memory, and the offset counts from the one there.
   const Start* replayed = nullptr;
 
   /// The same stream, with no more need for device memory.
@@ -46,9 +46,6 @@ struct RandomStream {
   static constexpr uint32_t high(uint64_t value) { return static_cast<uint32_t>(value >> 32); }
 };
 
-/// Takes the generator's next offset.
-RandomStream next_random_stream();
-
 /// One op's dropout: an element is kept, and scaled, if its random word reaches the threshold.
 struct DropoutRule {
   RandomStream random{};
@@ -57,8 +54,5 @@ struct DropoutRule {
 
   constexpr bool active() const { return threshold > 0; }
 };
-
-/// Takes an offset from the generator, unless `probability` is 0.
-DropoutRule next_dropout_rule(double probability);
 
 }  // namespace blksprs

@@ -15,8 +15,10 @@ thread_local ReplaySetup* current_setup = nullptr;
 
 }  // namespace
 
+uintptr_t fresh_pool_key() { return std::numeric_limits<uintptr_t>::max() - fresh_id(); }
+
 ReplaySetup::Scope::Scope(ReplaySetup& setup) {
-  setup.stream = current_stream();
+  setup.stream = current_stream(setup.device);
   current_setup = &setup;
 }
 
@@ -25,7 +27,8 @@ ReplaySetup::Scope::~Scope() { current_setup = nullptr; }
 ReplaySetup::ReplaySetup(Device target)
     : device(target),
       home_stream(backend(target).runtime.stream_key(target)),
-      pool(std::numeric_limits<uintptr_t>::max() - fresh_id()) {}
+      pool(fresh_pool_key()),
+      callers_stream(current_stream(target)) {}
 
 ReplaySetup* ReplaySetup::current() { return current_setup; }
 
@@ -71,6 +74,11 @@ void ReplaySetup::abandon() const {
 
 void refuse_capture(std::string_view op, std::string_view reason) {
   if (current_setup != nullptr) fail(op, "cannot be captured, because {}", reason);
+}
+
+void refuse_any_capture(Device device, std::string_view op, std::string_view reason) {
+  if (current_setup != nullptr || backend(device).runtime.caller_captures(device))
+    fail(op, "cannot be captured, because {}", reason);
 }
 
 void in_each_step(std::function<void()> action) {

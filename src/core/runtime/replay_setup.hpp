@@ -16,6 +16,9 @@
 
 namespace blksprs {
 
+/// A key for a memory pool that is no stream's.
+uintptr_t fresh_pool_key();
+
 class ReplaySetup {
  public:
   /// Makes a set-up this thread's current one, for work on the current stream.
@@ -60,7 +63,8 @@ class ReplaySetup {
   const int64_t home_stream;
   /// The key of the graph's memory pool, which no stream has.
   const uintptr_t pool;
-  /// The stream that is being captured.
+  /// The stream on which the step was called, and the one that is captured in its place.
+  CUstream_st* const callers_stream;
   CUstream_st* stream = nullptr;
   /// In device memory, the generator's state as a replay begins; and the offsets that it takes from
   /// there.
@@ -76,6 +80,9 @@ class ReplaySetup {
 
 /// Throws, with the reason, if this thread is capturing a step.
 void refuse_capture(std::string_view op, std::string_view reason);
+
+/// The same, also if the caller is capturing the device's stream into a graph of their own.
+void refuse_any_capture(Device device, std::string_view op, std::string_view reason);
 
 /// Calls `action` now or, if this thread is capturing a step, before each replay.
 void in_each_step(std::function<void()> action);

@@ -5,6 +5,7 @@
 
 #include "core/kernels/backend.hpp"
 #include "core/runtime/fail.hpp"
+#include "core/runtime/host_memory.hpp"
 #include "core/tensor/checks.hpp"
 
 namespace blksprs {
@@ -24,7 +25,8 @@ double benchmark(const std::function<void()>& call, const BenchmarkOptions& opti
   if (!call) fail_undefined("benchmark", "call");
   check_positive("benchmark", "rounds", options.rounds);
   for (int round = 0; round < options.warm_up; ++round) call();
-  std::vector<double> times(options.rounds);
+  auto times = in_host_memory("benchmark", "a time for each round",
+                              [&] { return std::vector<double>(options.rounds); });
   for (double& time : times) time = backend(options.device).runtime.time(options.device, call);
   std::sort(times.begin(), times.end());
   return times[times.size() / 2];

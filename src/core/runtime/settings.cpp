@@ -28,7 +28,6 @@ ThreadSettings& thread_settings() {
 
 ThreadSettings ThreadSettings::resumed_within(const ThreadSettings& now) const {
   ThreadSettings resumed = *this;
-  resumed.stream = now.stream;
   resumed.detects_nan = now.detects_nan;
   resumed.results_are_final = now.results_are_final;
   return resumed;
@@ -62,10 +61,5 @@ TileGuard::TileGuard(int rows) : previous_(thread_settings().tile) {
   thread_settings().tile = rows;
 }
 TileGuard::~TileGuard() { thread_settings().tile = previous_; }
-
-StreamGuard::StreamGuard(CUstream_st* stream)
-    : previous_(std::exchange(thread_settings().stream, stream)) {}
-StreamGuard::~StreamGuard() { thread_settings().stream = previous_; }
-CUstream_st* current_stream() { return thread_settings().stream; }
 
 }  // namespace blksprs

@@ -10,10 +10,11 @@
 
 namespace blksprs {
 
-/// All that the scope guards have set on one thread.
+/// All that the scope guards have set on one thread, apart from streams, which no later work
+/// inherits.
 struct ThreadSettings {
-  /// These, for work that is done again later. The stream and the search for NaN belong to the
-  /// moment, so they come from `now`.
+  /// These, for work that is done again later. The search for NaN belongs to the moment, so it
+  /// comes from `now`.
   ThreadSettings resumed_within(const ThreadSettings& now) const;
 
   /// NoGrad.
@@ -23,7 +24,6 @@ struct ThreadSettings {
   bool validates = true;
   /// A TileGuard's rows, or 0.
   int tile = 0;
-  CUstream_st* stream = nullptr;
   /// DetectAnomaly.
   bool detects_nan = false;
   /// False during steps whose NaN a later step may discard.

@@ -3,6 +3,7 @@
 #include "core/kernels/backend.hpp"
 #include "core/kernels/dense/sorting.hpp"
 #include "core/runtime/op_scope.hpp"
+#include "core/runtime/replay_setup.hpp"
 #include "core/tensor/shape_arithmetic.hpp"
 #include "core/tensor/type_rules.hpp"
 
@@ -11,6 +12,11 @@ namespace blksprs {
 void apply(ElementOp op, DType dtype, const Tensor& out, std::initializer_list<Operand> inputs) {
   if (out.numel() == 0) return;
   backend(out.device()).elementwise.apply(op, compute_type(dtype), out, inputs);
+}
+
+void check_transfer(std::string_view op, Device from, Device to) {
+  if (from.is_cpu() && to.is_cuda())
+    refuse_any_capture(to, op, "replays would not read a tensor on the CPU");
 }
 
 void copy_into(const Tensor& target, const Tensor& source) {
@@ -88,6 +94,13 @@ Tensor uploaded(const void* values, const Shape& shape, DType dtype, Device devi
   Tensor result = allocate(shape, dtype, device);
   if (result.numel() > 0) backend(device).runtime.upload(values, result);
   return result;
+}
+
+Tensor uploaded_words(const void* words, size_t count, Device device) {
+  Tensor table;
+  backend(device).runtime.finish_now(device,
+                                     [&] { table = uploaded(words, {count}, DType::i64, device); });
+  return table;
 }
 
 }  // namespace blksprs

@@ -14,6 +14,9 @@ namespace blksprs {
 /// out = op(inputs), computed in the compute type of `dtype`.
 void apply(ElementOp op, DType dtype, const Tensor& out, std::initializer_list<Operand> inputs);
 
+/// Throws if a graph that is being captured would have to repeat a copy from the CPU.
+void check_transfer(std::string_view op, Device from, Device to);
+
 /// Broadcasts and converts `source`, from any device, into `target`.
 void copy_into(const Tensor& target, const Tensor& source);
 void fill(const Tensor& target, double value);
@@ -36,13 +39,13 @@ Tensor reshaped(Tensor&& x, const Shape& shape);
 
 /// A tensor of `shape` on `device`, from row-major host values of its type.
 Tensor uploaded(const void* values, const Shape& shape, DType dtype, Device device);
-/// The bytes of `values` as a vector of i64, to be cached: on return, any stream may read it.
+/// A vector of i64, to be cached: on return, any stream may read it.
+Tensor uploaded_words(const void* words, size_t count, Device device);
+/// The bytes of `values`, in the same way.
 template <class T>
 Tensor uploaded_table(const std::vector<T>& values, Device device) {
   static_assert(sizeof(T) % sizeof(int64_t) == 0);
-  Tensor table = uploaded(values.data(), {values.size() * sizeof(T) / 8}, DType::i64, device);
-  synchronize(device);
-  return table;
+  return uploaded_words(values.data(), values.size() * sizeof(T) / sizeof(int64_t), device);
 }
 
 }  // namespace blksprs

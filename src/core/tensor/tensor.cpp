@@ -120,8 +120,8 @@ void Tensor::to_host(void* values, DType dtype) const {
   backend(device()).runtime.download(source, values);
 }
 
-void Tensor::fail_to_hold_elements(size_t bytes_each) const {
-  fail_host_memory("to_vector", formatted("{} bytes", numel() * bytes_each));
+void Tensor::fail_to_hold(const char* op, size_t bytes) {
+  fail_host_memory(op, formatted("{} bytes", bytes));
 }
 
 void Tensor::check_one_element() const {

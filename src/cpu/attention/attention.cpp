@@ -6,7 +6,8 @@
 //
 // Tiling: a strip of 64 queries at a time, against the keys that any of them sees, gathered into
 // one matrix. It asks the pattern itself for each query's keys, and backward computes P afresh.
-// Strips add to dK and dV in order, so that the number of threads changes no bit.
+// Strips add to dK and dV in order, so that the number of threads changes no bit. A hidden
+// pair's 0 × NaN would spread through a product, so one that is not finite is done again by pairs.
 #include "core/kernels/attention/attention.hpp"
 
 #include "core/pattern/pattern_node.hpp"
@@ -18,6 +19,8 @@ namespace blksprs::cpu {
 namespace {
 
 constexpr int64_t kStripHeight = 64;
+/// About how many elements of dK and dV a thread works out before they are added up.
+constexpr int64_t kMostHeld = 4 << 20;
 
 /// A [batch, heads, length, size] tensor as type T with adjacent columns.
 template <class T>
@@ -115,6 +118,20 @@ class Strip {
     return p;
   }
 
+  /// pairs × keys, over the visible pairs alone.
+  Matrix<T> sum_over_keys(const Matrix<T>& pairs, const Matrix<T>& keys) const {
+    return repaired(pairs * keys, [&](Matrix<T>& sums, int64_t row, int64_t column) {
+      sums.row(row) += pairs(row, column) * keys.row(column);
+    });
+  }
+
+  /// pairsᵀ × queries, likewise.
+  Matrix<T> sum_over_queries(const Matrix<T>& pairs, const MatrixMap<T>& queries) const {
+    return repaired(pairs.transpose() * queries, [&](Matrix<T>& sums, int64_t row, int64_t column) {
+      sums.row(column) += pairs(row, column) * queries.row(row);
+    });
+  }
+
   /// Sets the entries of the pairs that are not visible.
   void fill_hidden(Matrix<T>& matrix, T value) const {
     for (int64_t row = 0; row < matrix.rows(); ++row) {
@@ -148,6 +165,21 @@ class Strip {
 
  private:
   int64_t key_count() const { return problem_.k.shape()[2]; }
+
+  /// Where a product is not finite, takes the sum of `add(sums, row, column)` over the visible
+  /// pairs in its place. The other entries keep every bit.
+  template <class Add>
+  Matrix<T> repaired(Matrix<T> product, Add add) const {
+    // Unlike `allFinite`, this vectorises. A sum that overflows only costs time.
+    if (std::isfinite(product.sum())) return product;
+    Matrix<T> sums = Matrix<T>::Zero(product.rows(), product.cols());
+    for (int64_t row = 0; row < std::ssize(visible_); ++row) {
+      for_each_part(visible_[row], [&](int64_t column, Interval keys) {
+        for (int64_t n = 0; n < keys.end - keys.begin; ++n) add(sums, row, column + n);
+      });
+    }
+    return product.array().isFinite().select(product, sums);
+  }
 
   /// Calls `visit(first column, first key, count)`.
   template <class Visit>
@@ -197,7 +229,7 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
           strip.capped_products(strip.queries_of(q[head]), strip.gather_keys(k[head / group])),
           terms, &log_sum_exp[head][first]);
       if (problem.dropout.active()) p.array() *= strip.dropout_factors().array();
-      strip.queries_of(out[head]).noalias() = p * strip.gather_keys(v[head / group]);
+      strip.queries_of(out[head]) = strip.sum_over_keys(p, strip.gather_keys(v[head / group]));
     }
   });
   out.write_back();
@@ -207,9 +239,9 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
 /// What a strip adds to dK and dV, with a row for each of its keys.
 template <class T>
 struct KeyGradients {
-  Strip<T> strip;
   Matrix<T> dk;
   Matrix<T> dv;
+  Strip<T> strip;
 };
 
 template <class T>
@@ -242,6 +274,7 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
 
     Matrix<T> ds = douts * strip.gather_keys(v[head / group]).transpose();
     if (problem.dropout.active()) ds.array() *= factors.array();
+    strip.fill_hidden(ds, 0);
     for (int64_t row = 0; row < ds.rows(); ++row) {
       T shift = ds.row(row).dot(p.row(row));
       if (dlog_sum_exp != nullptr) shift -= dlog_sum_exp[head * length + first + row];
@@ -252,34 +285,45 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
     if (cap > 0) ds.array() *= slopes.array();
     ds *= static_cast<T>(problem.scale);
     if (problem.dropout.active()) p.array() *= factors.array();
-    strip.queries_of(dq[head]).noalias() = ds * keys;
-    return KeyGradients<T>{std::move(strip), ds.transpose() * queries, p.transpose() * douts};
+    strip.queries_of(dq[head]) = strip.sum_over_keys(ds, keys);
+    return KeyGradients<T>{strip.sum_over_queries(ds, queries), strip.sum_over_queries(p, douts),
+                           std::move(strip)};
   };
 
   const int64_t strips = ceil_div(length, kStripHeight);
   const int64_t strip_cost = std::min(length, kStripHeight) * problem.k.size(2) * 8;
+  const bool strips_share_bias =
+      term_gradients.dbias.defined() && problem.bias_serves_all_queries();
   const auto add_head = [&](int64_t head) {
+    const int64_t threads = strips_share_bias ? 1 : available_threads();
     if (head % group == 0) {
       dk[head / group].setZero();
       dv[head / group].setZero();
     }
-    const int64_t at_once = available_threads();
-    for (int64_t first = 0; first < strips; first += at_once) {
+    int64_t at_once = threads;
+    for (int64_t first = 0; first < strips;) {
       std::vector<std::optional<KeyGradients<T>>> found(std::min(at_once, strips - first));
       parallel_for(std::ssize(found), strip_cost, [&](int64_t begin, int64_t end) {
         for (int64_t n = begin; n < end; ++n)
           found[n].emplace(differentiate(head, (first + n) * kStripHeight));
       });
+      int64_t largest = 1;
       for (const auto& part : found) {
         part->strip.add_to_keys(part->dk, dk[head / group]);
         part->strip.add_to_keys(part->dv, dv[head / group]);
+        largest = std::max<int64_t>(largest, part->dk.size() + part->dv.size());
       }
+      first += std::ssize(found);
+      // Where cores are busy, each meeting of the threads waits for a time slice. So they meet as
+      // seldom as memory allows.
+      if (threads > 1)
+        at_once = threads * std::clamp<int64_t>(kMostHeld / largest, 1, 4 * at_once / threads);
     }
   };
 
   // Heads that add to the same gradient run one after the other. So do all heads where that leaves
   // more to share, since the threads then take each head's strips.
-  const bool shares_bias = term_gradients.dbias.defined() && problem.terms.bias_is_shared();
+  const bool shares_bias = term_gradients.dbias.defined() && problem.bias_is_shared();
   const bool few_heads =
       problem.all_heads() / group < std::min<int64_t>(available_threads(), strips);
   const int64_t together = shares_bias || few_heads ? problem.all_heads() : group;

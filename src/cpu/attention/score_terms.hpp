@@ -77,8 +77,11 @@ class AddedTerms {
     const auto [first, end] = run.keys;
     const int64_t batch = bias_batch_(run.head);
     if (!terms_.bias.is_sparse()) {
+      const int64_t rows = bias_.size(-2);
+      const int64_t cols = bias_.size(-1);
+      const int64_t start = (batch * rows + run.query % rows) * cols;
       for (int64_t key = first; key < end; ++key)
-        visit(key - first, (batch * queries_ + run.query) * keys_ + key);
+        visit(key - first, cols > 1 ? start + key : start);
       return;
     }
     const auto& layout = impl_of(bias_layout_);

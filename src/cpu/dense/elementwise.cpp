@@ -83,6 +83,7 @@ void evaluate_float(ElementOp op, RowMap<T> y, const RowMap<T>& a, const RowMap<
   constexpr T kPeakDensity = std::numbers::inv_sqrtpi_v<T> / std::numbers::sqrt2_v<T>;
   using enum ElementOp;
   switch (op) {
+    case finite: y = a.isFinite().select(a, T{0}); break;
     case div: y = a / b; break;
     case pow: y = a.binaryExpr(b, [](T x, T p) { return std::pow(x, p); }); break;
     case exp: y = exp_with_subnormals(a); break;

@@ -9,12 +9,22 @@
 namespace blksprs::cpu {
 namespace {
 
+/// The parameter in its compute type, to be updated in place.
+Tensor working_copy(const Update& update) {
+  if (!update.unrounded.defined()) return update.parameter;
+  const Tensor now = copy_of(update.parameter, DType::f32);
+  const Tensor before = copy_of(copy_of(update.unrounded, update.parameter.dtype()), DType::f32);
+  const auto all = [](const Tensor& x) { return RowMap<float>(x.data<float>(), x.numel()); };
+  all(update.unrounded) = (all(now) == all(before)).select(all(update.unrounded), all(now));
+  return update.unrounded;
+}
+
 /// Calls `rule(p, g, m, v, rates)` on runs, in the compute type. A missing moment's run is empty.
 template <class Rule>
 void update_all(std::span<const Update> updates, Rule rule) {
   for (const Update& update : updates) {
     with_float_type(update.parameter.dtype(), [&]<class T>(T) {
-      const Tensor weights = contiguous_as(update.parameter, kTypeOf<T>);
+      const Tensor weights = working_copy(update);
       const Tensor gradient = contiguous_as(update.grad, kTypeOf<T>);
       parallel_for(weights.numel(), 4, [&](int64_t begin, int64_t end) {
         const auto run = [&](const Tensor& x) {

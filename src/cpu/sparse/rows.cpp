@@ -128,7 +128,8 @@ class SparseRows : public SparseRowKernels {
       for_each_stored_row(layout, [&](const StoredRow& row) {
         const Row<T> y = row.read(results);
         const Row<T> dy = row.read(incoming);
-        row.write<T>(y * (dy - sum_of(dy * y)), dx);
+        const Row<T> terms = (y == 0).select(T{0}, dy * y);
+        row.write<T>((y == 0).select(T{0}, y * (dy - sum_of(terms))), dx);
       });
       return dx.as(result.dtype());
     });

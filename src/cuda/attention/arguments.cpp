@@ -1,6 +1,6 @@
-#include "cuda/attention/arguments.cuh"
+#include "cuda/attention/arguments.hpp"
 
-#include "core/kernels/attention/attention.hpp"
+#include "cuda/runtime/task_counter.hpp"
 
 namespace blksprs::cuda {
 
@@ -12,7 +12,30 @@ AttentionInputs<T>::AttentionInputs(const Context& context, const AttentionProbl
       group(static_cast<uint32_t>(problem.group())) {}
 
 template AttentionInputs<void>::AttentionInputs(const Context&, const AttentionProblem&);
-template AttentionInputs<float>::AttentionInputs(const Context&, const AttentionProblem&);
 template AttentionInputs<double>::AttentionInputs(const Context&, const AttentionProblem&);
+
+template <class T>
+AttentionArguments<T>::AttentionArguments(const Context& context, const AttentionProblem& problem,
+                                          const AttentionOutputs& results)
+    : in(context, problem),
+      terms(context, problem),
+      out(context, results.out),
+      log_sum_exp(context.use<Scalar>(results.log_sum_exp)),
+      largest_trusted(cuda::largest_trusted(problem.q.dtype())) {}
+
+template AttentionArguments<void>::AttentionArguments(const Context&, const AttentionProblem&,
+                                                      const AttentionOutputs&);
+template AttentionArguments<double>::AttentionArguments(const Context&, const AttentionProblem&,
+                                                        const AttentionOutputs&);
+
+RedoState* redo_state(const Context& context) {
+  static_assert(sizeof(RedoState) + sizeof(uint32_t) <= kCounters * sizeof(uint32_t));
+  return reinterpret_cast<RedoState*>(context.use<uint32_t>(task_counter(context)) + 1);
+}
+
+Tensor allocate_notes(const Context& context, const AttentionOutputs& results) {
+  constexpr int64_t kNumbers = sizeof(QueryNote<float>) / sizeof(float);
+  return context.allocate({results.log_sum_exp.numel(), kNumbers}, results.log_sum_exp.dtype());
+}
 
 }  // namespace blksprs::cuda

@@ -22,19 +22,80 @@ struct AttentionInputs {
   uint32_t group;
 };
 
-/// For the kernels in pairwise.cuh.
-template <class T>
-struct PairwiseArguments {
-  static constexpr TileShape kShape{kBlockThreads / kWarpSize, 64};
+/// A problem and the results of its forward pass.
+template <class T = void>
+struct AttentionArguments {
+  using Scalar = ComputeType<T>;
+
+  AttentionArguments(const Context& context, const AttentionProblem& problem,
+                     const AttentionOutputs& results);
 
   __device__ int64_t index(uint32_t head, int query) const {
     return int64_t{head} * in.q.rows() + query;
   }
+  /// Whether a query's weights can be had from its log-sum-exp.
+  __device__ bool trusts(Scalar value) const {
+    return value == -INFINITY || (value > -largest_trusted && value < largest_trusted);
+  }
 
   AttentionInputs<T> in;
-  TermsView<T> terms;
+  TermsView<Scalar> terms;
   MatrixStack<T> out;
-  T* log_sum_exp;
+  Scalar* log_sum_exp;
+  float largest_trusted;
+};
+
+/// What the gradients of exact_rows.cuh need of a query. Its weights are
+/// exp(score - shift - log_total), in which the shift may be too large to take the rest in.
+template <class Scalar>
+struct QueryNote {
+  Scalar shift;
+  Scalar log_total;
+  Scalar delta;
+};
+
+template <class T = void>
+struct GradientArguments {
+  MatrixStack<T> dout;
+  const ComputeType<T>* dlog_sum_exp;  ///< may be null
+  MatrixStack<T> dq;
+  MatrixStack<T> dk;
+  MatrixStack<T> dv;
+  TermSums<ComputeType<T>> sums;
+  QueryNote<ComputeType<T>>* notes;
+};
+
+constexpr TileShape kPairwiseTile{kWarpsPerBlock, 64};
+
+/// All zero between two backward passes.
+struct RedoState {
+  uint32_t is_needed;
+  uint32_t taken_units;
+  uint32_t finished_units;
+  uint32_t ended_warps;
+};
+
+template <class T = void>
+struct GradientRedo {
+  AttentionArguments<T> args;
+  GradientArguments<T> grads;
+  Schedule by_keys;
+  TileShape shape;
+  RedoState* state;
+  uint32_t all_heads;
+  /// 1, or all if they must add to a shared bias in a fixed order.
+  uint32_t heads_in_turn;
+};
+
+/// The results of decoding's splits, each [splits, all heads, queries, ...], and their plan.
+template <class T = void>
+struct Splits {
+  const ComputeType<T>* outs;
+  const ComputeType<T>* log_sum_exps;
+  int count;
+  int width;
+  Schedule schedule;
+  TileShape shape;
 };
 
 }  // namespace blksprs::cuda

@@ -1,9 +1,8 @@
 // Picks the path for a type, and stands a padded copy in for each tensor that it cannot address.
-#include <algorithm>
+#include <array>
 
-#include "core/tensor/copy.hpp"
-#include "core/tensor/handle_access.hpp"
 #include "core/tensor/type_rules.hpp"
+#include "cuda/attention/bias.hpp"
 #include "cuda/attention/group_sums.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/kernels.hpp"
@@ -12,34 +11,9 @@
 namespace blksprs::cuda {
 namespace {
 
-/// A bias, or its gradient, is addressed in whole quarters of 8×8, with aligned rows.
-bool has_whole_quarters(const Tensor& x) {
-  const auto is_aligned = [](int64_t stride) { return stride % 8 == 0; };
-  return x.size(-2) % 8 == 0 && x.size(-1) % 8 == 0 && x.strides().back() == 1 &&
-         std::ranges::all_of(leading(x.strides(), 1), is_aligned) &&
-         reinterpret_cast<uintptr_t>(x.data<void>()) % 16 == 0;
-}
-
-/// x itself, or a view of a copy that is padded so.
-Tensor in_whole_quarters(const Tensor& x) {
-  if (!x.defined() || has_whole_quarters(x)) return x;
-  const Shape padded =
-      concatenated(leading(x.shape(), 2), {round_up(x.size(-2), 8), round_up(x.size(-1), 8)});
-  Tensor view =
-      strided_view(filled(padded, 0, x.dtype(), x.device()), x.shape(), contiguous_strides(padded));
-  copy_into(view, x);
-  return view;
-}
-
 AttentionProblem with_aligned_rows(AttentionProblem problem) {
   for (Tensor* x : {&problem.q, &problem.k, &problem.v}) *x = readable(*x);
-  AnyTensor& bias = problem.terms.bias;
-  if (bias.is_sparse()) {
-    bias = detail::Access::pair(bias.sparse().layout(),
-                                in_whole_quarters(contiguous_of(bias.values())));
-  } else {
-    bias = in_whole_quarters(bias.dense());
-  }
+  problem.terms.bias = addressable_bias(problem);
   return problem;
 }
 
@@ -85,15 +59,15 @@ class Attention : public AttentionKernels {
     const std::array<HeadGradient, 3> written{{{context, gradients.dq, heads},
                                                {context, gradients.dk, heads},
                                                {context, gradients.dv, heads}}};
+    const BiasGradient dbias(problem, term_gradients.dbias);
     TermGradients terms = term_gradients;
-    terms.dbias = in_whole_quarters(terms.dbias);
+    terms.dbias = dbias.for_kernels();
     const auto path = is_half(problem.q.dtype()) ? tensor_cores::backward : pairwise::backward;
     path(context, with_aligned_rows(problem), {readable(results.out), results.log_sum_exp},
          {readable(incoming.out), incoming.log_sum_exp},
          {written[0].per_head(), written[1].per_head(), written[2].per_head()}, terms);
     for (const HeadGradient& gradient : written) gradient.finish();
-    if (terms.dbias.defined() && !has_whole_quarters(term_gradients.dbias))
-      copy_into(term_gradients.dbias, terms.dbias);
+    dbias.finish();
   }
 };
 

@@ -115,10 +115,12 @@ class Choice {
     return kernels_to_try(contenders([](const TiledKernel<Pass>&) {}));
   }
 
+  /// Returns the tile of the kernel that ran.
   template <class... Tensors>
-  void run_best(const Tensors&... tensors) const {
+  TileShape run_best(const Tensors&... tensors) const {
+    TileShape tile{};
     const auto run = [&](const TiledKernel<Pass>& kernel) {
-      kernel.run(context_, problem_, kernel.tile, tensors...);
+      kernel.run(context_, problem_, tile = kernel.tile, tensors...);
     };
     const Tuned pass = kIsForward<Pass> ? Tuned::attention_forward : Tuned::attention_backward;
     run_fastest(
@@ -126,6 +128,7 @@ class Choice {
         {.kind = {static_cast<int64_t>(pass), kind_.size, kind_.is_plain, uses_hopper(context_)},
          .extents = {problem_.all_heads(), problem_.q.size(2), problem_.k.size(2)}},
         contenders(run));
+    return tile;
   }
 
  private:
@@ -158,6 +161,7 @@ void compile_both_passes(const Context& context, const AttentionProblem& problem
         load_together(context,
                       joined({Choice<TiledForward>(context, problem).kernels_to_compile(),
                               Choice<TiledBackward>(context, problem).kernels_to_compile(),
+                              redo_kernels(kind),
                               problem.terms_learn ? term_gradient_kernels(kind) : Variants()}));
         return true;
       });
@@ -176,8 +180,10 @@ void forward(const Context& context, const AttentionProblem& problem,
 void backward(const Context& context, const AttentionProblem& problem,
               const AttentionOutputs& results, const AttentionOutputs& incoming,
               const AttentionGradients& gradients, const TermGradients& term_gradients) {
-  Choice<TiledBackward>(context, problem).run_best(results, incoming, gradients);
+  const TileShape tile =
+      Choice<TiledBackward>(context, problem).run_best(results, incoming, gradients);
   if (term_gradients.any()) add_term_gradients(context, problem, results, incoming, term_gradients);
+  redo_gradients(context, problem, tile, results, incoming, gradients, term_gradients);
 }
 
 }  // namespace tensor_cores

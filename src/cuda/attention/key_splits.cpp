@@ -1,16 +1,20 @@
 #include "cuda/attention/key_splits.hpp"
 
 #include "core/pattern/plan.hpp"
+#include "cuda/attention/arguments.hpp"
 #include "cuda/runtime/launch.hpp"
-#include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda {
 namespace {
 
-constexpr Kernel<const void*, const void*, int, int, Floats, StridedLoop<1>, void*> kMerge(
-    "cuda/attention/key_splits.cuh", "attention_merge_splits",
-    [](int) { return every({wide_floats()}); });
-const Listed kListed{&kMerge};
+/// The second argument says whether there are score terms or dropout.
+template <class T>
+constexpr Kernel<AttentionArguments<T>, Splits<T>> kMerge(
+    "cuda/attention/key_splits.cuh", "attention_merge_splits", [](int) {
+      if (!std::is_void_v<T>) return every({{DType::f64}, {false, true}});
+      return every({{DType::f32, DType::f16, DType::bf16}, {false, true}});
+    });
+const Listed kListed{&kMerge<void>, &kMerge<double>};
 
 }  // namespace
 
@@ -36,16 +40,26 @@ AttentionOutputs allocate_splits(const Context& context, const AttentionOutputs&
   return {context.allocate(shape, dtype), context.allocate(leading(shape, 1), dtype)};
 }
 
-void merge_splits(const Context& context, const AttentionOutputs& parts,
-                  const AttentionOutputs& whole) {
+void merge_splits(const Context& context, const AttentionProblem& problem, const Schedule& schedule,
+                  TileShape shape, const AttentionOutputs& parts, const AttentionOutputs& whole) {
   const Shape& rows = whole.log_sum_exp.shape();
   const auto width = static_cast<int>(whole.out.size(3));
   const auto splits = static_cast<int>(parts.out.size(0) / rows[0]);
-  const Grid grid{rows.numel(), dim3(std::min(splits, 32) * kWarpSize),
-                  static_cast<unsigned>(ceil_div(width, kWarpSize))};
-  launch(context, kMerge(parts.out.dtype()), early(grid), context.use(parts.out),
-         context.use(parts.log_sum_exp), splits, width, {context, whole.out},
-         {rows, {leading(whole.out.strides(), 1)}}, context.use(whole.log_sum_exp));
+  constexpr int64_t kResidentWarps = 32;
+  const int64_t layers = ceil_div(width, kWarpSize);
+  // More warps for each block than fill the GPU once would only add waves.
+  const int64_t room =
+      kResidentWarps * context.attribute(cudaDevAttrMultiProcessorCount) / (rows.numel() * layers);
+  const auto warps = static_cast<unsigned>(
+      std::clamp<int64_t>(room, 1, std::min<int64_t>(splits, kResidentWarps)));
+  const Grid grid{rows.numel(), dim3(warps * kWarpSize), static_cast<unsigned>(layers)};
+  with_argument_type(problem, [&]<class T>() {
+    using Scalar = ComputeType<T>;
+    launch(context, kMerge<T>(problem.q.dtype(), !problem.is_plain()), early(grid),
+           {context, problem, whole},
+           {context.use<Scalar>(parts.out), context.use<Scalar>(parts.log_sum_exp), splits, width,
+            schedule, shape});
+  });
 }
 
 }  // namespace blksprs::cuda

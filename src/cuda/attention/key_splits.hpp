@@ -3,6 +3,7 @@
 
 #include "core/kernels/attention/attention.hpp"
 #include "core/pattern/tile_walk.hpp"
+#include "cuda/attention/plan/schedule.cuh"
 #include "cuda/runtime/context.hpp"
 
 namespace blksprs::cuda {
@@ -23,7 +24,8 @@ int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t bl
 /// outside the batch axis.
 AttentionOutputs allocate_splits(const Context& context, const AttentionOutputs& whole,
                                  int64_t splits);
-void merge_splits(const Context& context, const AttentionOutputs& parts,
-                  const AttentionOutputs& whole);
+/// For splits of the rows of a schedule, whose tiles have that shape.
+void merge_splits(const Context& context, const AttentionProblem& problem, const Schedule& schedule,
+                  TileShape shape, const AttentionOutputs& parts, const AttentionOutputs& whole);
 
 }  // namespace blksprs::cuda

@@ -100,6 +100,11 @@ void add_term_gradients(const Context& context, const AttentionProblem& problem,
                         const AttentionOutputs& results, const AttentionOutputs& incoming,
                         const TermGradients& gradients);
 Variants term_gradient_kernels(const AttentionKind& kind);
+/// Ends a backward whose plan had this tile.
+void redo_gradients(const Context& context, const AttentionProblem& problem, TileShape tile,
+                    const AttentionOutputs& results, const AttentionOutputs& incoming,
+                    const AttentionGradients& gradients, const TermGradients& term_gradients);
+Variants redo_kernels(const AttentionKind& kind);
 }  // namespace tensor_cores
 
 /// f32 and f64.

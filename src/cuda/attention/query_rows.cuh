@@ -19,10 +19,14 @@ class QueryRows {
   __device__ QueryRows(const VectorWriter& vectors, uint32_t head, int first_query, const Rows& q,
                        const Rows& dout, const Rows& out)
       : q(q), dout(dout) {
+    VectorWriter::Totals totals[2];
+    float dots[2];
+    for (int r = 0; r < 2; ++r) totals[r] = vectors.totals(head, first_query + Scores<16>::row(r));
+    for (int r = 0; r < 2; ++r) dots[r] = reduce_lanes<4>(lane_dot(dout, out, r), Plus());
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int query = first_query + Scores<16>::row(r);
-      entries_[r] = vectors.entry(head, query, reduce_lanes<4>(lane_dot(dout, out, r), Plus()));
+      entries_[r] = vectors.entry(totals[r], dots[r]);
       if (Scores<16>::first_col() == 0 && query < vectors.queries)
         vectors.write(head, query, entries_[r]);
     }

@@ -1,5 +1,6 @@
 #include "cuda/attention/query_sums.hpp"
 
+#include "cuda/attention/arguments.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/tile/matrix_stack.cuh"
 #include "cuda/tile/values.hpp"
@@ -24,8 +25,9 @@ VectorMemory::VectorMemory(const Context& context, const AttentionOutputs& resul
   const int64_t rows = dout.size(0) * dout.size(1) * queries;
   memory_ = context.allocate({2, rows}, DType::f32);
   auto* const floats = context.use<float>(memory_);
-  view_ = {{static_cast<int>(queries), floats, floats + rows},
+  view_ = {{static_cast<int>(queries), floats, floats + rows, &redo_state(context)->is_needed},
            static_cast<int>(dout.size(2)),
+           largest_trusted(dout.dtype()),
            context.use<float>(results.log_sum_exp),
            context.use_if_defined<float>(incoming.log_sum_exp)};
 }

@@ -27,6 +27,7 @@ __global__ void attention_query_vectors(MatrixStack<T> out, MatrixStack<T> dout,
   const bool real = query < out.rows();
   const GlobalMatrix<T> result = out[head];
   const GlobalMatrix<T> incoming = dout[head];
+  const VectorWriter::Totals totals = vectors.totals(head, query);
   float dot = 0;
   for (int col = 8 * lane; real && col < result.cols; col += 64) {
     const auto a = convert_pack<float>(*reinterpret_cast<Pack<T, 8>*>(result.at(query, col)));
@@ -36,7 +37,7 @@ __global__ void attention_query_vectors(MatrixStack<T> out, MatrixStack<T> dout,
   dot = reduce_lanes<8>(dot, Plus());
   const int64_t index = work.index(head, query);
   for (int n = lane; n < size / 4; n += 8) work.dq_sums[index * (size / 4) + n] = {};
-  if (lane == 0) vectors.write(head, query, vectors.entry(head, query, dot));
+  if (lane == 0) vectors.write(head, query, vectors.entry(totals, dot));
 }
 
 template <class Element>
@@ -65,6 +66,7 @@ __global__ void attention_round_sums(QuerySums work, int size, float scale,
     tile.values[1][2 * n] = four.z * scale;
     tile.values[1][2 * n + 1] = four.w * scale;
   }
+  work.check(tile);
   typename C::Staging(shared_memory()).write_through(row, tile, dq[head].from(first_query, col));
 }
 

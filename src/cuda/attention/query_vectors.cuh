@@ -7,23 +7,26 @@ namespace blksprs::cuda {
 
 constexpr float kLog2E = 1.44269504088896341F;
 
-/// What backward subtracts from scores in powers of 2. It is +∞ where a query sees nothing, so that
-/// the weights are 0.
-__device__ inline float backward_shift(float log_sum_exp) {
-  return log_sum_exp == -INFINITY ? INFINITY : log_sum_exp * kLog2E;
-}
-
 /// Two numbers for each query. Heads are padded to whole tiles.
 struct QueryVectors {
   __device__ int64_t index(uint32_t head, int query) const {
     return int64_t{head} * queries + query;
   }
 
+  /// Asks for the redo, unless a warp's tile of dQ or dK is finite. dV is where dK is.
+  template <class Tile>
+  __device__ void check(const Tile& gradient) const {
+    if (!is_finite(gradient)) *needs_redo = 1;
+  }
+
   int queries;
-  /// See `backward_shift`.
+  /// What is subtracted from scores in powers of 2. It is +∞ where a query sees nothing or is left
+  /// to the redo, so that the weights are 0.
   float* shifts;
-  /// rowsum(dO ∘ O) - dL.
+  /// rowsum(dO ∘ O) - dL. For a query that is left to the redo it is NaN, which marks every row of
+  /// dQ and dK that the query reaches.
   float* deltas;
+  uint32_t* needs_redo;
 };
 
 /// Where the vectors come from, and where they go.
@@ -33,12 +36,27 @@ struct VectorWriter : QueryVectors {
     float delta;
   };
 
-  /// `dot` is rowsum(dO ∘ O). The query may lie in the padding, or beyond it.
-  __device__ Entry entry(uint32_t head, int query, float dot) const {
+  /// L and dL.
+  struct Totals {
+    float value;
+    float gradient;
+  };
+
+  /// The query may lie in the padding, or beyond it. Call it early, so that other work hides the
+  /// loads.
+  __device__ Totals totals(uint32_t head, int query) const {
     const bool is_real = query < real_queries;
     const int64_t row = int64_t{head} * real_queries + query;
-    return {backward_shift(is_real ? log_sum_exp[row] : -INFINITY),
-            is_real && dlog_sum_exp != nullptr ? dot - dlog_sum_exp[row] : dot};
+    return {is_real ? log_sum_exp[row] : -INFINITY,
+            is_real && dlog_sum_exp != nullptr ? dlog_sum_exp[row] : 0};
+  }
+
+  /// `dot` is rowsum(dO ∘ O).
+  __device__ Entry entry(Totals total, float dot) const {
+    const bool is_trusted = fabsf(total.value) < largest_trusted;
+    const bool sees_nothing = total.value == -INFINITY;
+    return {is_trusted ? total.value * kLog2E : INFINITY,
+            (is_trusted | sees_nothing) ? dot - total.gradient : NAN};
   }
 
   __device__ void write(uint32_t head, int query, Entry entry) const {
@@ -47,6 +65,7 @@ struct VectorWriter : QueryVectors {
   }
 
   int real_queries;
+  float largest_trusted;
   const float* log_sum_exp;
   const float* dlog_sum_exp;  ///< may be null
 };

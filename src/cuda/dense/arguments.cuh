@@ -72,6 +72,7 @@ struct UpdateItem {
   const void* grad;  // of the parameter's type
   T* m;
   T* v;
+  T* unrounded;
   Varying<Rates> rates;
 };
 

@@ -46,6 +46,7 @@ template <class T, class Map>
 __device__ void with_float_function(ElementOp op, Map map) {
   using Op = ElementOp;
   switch (op) {
+    case Op::finite: return map([](T a, T, T) { return ::isfinite(a) ? a : 0; });
     case Op::div: return map([](T a, T b, T) { return a / b; });
     case Op::pow: return map([](T a, T b, T) { return ::pow(a, b); });
     case Op::exp: return map([](T a, T, T) { return ::exp(a); });

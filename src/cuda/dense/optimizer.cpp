@@ -47,7 +47,7 @@ void update_all(std::span<const Update> updates, const char* rule, const AdamCon
       const Floats p(context, update.parameter), g(context, update.grad);
       items.push_back({update.parameter.numel(), p.is_aligned_for(4) && g.is_aligned_for(4), p,
                        g.data, context.use_if_defined(update.m), context.use_if_defined(update.v),
-                       update.rates});
+                       context.use_if_defined(update.unrounded), update.rates});
     }
     in_lists(items, [&](const auto& list, const Grid& grid) {
       launch(context, kUpdate(compute, rule), early(grid), list, constants);

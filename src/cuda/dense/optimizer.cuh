@@ -30,6 +30,12 @@ struct AdamRule : AdamConstants {
   }
 };
 
+template <class T>
+__device__ T rounded_to(ElementType half_type, T value) {
+  return half_type == ElementType::bf16 ? convert<T>(convert<bf16>(value))
+                                        : convert<T>(convert<f16>(value));
+}
+
 template <class T, template <class> class Rule>
 __global__ void __launch_bounds__(kBlockThreads)
     update_parameters(const __grid_constant__ TensorList<UpdateItem<T>> list,
@@ -49,10 +55,17 @@ __global__ void __launch_bounds__(kBlockThreads)
     Values m = item.m != nullptr ? pack_of(item.m) : Values::of(0);
     Values v = item.v != nullptr ? pack_of(item.v) : Values::of(0);
     Values p = item.parameter.template load<T, kWidth>(at);
+    if (item.unrounded != nullptr) {
+      const Values last = pack_of(item.unrounded);
+      for (int n = 0; n < kWidth; ++n) {
+        if (rounded_to(item.parameter.dtype, last[n]) == p[n]) p[n] = last[n];
+      }
+    }
     const Values g = grad.load<T, kWidth>(at);
     for (int n = 0; n < kWidth; ++n) rule(p[n], g[n], m[n], v[n], rates);
     if (item.m != nullptr) pack_of(item.m) = m;
     if (item.v != nullptr) pack_of(item.v) = v;
+    if (item.unrounded != nullptr) pack_of(item.unrounded) = p;
     item.parameter.store(at, p);
   });
 }

@@ -3,6 +3,7 @@
 #include "core/runtime/fail.hpp"
 #include "core/runtime/replay_setup.hpp"
 #include "core/tensor/copy.hpp"
+#include "cuda/runtime/callers_graph.hpp"
 
 namespace blksprs::cuda {
 
@@ -12,30 +13,42 @@ void check(cudaError_t status, const char* what) {
   fail(what, "CUDA error: {}", cudaGetErrorString(status));
 }
 
-Context::Context(Device device)
-    : device_(device), stream_(current_stream()), setup_(ReplaySetup::current()) {
-  if (setup_ != nullptr && (setup_->device != device || setup_->stream != stream_))
-    refuse_capture("work on another stream or GPU", "a step's graph holds one stream");
-  check(cudaGetDevice(&previous_device_), "cudaGetDevice");
-  if (previous_device_ != device.index()) check(cudaSetDevice(device.index()), "cudaSetDevice");
+Context::CurrentDevice::CurrentDevice(int index) : index_(index) {
+  check(cudaGetDevice(&previous_), "cudaGetDevice");
+  if (previous_ != index) check(cudaSetDevice(index), "cudaSetDevice");
 }
 
-Context::~Context() {
-  if (previous_device_ != device_.index()) cudaSetDevice(previous_device_);
+Context::CurrentDevice::~CurrentDevice() {
+  if (previous_ != index_) cudaSetDevice(previous_);
+}
+
+Context::Context(Device device)
+    : device_(device),
+      current_(device.index()),
+      stream_(current_stream(device)),
+      setup_(ReplaySetup::current()) {
+  if (setup_ != nullptr) {
+    if (setup_->device != device || setup_->stream != stream_)
+      refuse_capture("work on another stream or GPU", "a step's graph holds one stream");
+    stream_key_ = setup_->home_stream;
+  } else if (is_default(stream_)) {
+    stream_key_ = 0;
+  } else if (callers_graph_ = CallersGraph::captured_on(*this); callers_graph_ != nullptr) {
+    stream_key_ = callers_graph_->pool();
+    relaxed_.emplace();
+  }
 }
 
 uintptr_t Context::stream_key() const {
-  thread_local const char this_thread = 0;
-  if (setup_ != nullptr) return setup_->home_stream;
-  if (stream_ == cudaStreamPerThread) return reinterpret_cast<uintptr_t>(&this_thread);
-  return stream_ == cudaStreamLegacy ? 0 : reinterpret_cast<uintptr_t>(stream_);
+  if (!stream_key_) {
+    unsigned long long id = 0;  // unlike a handle, an id is never reused
+    check(cudaStreamGetId(stream_, &id), "cudaStreamGetId");
+    stream_key_ = id + 1;
+  }
+  return *stream_key_;
 }
 
-bool Context::is_capturing() const {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream_, &status), "cudaStreamIsCapturing");
-  return status != cudaStreamCaptureStatusNone;
-}
+uintptr_t Context::pool() const { return setup_ != nullptr ? setup_->pool : stream_key(); }
 
 int Context::attribute(cudaDeviceAttr which) const {
   int value = 0;
@@ -53,7 +66,7 @@ int Context::capability() const {
 }
 
 void Context::synchronize(const char* op) const {
-  refuse_capture(op, "it waits for the GPU");
+  refuse_any_capture(device_, op, "it waits for the GPU");
   check(cudaStreamSynchronize(stream_), op);
 }
 
@@ -77,10 +90,12 @@ void* Context::use_memory(const Tensor& x) const {
   Storage& storage = *impl.storage;
   if (storage.is_abandoned)
     fail("Tensor", "this one of shape {} has no values: it comes from a failed capture", x.shape());
-  if (setup_ == nullptr) {
-    if (storage.home_stream != stream_key()) storage.crossed_streams = true;
-  } else if (storage.home_stream != setup_->pool) {
+  if (storage.home_stream == pool()) return impl.data;
+  if (setup_ != nullptr) {
     setup_->keep(impl.storage);
+  } else {
+    storage.crossed_streams = true;
+    if (callers_graph_ != nullptr && !storage.borrowed) callers_graph_->keep(impl.storage);
   }
   return impl.data;
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "blksprs/tensor.hpp"
 
@@ -14,27 +15,50 @@ class ReplaySetup;
 
 namespace blksprs::cuda {
 
+class CallersGraph;
+
 /// Throws an Error unless a CUDA call succeeded.
 void check(cudaError_t status, const char* what);
+
+/// Whether it is the stream that all threads share by default, which cannot be captured.
+inline bool is_default(cudaStream_t stream) {
+  return stream == nullptr || stream == cudaStreamLegacy;
+}
+
+/// For a scope, this thread may allocate memory and load kernels although a capture is under way.
+/// In the mode that `torch.cuda.graph` uses, that would end the capture with an error.
+class RelaxedCaptureMode {
+ public:
+  RelaxedCaptureMode() { cudaThreadExchangeStreamCaptureMode(&other_); }
+  ~RelaxedCaptureMode() { cudaThreadExchangeStreamCaptureMode(&other_); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+
+ private:
+  cudaStreamCaptureMode other_ = cudaStreamCaptureModeRelaxed;
+};
 
 /// Where work goes: a device and this thread's stream. The device is current while the context
 /// lives, and the caller's is restored afterwards.
 class Context {
  public:
   explicit Context(Device device);
-  ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
   Device device() const { return device_; }
   cudaStream_t stream() const { return stream_; }
   /// Equal for two contexts exactly when their work is ordered on one stream. A CapturedStep's
-  /// work counts as its caller's.
+  /// work counts as its caller's, and the caller's graph as a stream of its own.
   uintptr_t stream_key() const;
   /// Whether the stream is being recorded into a graph, by a CapturedStep or by the caller.
-  bool is_capturing() const;
+  bool is_capturing() const { return setup_ != nullptr || callers_graph_ != nullptr; }
   /// Null unless a CapturedStep is capturing.
   ReplaySetup* replay_setup() const { return setup_; }
+  /// Null unless the caller is capturing.
+  CallersGraph* callers_graph() const { return callers_graph_; }
+  /// The key of the pool from which the work takes its memory: its graph's, or else its stream's.
+  uintptr_t pool() const;
   int attribute(cudaDeviceAttr which) const;
   /// The compute capability, such as 86 for 8.6.
   int capability() const;
@@ -62,10 +86,25 @@ class Context {
  private:
   void* use_memory(const Tensor& x) const;
 
+  class CurrentDevice {
+   public:
+    explicit CurrentDevice(int index);
+    ~CurrentDevice();
+    CurrentDevice(const CurrentDevice&) = delete;
+    CurrentDevice& operator=(const CurrentDevice&) = delete;
+
+   private:
+    int index_;
+    int previous_ = 0;
+  };
+
   Device device_;
-  int previous_device_ = 0;
+  CurrentDevice current_;
   cudaStream_t stream_;
   ReplaySetup* setup_;
+  CallersGraph* callers_graph_ = nullptr;
+  std::optional<RelaxedCaptureMode> relaxed_;
+  mutable std::optional<uintptr_t> stream_key_;
 };
 
 /// The one T of the context's device. It is never destroyed, because tensors in static storage may

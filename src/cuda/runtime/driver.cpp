@@ -23,7 +23,9 @@ struct EntryPoint {
 };
 
 const Driver& functions() {
-  static const Driver found{EntryPoint{"cuCtxGetCurrent"},       EntryPoint{"cuGetErrorString"},
+  static const Driver found{EntryPoint{"cuCtxGetCurrent"},       EntryPoint{"cuCtxPushCurrent"},
+                            EntryPoint{"cuCtxPopCurrent"},       EntryPoint{"cuCtxGetDevice"},
+                            EntryPoint{"cuStreamGetCtx"},        EntryPoint{"cuGetErrorString"},
                             EntryPoint{"cuModuleLoadData"},      EntryPoint{"cuModuleGetFunction"},
                             EntryPoint{"cuFuncSetAttribute"},    EntryPoint{"cuLaunchKernelEx"},
                             EntryPoint{"cuTensorMapEncodeTiled"}};
@@ -39,6 +41,19 @@ const Driver& driver(const Context& context) {
   if (found.current_context(&current) != CUDA_SUCCESS || current == nullptr)
     check(cudaSetDevice(context.device().index()), "cudaSetDevice");
   return found;
+}
+
+int owner_of(cudaStream_t stream) {
+  constexpr auto kOp = "StreamGuard";
+  const Driver& cuda = functions();
+  CUcontext context = nullptr;
+  CUdevice device = 0;
+  check(cuda.context_of_stream(stream, &context), kOp);
+  check(cuda.push_context(context), kOp);
+  const CUresult status = cuda.current_device(&device);
+  check(cuda.pop_context(&context), kOp);
+  check(status, kOp);
+  return device;
 }
 
 void check(CUresult status, std::string_view what) {

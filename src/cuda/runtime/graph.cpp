@@ -1,7 +1,7 @@
 #include "cuda/runtime/graph.hpp"
 
-#include "cuda/runtime/allocator.hpp"
 #include "cuda/runtime/event.hpp"
+#include "cuda/runtime/memory/allocator.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -16,12 +16,12 @@ template <class Handle, auto kDestroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CallOnHandle<kDestroy>>;
 using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-OwnedGraph captured_on(cudaStream_t stream, const std::function<void()>& enqueue) {
+OwnedGraph captured_on(cudaStream_t stream, Device device, const std::function<void()>& enqueue) {
   // Relaxed, so that the allocator may call cudaMalloc, and other threads are not restricted.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), kOp);
   cudaGraph_t graph = nullptr;
   try {
-    const StreamGuard guard(stream);
+    const StreamGuard guard(stream, device);
     enqueue();
   } catch (...) {
     cudaStreamEndCapture(stream, &graph);
@@ -33,21 +33,30 @@ OwnedGraph captured_on(cudaStream_t stream, const std::function<void()>& enqueue
   return OwnedGraph(graph);
 }
 
+bool is_blocking(cudaStream_t stream) {
+  if (is_default(stream) || stream == cudaStreamPerThread) return true;
+  unsigned flags = 0;
+  check(cudaStreamGetFlags(stream, &flags), kOp);
+  return (flags & cudaStreamNonBlocking) == 0;
+}
+
 /// A caller's own kernels may go to the caller's stream, so that is the one to capture if it can
-/// be.
+/// be. While a blocking stream is captured, CUDA lets no thread use the default one.
 OwnedGraph captured(const Context& context, const std::function<void()>& enqueue) {
-  if (context.stream_key() != 0) return captured_on(context.stream(), enqueue);
+  if (!is_blocking(context.stream()))
+    return captured_on(context.stream(), context.device(), enqueue);
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), kOp);
   const Owned<cudaStream_t, cudaStreamDestroy> owned(stream);
-  return captured_on(stream, enqueue);
+  return captured_on(stream, context.device(), enqueue);
 }
 
 class Graph : public DeviceGraph {
  public:
   Graph(const Context& context, const ReplaySetup& setup, const std::function<void()>& enqueue)
-      : device_(context.device()), pool_(per_device<Allocator>(context), setup) {
-    const Allocator::CaptureScope no_waiting(per_device<Allocator>(context));
+      : device_(context.device()),
+        pool_(per_device<Allocator>(context), setup.pool, setup.home_stream) {
+    const Allocator::CaptureScope no_waiting(per_device<Allocator>(context), context);
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, captured(context, enqueue).get(), 0), kOp);
     executable_.reset(executable);

@@ -1,13 +1,14 @@
 #include "cuda/runtime/index_faults.hpp"
 
 #include "core/tensor/checks.hpp"
+#include "cuda/runtime/callers_graph.hpp"
 
 namespace blksprs::cuda {
 
 FaultChannel IndexFaults::channel(const Context& context) {
   const std::lock_guard lock(mutex_);
   if (channel_.record == nullptr) {
-    context.synchronize("the first op with indices");  // a capture is refused before any change
+    refuse_capture("the first op with indices", "it waits for the GPU");
     void* claimed = nullptr;
     void* record = nullptr;
     check(cudaMalloc(&claimed, sizeof(int)), "cudaMalloc");
@@ -29,8 +30,10 @@ void IndexFaults::rethrow(const Context& context) {
 
 void IndexFaults::reopen(const Context& context) const {
   channel_.record->op = nullptr;
-  check(cudaMemsetAsync(channel_.claimed, 0, sizeof(int), context.stream()), "cudaMemsetAsync");
-  context.synchronize("synchronize");
+  finish_now(context, [&] {
+    check(cudaMemsetAsync(channel_.claimed, 0, sizeof(int), current_stream(context.device())),
+          "cudaMemsetAsync");
+  });
 }
 
 }  // namespace blksprs::cuda

@@ -4,7 +4,10 @@
 
 namespace blksprs::cuda {
 
-/// An i32 that is 0 between the kernels of the context's stream, for their TaskQueue.
+constexpr int kCounters = 8;
+
+/// That many i32, which the kernels of the context's stream use and set back to 0. The first is for
+/// their TaskQueue.
 Tensor task_counter(const Context& context);
 
 }  // namespace blksprs::cuda

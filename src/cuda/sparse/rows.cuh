@@ -12,9 +12,6 @@
 
 namespace blksprs::cuda {
 
-template <class Stored>
-using ComputeType = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
-
 __device__ float exponential(float x) { return __expf(x); }
 __device__ double exponential(double x) { return ::exp(x); }
 
@@ -135,14 +132,14 @@ __global__ void sparse_softmax_gradient(LayoutView layout, int64_t count, const 
   row.for_each_pack<kWidth>([&](int64_t entry) {
     auto products = convert_pack<T>(row.pack<kWidth>(y, entry));
     const auto incoming = convert_pack<T>(row.pack<kWidth>(dy, entry));
-    for (int n = 0; n < kWidth; ++n) products[n] *= incoming[n];
+    for (int n = 0; n < kWidth; ++n) products[n] *= products[n] == 0 ? 0 : incoming[n];
     own += folded(products);
   });
   const T total = reduce_lanes(static_cast<T>(own), Plus());
   row.for_each_pack<kWidth>([&](int64_t entry) {
     auto pack = convert_pack<T>(row.pack<kWidth>(y, entry));
     const auto incoming = convert_pack<T>(row.pack<kWidth>(dy, entry));
-    for (int n = 0; n < kWidth; ++n) pack[n] *= incoming[n] - total;
+    for (int n = 0; n < kWidth; ++n) pack[n] *= pack[n] == 0 ? 0 : incoming[n] - total;
     row.pack<kWidth>(dx, entry) =
         convert_pack<Stored>(masked(pack, real_bits<kWidth>(row, entry), T{0}));
   });

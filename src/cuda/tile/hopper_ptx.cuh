@@ -136,6 +136,13 @@ __device__ inline void await_stores() {
   __syncwarp();
 }
 
+/// Waits until they have also been written, so that a plain store may follow to the same place.
+__device__ inline void await_stores_in_memory() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+  __syncwarp();
+}
+
 /// The inverse of `load_fragment`.
 template <bool kTransposed>
 __device__ void store_fragment(uint32_t row_address, const Fragment& fragment) {

@@ -15,6 +15,7 @@ class Layout;
 class Tensor;
 struct SparseProduct;
 struct AttentionProblem;
+struct AttentionOutputs;
 struct ScoreTerms;
 struct TermGradients;
 
@@ -52,6 +53,9 @@ struct bf16 {
   uint16_t bits;
 };
 
+template <class Element>
+using ComputeType = std::conditional_t<std::is_same_v<Element, f64>, f64, f32>;
+
 // Kernels that only move elements see them, or runs of them, as words.
 using u8 = uint8_t;
 using u16 = uint16_t;
@@ -82,6 +86,10 @@ __device__ inline bf16::operator float() const {
   return value;
 }
 
+/// A product that the compiler does not fuse with a later sum, so that it is the same everywhere.
+__device__ inline float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+__device__ inline double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 #else
 
 // The built-in functions that arguments use, declared so that the host can read them.
@@ -91,6 +99,8 @@ template <class A, class B>
 std::common_type_t<A, B> max(A a, B b);
 template <class T>
 T __ldg(const T* address);
+template <class T>
+T rounded_product(T a, T b);
 int atomicExch(int* address, int value);
 uint32_t atomicInc(uint32_t* address, uint32_t last);
 uint32_t __vsetne4(uint32_t a, uint32_t b);

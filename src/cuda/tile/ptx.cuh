@@ -189,6 +189,9 @@ __device__ inline float at_most(float x, float limit) {
   return x;
 }
 
+/// a b + c, which stops at the largest float unless a term is infinite.
+__device__ inline float saturated_sum(float a, float b, float c) { return __fmaf_rz(a, b, c); }
+
 /// Adds to global memory atomically, element by element; one instruction from sm_90 and CUDA 12.1
 /// on.
 __device__ inline void atomic_add(float4* target, float4 value) {

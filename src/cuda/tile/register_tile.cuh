@@ -57,6 +57,18 @@ __device__ void clear_outside(Accumulator<kRows, kCols>& sums, int rows, int col
   });
 }
 
+/// For a sum of products. A factor that is not finite spoils a whole row or column of that, so each
+/// lane looks only at its first row and column.
+template <int kRows, int kCols>
+__device__ bool is_finite(const Accumulator<kRows, kCols>& sums) {
+  float parts[2] = {};
+#pragma unroll
+  for (int c = 0; c < kCols / 4; ++c) parts[c % 2] += sums.values[0][c];
+#pragma unroll
+  for (int r = 1; r < kRows / 8; ++r) parts[r % 2] += sums.values[r][0];
+  return __all_sync(kAllLanes, ::isfinite(parts[0] + parts[1]));
+}
+
 /// A warp's tile of f16 or bf16, ready to be the left side of a product.
 template <class T, int kRows, int kCols>
 struct RegisterTile {

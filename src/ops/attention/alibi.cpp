@@ -3,6 +3,7 @@
 
 #include "blksprs/ops/attention.hpp"
 #include "core/tensor/checks.hpp"
+#include "core/tensor/copy.hpp"
 
 namespace blksprs {
 
@@ -10,12 +11,14 @@ Tensor alibi_slopes(int64_t heads, Device device) {
   check_positive("alibi_slopes", "heads", heads);
   // Beyond a power of two come the slopes that twice as many heads would have in between.
   const auto whole = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(heads)));
-  std::vector<double> slopes;
+  const Tensor slopes = allocate({heads}, DType::f32, Device::cpu());
+  auto* next = slopes.data<float>();
   for (int64_t head = 0; head < heads; ++head) {
     const int64_t halves = head < whole ? 2 * (head + 1) : 2 * (head - whole) + 1;
-    slopes.push_back(std::exp2(-4 * static_cast<double>(halves) / static_cast<double>(whole)));
+    *next++ = static_cast<float>(
+        std::exp2(-4 * static_cast<double>(halves) / static_cast<double>(whole)));
   }
-  return Tensor::from_vector(slopes, {heads}, device);
+  return device.is_cpu() ? slopes : copy_to(slopes, device);
 }
 
 }  // namespace blksprs

@@ -98,7 +98,7 @@ class Backward {
     TermGradients zeros;
     if (bias_learns_) {
       zeros.dbias = filled(terms.bias.values().shape(), 0,
-                           terms.bias_is_shared() ? exact : terms.bias.dtype(), device);
+                           problem_.bias_is_shared() ? exact : terms.bias.dtype(), device);
     }
     if (table_learns_) zeros.dproducts = zeros_like(terms.products);
     if (slopes_learn_)

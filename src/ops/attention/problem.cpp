@@ -6,6 +6,7 @@
 #include "blksprs/ops/matmul.hpp"
 #include "blksprs/sparse/rearrange.hpp"
 #include "core/pattern/pattern_node.hpp"
+#include "core/runtime/generator.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -40,14 +41,14 @@ void check_numbers(std::string_view op, const AttentionOptions& options) {
     fail(op, "expected a positive, finite soft_cap, got {}", cap);
 }
 
-/// For a tensor with an entry for each pair.
+/// For a tensor with an entry for each pair. A dense one may have one row, or one column.
 void check_fits_scores(std::string_view op, std::string_view name, const AnyTensor& x,
                        const Shape& scores, Device device) {
   check_min_rank(op, name, x, 2);
   check_device(op, name, x, device);
   const Shape shape = x.shape();
   if ((shape.size() != 2 && shape.size() != scores.size()) || !broadcasts_to(shape, scores) ||
-      !std::equal(shape.end() - 2, shape.end(), scores.end() - 2)) {
+      (x.is_sparse() && !std::equal(shape.end() - 2, shape.end(), scores.end() - 2))) {
     fail(op, "expected {} for scores {}, with no batch axes or each equal or 1, got {}", name,
          scores, shape);
   }
@@ -130,7 +131,7 @@ Tensor table_products(std::string_view op, const Tensor& given, const Tensor& q,
   }
   const Autocast exact(std::nullopt);
   const DType dtype = compute_type(q.dtype());
-  return matmul(q.to(dtype), table.to(dtype).transpose(-2, -1))
+  return matmul(finite_part(q), table.to(dtype).transpose(-2, -1))
       .contiguous()
       .reshape({batch.numel(), q.size(-2), rows});
 }
@@ -156,6 +157,12 @@ ScoreTerms add_terms(std::string_view op, const AttentionOptions& options, const
 
 }  // namespace
 
+Tensor finite_part(const Tensor& x) {
+  const DType dtype = compute_type(x.dtype());
+  return attach_gradient(elementwise("attention", ElementOp::finite, dtype, dtype, {x}), {x},
+                         [](const Tensor& dy) { return Gradients{dy}; });
+}
+
 Shape four_axes(const Shape& shape) {
   const Shape padded = shape.size() == 2 ? concatenated({1}, shape) : shape;
   return concatenated({leading(padded, 3).numel()}, Shape(padded.end() - 3, padded.end()));
@@ -169,12 +176,13 @@ PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const 
   check_heads(op, x.q, x.k, x.v);
   check_numbers(op, options);
   const Shape scores = concatenated(leading(q.shape(), 1), {k.size(-2)});
-  BatchMap pattern_batch = check_pattern_fits(op, pattern, scores);
+  const int64_t kv_heads = k.dim() > 2 ? k.size(-3) : 1;
+  BatchMap pattern_batch = check_pattern_fits(op, pattern, scores, kv_heads);
   Pattern visible = pattern;
   if (options.masked_out) {
     check_dtype(op, "masked_out", *options.masked_out, DType::boolean);
     check_fits_scores(op, "masked_out", *options.masked_out, scores, q.device());
-    visible = pattern & ~pattern_of(*options.masked_out);
+    visible = for_each_head(pattern, scores) & ~pattern_of(*options.masked_out);
     pattern_batch = check_pattern_fits(op, visible, scores);
   }
   ScoreTerms terms = add_terms(op, options, scores, x);
@@ -191,7 +199,7 @@ PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const 
   const bool terms_learn = any_learns({x.bias.values(), x.products, x.slopes});
   return {x,
           {heads(x.q), heads(x.k), heads(x.v), visible, pattern_batch, scale,
-           next_dropout_rule(options.dropout), std::move(terms),
+           next_dropout_rule(options.dropout, x.q.device()), std::move(terms),
            terms_learn || any_learns({x.q, x.k, x.v}), terms_learn}};
 }
 

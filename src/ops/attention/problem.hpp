@@ -33,6 +33,10 @@ PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const 
                                     const Tensor& v, const Pattern& pattern,
                                     const AttentionOptions& options);
 
+/// q or k in the compute type, with zeros for NaN and infinity. As a factor in a product it keeps
+/// those from the gradient of the other factor, where hidden pairs would give 0 × NaN.
+Tensor finite_part(const Tensor& x);
+
 /// [batch, heads, length, size].
 Shape four_axes(const Shape& shape);
 

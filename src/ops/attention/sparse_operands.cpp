@@ -15,7 +15,7 @@ Layout default_layout(const Pattern& pattern, const Shape& result, const Layout&
   const Shape scores = concatenated(leading(result, 1), {keys});
   const int64_t groups = impl_of(v).batch_count;
   const int64_t group = leading(result, 2).numel() / std::max<int64_t>(groups, 1);
-  const Layout pairs = layout_for(kOp, pattern, scores, v.block_size());
+  const Layout pairs = layout_for(kOp, for_each_head(pattern, scores), scores, v.block_size());
   return Layout::product(pairs.reshape({groups, group, impl_of(pairs).rows(), keys}),
                          v.reshape({groups, 1, keys, result.back()}))
       .reshape(result);

@@ -72,14 +72,21 @@ BlksprsTensor attention_weights(const Tensor& q, const Tensor& k, const Pattern&
   kept.dropout = 0;
   const auto [x, problem] = prepare_attention(kOp, q, k, k, pattern, kept);
   const ScoreTerms& terms = problem.terms;
-  const Layout layout =
-      layout_for(kOp, pattern, concatenated(leading(q.shape(), 1), {k.size(-2)}), block_size);
+  const Shape shape = concatenated(leading(q.shape(), 1), {k.size(-2)});
+  const Layout layout = layout_for(kOp, for_each_head(pattern, shape), shape, block_size);
 
   const Autocast exact(std::nullopt);
   const DType dtype = compute_type(x.q.dtype());
-  const Tensor keys = repeated_heads(x.k.to(dtype), terms.batch);
-  Tensor scores = matmul(x.q.to(dtype), keys.transpose(-2, -1), layout).values() * problem.scale;
-  if (terms.cap > 0) scores = tanh(scores / terms.cap) * terms.cap;
+  const auto capped_products = [&, scale = problem.scale](const Tensor& a, const Tensor& b) {
+    const Tensor products =
+        matmul(a, repeated_heads(b, terms.batch).transpose(-2, -1), layout).values() * scale;
+    return terms.cap > 0 ? tanh(products / terms.cap) * terms.cap : products;
+  };
+  Tensor scores = capped_products(x.q.detach().to(dtype), x.k.detach().to(dtype));
+  if (grad_enabled() && (x.q.requires_grad() || x.k.requires_grad())) {
+    scores = attach_gradient(scores, {capped_products(finite_part(x.q), finite_part(x.k))},
+                             [](const Tensor& dy) { return Gradients{dy}; });
+  }
   if (x.bias.defined()) scores = scores + on_layout(x.bias, layout).values();
   const Pairs at(layout, q.device());
   if (x.slopes.defined()) {
@@ -88,7 +95,8 @@ BlksprsTensor attention_weights(const Tensor& q, const Tensor& k, const Pattern&
   }
   for (int64_t n = 0; n < std::ssize(terms.relations); ++n)
     scores = scores + relative_term(terms, n, x.products, at);
-  return softmax(BlksprsTensor(layout, scores), problem.pattern).to(x.q.dtype());
+  return softmax(BlksprsTensor(layout, scores), for_each_head(problem.pattern, shape))
+      .to(x.q.dtype());
 }
 
 }  // namespace blksprs

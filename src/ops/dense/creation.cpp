@@ -1,5 +1,6 @@
 // Tensor's factories.
 #include "core/kernels/dense/random.hpp"
+#include "core/runtime/generator.hpp"
 #include "core/runtime/replay_setup.hpp"
 #include "ops/support.hpp"
 
@@ -19,7 +20,7 @@ Tensor random_tensor(std::string_view op, const Shape& shape, Options options,
   if (!is_floating(options.dtype)) fail(op, "expected a floating type, got {}", options.dtype);
   if (options.device.is_cpu()) refuse_capture(op, "replays would not draw on the CPU");
   Tensor result = Tensor::empty(shape, options);
-  backend(options.device).random.fill(result, distribution, next_random_stream());
+  backend(options.device).random.fill(result, distribution, next_random_stream(options.device));
   return result;
 }
 
@@ -72,10 +73,14 @@ Tensor Tensor::from_blob(detail::Blob data, const Shape& shape, const Shape& str
   constexpr auto kOp = "Tensor::from_blob";
   check_extents(kOp, shape);
   backend(options.device);  // throws if there is no such device
-  const bool negative = std::any_of(strides.begin(), strides.end(), [](auto s) { return s < 0; });
-  if (negative || (!strides.empty() && strides.size() != shape.size())) {
-    fail(kOp, "expected a stride of 0 or more for each axis of {}, got {}", shape, strides);
+  Shape steps = strides.empty() ? contiguous_strides(shape) : strides;
+  for (size_t axis = 0; axis < std::min(steps.size(), shape.size()); ++axis) {
+    const bool is_never_taken = shape[axis] == 1 || shape.numel() == 0;
+    if (is_never_taken) steps[axis] = std::max<int64_t>(steps[axis], 0);
   }
+  if (steps.size() != shape.size() ||
+      std::ranges::any_of(steps, [](int64_t step) { return step < 0; }))
+    fail(kOp, "expected a stride of 0 or more for each axis of {}, got {}", shape, strides);
   if (data.data == nullptr && shape.numel() > 0) fail(kOp, "expected data, got a null pointer");
   if (reinterpret_cast<uintptr_t>(data.data) % element_size(options.dtype) != 0) {
     fail(kOp, "expected data aligned to its {}-byte elements", element_size(options.dtype));
@@ -84,8 +89,7 @@ Tensor Tensor::from_blob(detail::Blob data, const Shape& shape, const Shape& str
   storage->data = static_cast<std::byte*>(data.data);
   storage->borrowed = true;
   storage->writable = data.writable;
-  Tensor result = tensor_over(storage, shape, strides.empty() ? contiguous_strides(shape) : strides,
-                              options.dtype, options.device)
+  Tensor result = tensor_over(storage, shape, steps, options.dtype, options.device)
                       .set_requires_grad(options.requires_grad);
   storage->release = std::move(release);  // last, so that after an Error the caller still owns it
   return result;

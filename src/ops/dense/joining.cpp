@@ -1,9 +1,22 @@
 #include "blksprs/ops/joining.hpp"
 
+#include "core/runtime/host_memory.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
 namespace {
+
+/// Calls `make`, which needs a handle for each of `count` pieces. Each is small, so too many are
+/// refused beforehand.
+template <class Make>
+auto with_pieces(std::string_view op, int64_t count, Make make) {
+  constexpr int64_t kAlwaysFit = 1024;
+  if (count <= kAlwaysFit) return make();
+  const std::string wanted = formatted("{} pieces", count);
+  if (!has_spare_host_memory(std::min<size_t>(count, size_t{1} << 48) * sizeof(detail::TensorImpl)))
+    fail_host_memory(op, wanted);
+  return in_host_memory(op, wanted, make);
+}
 
 /// One node for all pieces, so that backward writes each gradient once, or not at all if an op has
 /// left them side by side.
@@ -46,10 +59,12 @@ Tensor cat(const std::vector<Tensor>& tensors, int dim) {
   shape[axis] = total;
 
   Tensor joined = allocate(shape, dtype, tensors[0].device());
-  const std::vector<Tensor> places = split_view(joined, axis, extents);
-  for (size_t n = 0; n < tensors.size(); ++n) copy_into(places[n], tensors[n]);
+  for (int64_t begin = 0; const Tensor& tensor : tensors) {
+    copy_into(slice_view(joined, axis, begin, tensor.size(axis)), tensor);
+    begin += tensor.size(axis);
+  }
   return attach_gradient(std::move(joined), tensors, [axis, extents](const Tensor& dy) {
-    return split_view(dy, axis, extents);
+    return with_pieces("cat", std::ssize(extents), [&] { return split_view(dy, axis, extents); });
   });
 }
 
@@ -57,20 +72,23 @@ Tensor stack(const std::vector<Tensor>& tensors, int dim) {
   const OpScope scope("stack", tensors);
   if (tensors.empty()) fail("stack", "expected at least one tensor, got none");
   check_defined("stack", "the first tensor", tensors[0]);
-  std::vector<Tensor> layers;
-  for (const Tensor& tensor : tensors) {
-    check_shape("stack", "every tensor", tensor, tensors[0].shape());
-    layers.push_back(tensor.unsqueeze(dim));
-  }
-  return cat(layers, dim);
+  return with_pieces("stack", std::ssize(tensors), [&] {
+    std::vector<Tensor> layers;
+    for (const Tensor& tensor : tensors) {
+      check_shape("stack", "every tensor", tensor, tensors[0].shape());
+      layers.push_back(tensor.unsqueeze(dim));
+    }
+    return cat(layers, dim);
+  });
 }
 
 std::vector<Tensor> chunk(const Tensor& x, int64_t count, int dim) {
   check_defined("chunk", "x", x);
   check_positive("chunk", "count", count);
   const int axis = axis_of("chunk", dim, x.shape());
-  if (x.size(axis) == 0) return {static_cast<size_t>(count), x};
-  return cut_evenly(x, axis, (x.size(axis) - 1) / count + 1);
+  if (x.size(axis) == 0) return with_pieces("chunk", count, [&] { return std::vector(count, x); });
+  return with_pieces("chunk", std::min(count, x.size(axis)),
+                     [&] { return cut_evenly(x, axis, (x.size(axis) - 1) / count + 1); });
 }
 
 std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
@@ -85,15 +103,17 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<int64_t>
   }
   if (left > 0)
     fail(kOp, "expected sizes that add up to {}, got {}", x.size(axis), x.size(axis) - left);
-  return cut(x, axis, sizes);
+  return with_pieces(kOp, std::ssize(sizes), [&] { return cut(x, axis, sizes); });
 }
 
 std::vector<Tensor> unbind(const Tensor& x, int dim) {
   check_defined("unbind", "x", x);
   const int axis = axis_of("unbind", dim, x.shape());
-  std::vector<Tensor> pieces = cut_evenly(x, axis, 1);
-  for (Tensor& piece : pieces) piece = piece.squeeze(axis);
-  return pieces;
+  return with_pieces("unbind", x.size(axis), [&] {
+    std::vector<Tensor> pieces = cut_evenly(x, axis, 1);
+    for (Tensor& piece : pieces) piece = piece.squeeze(axis);
+    return pieces;
+  });
 }
 
 }  // namespace blksprs

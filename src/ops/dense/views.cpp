@@ -19,6 +19,7 @@ Tensor recorded_copy(std::string_view op, const Tensor& x, DType dtype) {
 Tensor Tensor::to(Device target) const {
   if (target == device()) return *this;
   const OpScope scope("to(Device)", *this);
+  check_transfer("to(Device)", device(), target);
   return attach_gradient(copy_to(*this, target), {*this}, [source = device()](const Tensor& dy) {
     return Gradients{dy.to(source)};
   });

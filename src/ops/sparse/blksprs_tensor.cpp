@@ -34,6 +34,13 @@ BlksprsTensor::BlksprsTensor(Layout layout, const Tensor& values)
   slot_of(values_).padded_layout = layout_;
 }
 
+// NOLINTNEXTLINE(misc-unconventional-assign-operator)
+BlksprsTensor BlksprsTensor::operator=(const BlksprsTensor& source) && {
+  if (defined()) check_layout("=", "the source", source, layout_);
+  std::move(values_) = source.values_;
+  return *this;
+}
+
 BlksprsTensor BlksprsTensor::zeros(const Layout& layout, Options options) {
   return made_by("BlksprsTensor::zeros", layout, options,
                  [](const Shape& shape, Options plain) { return Tensor::zeros(shape, plain); });
@@ -76,6 +83,11 @@ BlksprsTensor& BlksprsTensor::set_requires_grad(bool wanted) & {
 BlksprsTensor BlksprsTensor::grad() const {
   const Tensor values = values_.grad();
   return values.defined() ? sparse_over(layout_, values) : BlksprsTensor();
+}
+
+void BlksprsTensor::set_grad(const BlksprsTensor& grad) {
+  if (defined() && grad.defined()) check_layout("set_grad", "grad", grad, layout_);
+  values_.set_grad(grad.values_);
 }
 
 void BlksprsTensor::backward() const {

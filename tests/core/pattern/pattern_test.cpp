@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "support/files.hpp"
 #include "support/random_patterns.hpp"
 
@@ -118,4 +120,14 @@ TEST_CASE("a long window's plan is small, shares its masks and is built once") {
   CHECK(plan().tiles.numel() == 2048 * 10 - 20);
   CHECK(plan().masks.numel() == 4 * 128);
   CHECK(plan().tiles.data<void>() == plan().tiles.data<void>());
+}
+
+TEST_CASE(
+    "at length: a pattern with countless runs of keys is drawn from a sample, like a small one") {
+  const auto picture = [](int64_t length) {
+    std::ostringstream out;
+    out << Pattern::dilated_window(length, length / 4, 2);
+    return out.str().substr(out.str().find('\n'));
+  };
+  CHECK(picture(1 << 20) == picture(1 << 10));
 }

@@ -1,6 +1,8 @@
 // Running out of memory, keeping to one's own, and not creeping.
 #include <malloc.h>
 
+#include <sstream>
+
 #include "support/little_memory.hpp"
 #include "support/support.hpp"
 
@@ -21,8 +23,8 @@ TEST_CASE("out of host memory: every kind of allocation says so, and the program
   sum(keys).item<int>();  // starts the threads, while there is room for their stacks
   {
     const LittleMemory limit;
-    CHECK_ERROR("out of host memory", Layout::full({1 << 16, 1 << 16}, 1));
-    CHECK_ERROR("out of host memory", Pattern::causal(1 << 16).layout(1));
+    CHECK_ERROR("out of host memory", Layout::full({1 << 15, 1 << 15}, 1));
+    CHECK_ERROR("out of host memory", Pattern::causal(1 << 15).layout(1));
     CHECK_ERROR("out of host memory", Pattern::documents({1 << 29}));
     CHECK_ERROR("out of host memory", Layout::from_grid(one.expand({1 << 14, 1 << 14}), 1));
     CHECK_ERROR("out of host memory", sum(one.expand({1 << 28, 1}), 1));
@@ -35,6 +37,43 @@ TEST_CASE("out of host memory: every kind of allocation says so, and the program
   CHECK(memory_stats(Device::cpu()).in_use == in_use);
   sum(x * 3).backward();
   check_close(x.grad(), Tensor::full({1000}, 3));
+}
+
+TEST_CASE("out of host memory: what grows in small steps says so too") {
+  const Tensor one = Tensor::ones({1});
+  for (const int64_t size : {1, 3000}) {
+    const Tensor x = Tensor::ones({size}).set_requires_grad();
+    const LittleMemory limit;
+    CHECK_ERROR("out of host memory", [&] {
+      for (Tensor y = x;;) y = y * x + x * 2;
+    }());
+  }
+  const LittleMemory limit;
+  CHECK_ERROR("unbind: out of host memory", unbind(one.expand({1 << 30})));
+  CHECK_ERROR("chunk: out of host memory", chunk(one.expand({0}), 1LL << 62));
+  CHECK_ERROR("out of host memory", alibi_slopes(1LL << 33));
+  CHECK_ERROR("from_vector: out of host memory",
+              Tensor::from_vector(std::vector<bool>(1 << 26), {1 << 26}));
+  CHECK_ERROR("stack: out of host memory", stack(std::vector(1 << 20, one)));
+  CHECK_ERROR("out of host memory", std::ostringstream()
+                                        << Pattern::dilated_window(1 << 30, 1 << 29, 2));
+  CHECK_ERROR("out of host memory", benchmark([] {}, {.device = Device::cpu(), .rounds = 1 << 30}));
+}
+
+TEST_CASE("out of host memory: a layout with too many blocks is refused before it takes any") {
+  const BlksprsTensor block = BlksprsTensor::ones(Layout::full({1, 1, 1}, 1));
+  const Layout column = Layout::full({1 << 16, 1}, 1);
+  const Layout square = Layout::full({1 << 10, 1 << 10}, 1);
+  const Layout batch = Layout::from_blocks({1 << 12, 1 << 10, 1 << 10}, 1, {});
+  const LittleMemory limit;
+  const std::string limit_text = "at most 2147483647 blocks";
+  CHECK_ERROR(limit_text, Pattern::full(1 << 20, 1 << 20).layout(16));
+  CHECK_ERROR(limit_text, Pattern::dilated_window(1 << 22, 1 << 20, 2).layout(16));
+  CHECK_ERROR(limit_text, Layout::full({1 << 16, 1 << 16}, 1));
+  CHECK_ERROR(limit_text, Layout::random({1 << 20, 1 << 20}, 1 << 12, 1, 0));
+  CHECK_ERROR(limit_text, Layout::product_outer(column, column.transposed()));
+  CHECK_ERROR(limit_text, repeat(block, {1, 1 << 16, 1 << 16}));
+  CHECK_ERROR(limit_text, square | batch);
 }
 
 GPU_TEST("running out of GPU memory in backward gives the cache back, and the program goes on") {

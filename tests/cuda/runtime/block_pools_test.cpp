@@ -1,7 +1,7 @@
 // The allocator's books, which need no GPU.
 #include <random>
 
-#include "cuda/runtime/block_pools.hpp"
+#include "cuda/runtime/memory/block_pools.hpp"
 #include "support/support.hpp"
 
 using blksprs::cuda::BlockPools;

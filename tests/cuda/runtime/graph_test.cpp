@@ -41,7 +41,7 @@ GPU_TEST("what a graph cannot replay is refused") {
   check_refused("an upload", [&] { Tensor::from_vector({1}, {1}, device); });
   check_refused("an upload", [&] { attention(x, x, x, Pattern::documents({1, 3})); });
   check_refused("tensor on the CPU", [&] { host += 1; });
-  check_refused("tensor on the CPU", [&] { host.to(device); });
+  check_refused("tensor on the CPU", [&] { return host.to(device); });
   check_refused("draw on the CPU", [&] { Tensor::rand({1}); });
   check_refused("set the generator", [&] { manual_seed(1); });
   check_refused("has been replaced", [&] { x = x + 1; });

@@ -24,6 +24,11 @@ struct Mix {
   bool log_sum_exp = false;
   /// Of q and k, in the larger set of inputs.
   int64_t size = 64;
+  /// Whether a dense bias has one row for all queries, and one column for all keys.
+  bool one_row = false;
+  bool one_col = false;
+  /// Whether each key-value head has a pattern of its own.
+  bool patterns_by_group = false;
 };
 
 Shape owned(const Mix& mix, int64_t rows, int64_t cols) {
@@ -40,7 +45,8 @@ std::vector<Input> inputs_of(const Mix& mix, int64_t queries, int64_t keys, int6
   std::vector inputs{normal({kBatch, mix.heads, queries, size}),
                      normal({kBatch, kv_heads, keys, size}),
                      normal({kBatch, kv_heads, keys, value_size})};
-  if (mix.bias_block < 0) inputs.push_back(normal(owned(mix, queries, keys)));
+  if (mix.bias_block < 0)
+    inputs.push_back(normal(owned(mix, mix.one_row ? 1 : queries, mix.one_col ? 1 : keys)));
   if (mix.bias_block > 0)
     inputs.push_back(sparse(owned(mix, queries, keys), keys < 16 ? 2 : mix.bias_block, 1, 1));
   if (mix.relations > 0)
@@ -82,7 +88,12 @@ AttentionOptions options_of(const Mix& mix, Args x) {
   return options;
 }
 
-Pattern pattern_for(Args x) { return Pattern::causal(x[0].size(2), x[1].size(2)); }
+Pattern pattern_for(const Mix& mix, Args x) {
+  Pattern causal = Pattern::causal(x[0].size(2), x[1].size(2));
+  if (!mix.patterns_by_group) return causal;
+  return causal &
+         Pattern::from_mask(scattered({kBatch, x[1].size(1), x[0].size(2), x[1].size(2)}, 3) > 0);
+}
 
 Tensor for_each_head(const Tensor& x, int64_t group) {
   return x.unsqueeze(2).expand({kBatch, x.size(1), group, x.size(2), x.size(3)}).flatten(1, 2);
@@ -120,7 +131,8 @@ Tensor dense_scores(const Mix& mix, Args x) {
     scores = scores - options.alibi_slopes->reshape({-1, 1, 1}) * distance;
   }
   if (options.masked_out) scores = masked_fill(scores, to_dense(*options.masked_out), -kInf);
-  return where(pattern_for(x).mask(), scores, -kInf);
+  const Tensor mask = pattern_for(mix, x).mask();
+  return where(mix.patterns_by_group ? for_each_head(mask, mix.group) : mask, scores, -kInf);
 }
 
 /// What dropout draws for scores of this shape: attention's result for equal weights and v = I.
@@ -143,9 +155,10 @@ OpCase& add_mix(OpTable& table, const std::string& name, const Mix& mix, int64_t
                 int64_t keys = 139) {
   const auto fused = [mix](Args x) {
     set_generator_state({});
-    if (!mix.log_sum_exp) return attention(x[0], x[1], x[2], pattern_for(x), options_of(mix, x));
+    if (!mix.log_sum_exp)
+      return attention(x[0], x[1], x[2], pattern_for(mix, x), options_of(mix, x));
     const auto [out, log_sum_exp] =
-        attention_with_log_sum_exp(x[0], x[1], x[2], pattern_for(x), options_of(mix, x));
+        attention_with_log_sum_exp(x[0], x[1], x[2], pattern_for(mix, x), options_of(mix, x));
     return joined(out, log_sum_exp);
   };
   const auto composed = [mix](Args x) {
@@ -188,6 +201,17 @@ void add_single_option_rows(OpTable& table) {
       .on_every(kAttentionKernels);
   add_mix(table, "with a dense bias for each head", {.bias_block = -1, .owners = {kBatch, 2}}, 80,
           144);
+  add_mix(table, "with a bias for each key",
+          {.bias_block = -1, .owners = {kBatch, 1}, .one_row = true}, 35, 77);
+  add_mix(table, "with a bias for each of 256 keys", {.bias_block = -1, .one_row = true}, 3, 256);
+  // Only the log-sum-exp shows such a bias.
+  add_mix(table, "with a bias for each query",
+          {.bias_block = -1, .owners = {1, 2}, .log_sum_exp = true, .one_col = true});
+  add_mix(table, "with a pattern for each key-value head",
+          {.heads = 6, .group = 3, .patterns_by_group = true})
+      .on_every(kAttentionKernels);
+  add_mix(table, "with masked_out and a pattern for each key-value head",
+          {.heads = 4, .group = 2, .mask_block = 16, .owners = {1, 4}, .patterns_by_group = true});
   add_mix(table, "with a shared dense bias", {.bias_block = -1, .size = 128});
   add_mix(table, "with a sparse bias for each head",
           {.bias_block = 64, .owners = {kBatch, 2}, .size = 128});
@@ -228,7 +252,7 @@ void add_weight_rows(OpTable& table) {
     table
         .row(std::string("attention_weights with ") + name,
              [mix = mix](Args x) {
-               return attention_weights(x[0], x[1], pattern_for(x), options_of(mix, x),
+               return attention_weights(x[0], x[1], pattern_for(mix, x), options_of(mix, x),
                                         x[1].size(2) < 16 ? 2 : 16);
              })
         .equals([mix = mix](Args x) { return softmax(dense_scores(mix, x)); })

@@ -14,12 +14,11 @@ namespace blksprs {
 /// but the bias are contiguous. `all heads` are counted over the batch.
 struct ScoreTerms {
   bool any() const { return cap > 0 || bias.defined() || slopes.defined() || !relations.empty(); }
-  /// Whether some of its entries serve several heads.
-  bool bias_is_shared() const { return leading(bias.shape(), 2).numel() < batch.numel(); }
 
   /// 0 for none.
   double cap = 0;
-  /// Of q's type or the compute type. A sparse one has blocks of 16 or more.
+  /// Of q's type or the compute type. A sparse one has blocks of 16 or more. A dense one may have
+  /// one row, or one column.
   AnyTensor bias{};
   /// The axes of all heads, to which those of the bias broadcast.
   Shape batch{};
@@ -39,6 +38,13 @@ struct AttentionProblem {
   /// How many of q's heads share one of k and v.
   int64_t group() const { return q.size(1) / k.size(1); }
   bool is_plain() const { return !dropout.active() && !terms.any(); }
+  bool bias_serves_all_queries() const { return terms.bias.shape().end()[-2] < q.size(2); }
+  bool bias_serves_all_keys() const { return terms.bias.shape().back() < k.size(2); }
+  /// Whether some of its entries serve several pairs.
+  bool bias_is_shared() const {
+    return leading(terms.bias.shape(), 2).numel() < terms.batch.numel() ||
+           bias_serves_all_queries() || bias_serves_all_keys();
+  }
 
   Tensor q;
   Tensor k;

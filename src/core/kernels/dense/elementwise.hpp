@@ -26,6 +26,7 @@ enum class ElementOp {
   select,  ///< a ? b : c
 
   // For floats.
+  finite,  ///< a, or 0 where it is not finite
   div,
   pow,
   exp,

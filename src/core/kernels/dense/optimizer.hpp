@@ -14,6 +14,9 @@ struct Update {
   Tensor grad;
   Tensor m;
   Tensor v;
+  /// For a parameter in f16 or bf16: its last value in f32. That stands for each element that it
+  /// still rounds to, and receives the new value.
+  Tensor unrounded;
   Varying<Rates> rates;
 };
 

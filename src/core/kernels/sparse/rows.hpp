@@ -16,7 +16,7 @@ class SparseRowKernels {
   /// Over the entries that `pattern`, which fits the layout, shows; over all if it is undefined.
   virtual Tensor softmax(const Tensor& values, const Layout& layout,
                          const Pattern& pattern) const = 0;
-  /// dx, from the result y.
+  /// dx, from the result y. An entry where y is 0, as a hidden one is, takes no part.
   virtual Tensor softmax_backward(const Tensor& y, const Tensor& dy,
                                   const Layout& layout) const = 0;
 };

@@ -20,12 +20,8 @@ constexpr int backward_shared_bytes(int size, TileShape tile) {
 }
 
 template <class T = void>
-struct MmaForward {
-  AttentionInputs<T> in;
+struct MmaForward : AttentionArguments<T> {
   Schedule schedule;
-  MatrixStack<T> out;
-  float* log_sum_exp;
-  TermsView<float> terms;
 };
 
 template <class T = void>

@@ -138,6 +138,7 @@ __global__ void __launch_bounds__(C::kThreads)
   }
 
   dk *= rule.scale();
+  args.work.check(dk);
   Shared::k().write_through(warp_row, dk, args.dk[task.head].from(first_key, first_col));
   Shared::v().write_through(warp_row, dv, args.dv[task.head].from(first_key, first_col));
 }

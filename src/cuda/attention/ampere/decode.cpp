@@ -32,9 +32,10 @@ void decode(const Context& context, const AttentionProblem& problem,
       loaded(context, kernel).footprint.blocks * context.attribute(cudaDevAttrMultiProcessorCount);
   const int64_t splits = split_count(problem, shape, blocks, resident);
   const AttentionOutputs parts = allocate_splits(context, results, splits);
+  const Schedule schedule(context, problem, PlanRows::queries, shape, 1);
   launch(context, kernel, {.blocks = blocks, .layers = static_cast<unsigned>(splits)},
          {{context, problem},
-          {context, problem, PlanRows::queries, shape, 1},
+          schedule,
           {context, problem},
           pack_heads,
           pack_blocks,
@@ -42,7 +43,7 @@ void decode(const Context& context, const AttentionProblem& problem,
           static_cast<int>(results.out.size(3)),
           context.use<float>(parts.out),
           context.use<float>(parts.log_sum_exp)});
-  merge_splits(context, parts, results);
+  merge_splits(context, problem, schedule, shape, parts, results);
 }
 
 }  // namespace blksprs::cuda::tensor_cores

@@ -62,7 +62,7 @@ __device__ void adjust(Scores& scores, const TermsView<float>& terms, const Lane
     const LaneRow row = n % 2 == 0 ? rows[0] : rows[1];
     const int key = min(first_key + Scores::first_col() + Scores::col_step(n / 2), terms.keys - 1);
     float& x = copy.values[n % 2][n / 2];
-    x = terms.score(x, row.head, row.query, key).value * kLog2E;
+    x = saturated_sum(terms.score(x, row.head, row.query, key).value, kLog2E, 0);
   }
   scores = copy;
 }
@@ -122,7 +122,8 @@ __global__ void __launch_bounds__(kWarpSize, 1)
   }
 
   const int64_t target = blockIdx.y * args.all_rows + int64_t{first_head} * queries + first_row;
-  softmax.finish(args.log_sum_exps + target, row_count).apply(out);
+  // The merge decides whether to trust them: a split that is far below the others does no harm.
+  softmax.finish(args.log_sum_exps + target, row_count, INFINITY).apply(out);
   out.for_each([&](float x, int r, int c) {
     const int col = out.first_col() + out.col_step(c);
     if (out.row(r) < row_count && col < args.width)

@@ -19,11 +19,7 @@ void run(const Context& context, const AttentionProblem& problem, TileShape tile
          const AttentionOutputs& results) {
   const Schedule schedule(context, problem, PlanRows::queries, tile, resident_blocks(tile.rows));
   launch(context, variant(AttentionKind::of(problem), tile), {schedule.task_count()},
-         {{context, problem},
-          schedule,
-          {context, results.out},
-          context.use<float>(results.log_sum_exp),
-          {context, problem}});
+         {{context, problem, results}, schedule});
 }
 
 }  // namespace

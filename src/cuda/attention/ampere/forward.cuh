@@ -10,6 +10,7 @@
 #pragma once
 
 #include "cuda/attention/ampere/warp_tiling.cuh"
+#include "cuda/attention/exact_rows.cuh"
 
 namespace blksprs::cuda {
 
@@ -97,11 +98,11 @@ __global__ void __launch_bounds__(C::kThreads)
   }
 
   const int query = first_query + warp_row;
-  softmax
-      .finish(args.log_sum_exp + int64_t{task.head} * in.q.rows() + query, in.q.rows() - query,
-              rule.kept_scale())
-      .apply(out);
+  softmax.finish(args, task.head, query, rule.kept_scale()).apply(out);
+  SpoiledQueries<kWarpRows> spoiled;
+  spoiled.note(args, task.head, query, out);
   Shared::q().write_through(warp_row, out, args.out[task.head].from(first_query));
+  spoiled.template redo<C::kSize, C::Rule::kIsGeneral>(args, {args.schedule, {C::kRows, kKeys}});
 }
 
 }  // namespace blksprs::cuda

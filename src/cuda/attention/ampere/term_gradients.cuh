@@ -120,7 +120,9 @@ __global__ void __launch_bounds__(C::kThreads)
   };
   const int64_t index = args.vectors.index(task.head, query + Scores::row(0));
   const float shifts[]{args.vectors.shifts[index], args.vectors.shifts[index + 8]};
-  const float deltas[]{args.vectors.deltas[index], args.vectors.deltas[index + 8]};
+  // The queries that are left to the redo add nothing here.
+  const float deltas[]{shifts[0] == INFINITY ? 0 : args.vectors.deltas[index],
+                       shifts[1] == INFINITY ? 0 : args.vectors.deltas[index + 8]};
   float dslopes[2]{};
 
   PlannedTile next = task.tile(0);
@@ -138,11 +140,11 @@ __global__ void __launch_bounds__(C::kThreads)
 
     const TilePlace place{task.head, query, tile.col * kKeys, next.col * kKeys};
     rule.template adjust<PlanRows::queries>(p, place, bias);
-    hide<C::kShape>(p, args.schedule, tile, warp_row);
     rule.drop(ds, place, rule.kept_scale());
     ds.for_each([&](float& x, int r, int c) {
       x = (x - deltas[r]) * rule.weight(p.values[r][c], shifts[r]);
     });
+    hide<C::kShape>(ds, args.schedule, tile, warp_row, 0);
     add_to_terms(args, place, ds, dslopes);
   }
 

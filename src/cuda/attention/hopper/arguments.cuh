@@ -7,14 +7,14 @@
 
 namespace blksprs::cuda {
 
+template <class T = void>
 struct WgmmaForward {
   TensorMap q;
   TensorMap k;
   TensorMap v;
   TensorMap out;
   TaskSource tasks;
-  float* log_sum_exp;
-  TermsView<float> terms;
+  AttentionArguments<T> attention;
 };
 
 template <class T = void>
@@ -66,14 +66,6 @@ struct Sweep {
   uint32_t long_rows;  ///< of a head, and its first parts
   uint32_t parts;
   int length;
-};
-
-template <class T = void>
-struct SweptOutput {
-  MatrixStack<T> q;
-  MatrixStack<T> out;
-  float* log_sum_exp;
-  float scale;
 };
 
 template <class T = void>

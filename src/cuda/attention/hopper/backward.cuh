@@ -149,6 +149,7 @@ class Consumer {
       keys.v.tile().write_through(16 * warp_, dv, args_.dv[task.head].from(task.first_row));
       keys.v.tile().write_through(16 * warp_, dk, args_.dk[task.head].from(task.first_row));
       shared_.key_ring.release(row);
+      args_.work.check(dk);
     }
   }
 

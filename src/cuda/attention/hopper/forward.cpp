@@ -8,9 +8,9 @@
 namespace blksprs::cuda::hopper {
 namespace {
 
-constexpr Kernel<WgmmaForward> kForward("cuda/attention/hopper/forward.cuh",
-                                        "attention_forward_wgmma", variants_in<forward_kernels>,
-                                        kTiled);
+constexpr Kernel<WgmmaForward<>> kForward("cuda/attention/hopper/forward.cuh",
+                                          "attention_forward_wgmma", variants_in<forward_kernels>,
+                                          kTiled);
 const Listed kListed{&kForward};
 
 auto variant(const AttentionKind& kind, TileShape tile) {
@@ -31,8 +31,7 @@ void run(const Context& context, const AttentionProblem& problem, TileShape tile
           tensor_map(context, problem.v, {tile.cols, 64}),
           tensor_map(context, results.out, {16, 64}),
           tasks,
-          context.use<float>(results.log_sum_exp),
-          {context, problem}});
+          {context, problem, results}});
 }
 
 TiledKernel<TiledForward> square(int side, double teraflops) {

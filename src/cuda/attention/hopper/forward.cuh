@@ -7,6 +7,7 @@
 // three warpgroups, and the products of one cover the rest of the others' softmax.
 #pragma once
 
+#include "cuda/attention/exact_rows.cuh"
 #include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/scores/rules.cuh"
 #include "cuda/tile/pipeline.cuh"
@@ -57,7 +58,7 @@ struct SharedMemory {
 };
 
 template <class C>
-__device__ void produce(const WgmmaForward& args, SharedMemory<C>& shared) {
+__device__ void produce(const WgmmaForward<typename C::T>& args, SharedMemory<C>& shared) {
   using Shared = SharedMemory<C>;
   for (const TensorMap* map : {&args.q, &args.k, &args.v, &args.out}) prefetch(*map);
   uint32_t rows = 0;
@@ -100,7 +101,7 @@ __device__ void produce(const WgmmaForward& args, SharedMemory<C>& shared) {
 template <class C>
 class Consumer {
  public:
-  __device__ Consumer(const WgmmaForward& args, SharedMemory<C>& shared, int warp)
+  __device__ Consumer(const WgmmaForward<typename C::T>& args, SharedMemory<C>& shared, int warp)
       : args_(args),
         shared_(shared),
         warp_(warp),
@@ -117,10 +118,10 @@ class Consumer {
     while (!task_.is_end()) {
       while (tiles_left_ > 0) advance().apply(out_);
       const int query = task_.first_row + 16 * warp_;
+      const uint32_t head = task_.head;
       const Coordinates target = args_.tasks.at(task_, query);
       const RowFactors inverses =
-          softmax_.finish(args_.log_sum_exp + int64_t{task_.head} * args_.terms.queries + query,
-                          args_.terms.queries - query, rule().kept_scale());
+          softmax_.finish(args_.attention, head, query, rule().kept_scale());
       begin_row();
       if (task_.is_end()) {
         start_values();
@@ -130,9 +131,13 @@ class Consumer {
       }
       inverses.apply(out_);
       write_rows(out_, shared_.out[warp_].tile(), args_.out, target);
+      spoiled_.note(args_.attention, head, query, out_);
       out_ = {};
     }
-    await_stores();
+    if (!spoiled_.any()) return await_stores();
+    await_stores_in_memory();
+    spoiled_.template redo<C::kSize, C::Rule::kIsGeneral>(
+        args_.attention, {args_.tasks.schedule, {C::kSide, C::kSide}});
   }
 
  private:
@@ -140,7 +145,7 @@ class Consumer {
   using Weights = RegisterTile<typename C::T, 16, C::kSide>;
   using Queries = RegisterTile<typename C::T, 16, C::kSize>;
 
-  __device__ typename C::Rule rule() const { return typename C::Rule(args_.terms); }
+  __device__ typename C::Rule rule() const { return typename C::Rule(args_.attention.terms); }
 
   __device__ void begin_row() {
     const uint32_t stage = row_ % C::kQueryStages;
@@ -189,7 +194,7 @@ class Consumer {
     return decay;
   }
 
-  const WgmmaForward& args_;
+  const WgmmaForward<typename C::T>& args_;
   SharedMemory<C>& shared_;
   int warp_;
   uint32_t row_ = 0;
@@ -200,6 +205,7 @@ class Consumer {
   Weights weights_{Unset{}};
   OnlineSoftmax<16> softmax_;
   BiasStage<C::kSide> bias_;
+  SpoiledQueries<16> spoiled_;
   Accumulator<16, C::kSize> out_;
 };
 
@@ -208,7 +214,7 @@ constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)}
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
-    attention_forward_wgmma(const __grid_constant__ WgmmaForward args) {
+    attention_forward_wgmma(const __grid_constant__ WgmmaForward<typename C::T> args) {
   produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args);
 }
 

@@ -102,6 +102,7 @@ class Consumer {
       if (task.tile_count > 0) sum_row(queries, task.tile_count, dq);
       dq *= args_.scale;
       write_fragments(args_.dq[task.head].from(query), dq);
+      args_.vectors.check(dq);
     }
   }
 

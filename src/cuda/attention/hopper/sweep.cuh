@@ -8,6 +8,7 @@
 // `sums`, and finishes.
 #pragma once
 
+#include "cuda/attention/exact_rows.cuh"
 #include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/scores/score_tile.cuh"
 #include "cuda/tile/pipeline.cuh"
@@ -122,6 +123,7 @@ template <template <class, int> class PassOf, class T, int kSize, int kGroups>
 struct Config : Team<kGroups> {
   using Pass = PassOf<T, kSize>;
   using Arguments = Sweep<typename Pass::Arguments>;
+  static constexpr int kHeadSize = kSize;
   static constexpr int kRows = swept_rows(kSize);
   using Stage = cuda::Stage<T, kSize, kRows>;
   static constexpr int kStages = kMostTileBytes / sizeof(Stage);
@@ -179,6 +181,7 @@ __device__ void consume(const typename C::Arguments& args, SharedMemory<C>& shar
   const Schedule& schedule = args.schedule;
   const LaneOffsets lane(typename Stage::Tile(0));
   uint32_t item = 0;
+  SpoiledQueries<kSide> spoiled;
   args.for_each_task([&](uint32_t head, uint32_t part) {
     // Each of the other parts gets longer rows and shorter ones.
     const bool is_long = part < args.long_rows;
@@ -197,8 +200,12 @@ __device__ void consume(const typename C::Arguments& args, SharedMemory<C>& shar
       shared.ring.release(item);
     }
     if (is_long) add_to_first_warp(pass.sums, shared, warp);
-    if (!is_long || warp == 0) pass.finish(args.pass, head, row.row * kSide);
+    if (is_long && warp > 0) return;
+    pass.finish(args.pass, head, row.row * kSide);
+    if constexpr (Pass::kMaySpoil) spoiled.note(args.pass, head, row.row * kSide, pass.sums.out);
   });
+  if constexpr (Pass::kMaySpoil)
+    spoiled.template redo<C::kHeadSize, false>(args.pass, {schedule, {kSide, kSide}});
 }
 
 template <class C>

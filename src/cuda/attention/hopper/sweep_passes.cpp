@@ -11,8 +11,8 @@ namespace blksprs::cuda::hopper {
 namespace {
 
 constexpr auto kFile = "cuda/attention/hopper/sweep_passes.cuh";
-constexpr Kernel<Sweep<SweptOutput<>>> kOutput(kFile, "attention_sweep",
-                                               variants_in<forward_sweeps>, kTiled);
+constexpr Kernel<Sweep<AttentionArguments<>>> kOutput(kFile, "attention_sweep",
+                                                      variants_in<forward_sweeps>, kTiled);
 constexpr Kernel<Sweep<SweptQueryGradients<>>> kByQueries(kFile, "attention_sweep",
                                                           variants_in<backward_sweeps>, kTiled);
 constexpr Kernel<Sweep<SweptKeyGradients<>>> kByKeys(kFile, "attention_sweep",
@@ -61,7 +61,7 @@ struct Pass {
 };
 
 // Each pass has as many warpgroups as its registers allow.
-Pass<SweptOutput<>> output_pass(const AttentionKind& kind) {
+Pass<AttentionArguments<>> output_pass(const AttentionKind& kind) {
   return {kOutput, "OutputPass", kind, PlanRows::queries, kind.size == 64 ? 6 : 3};
 }
 Pass<SweptQueryGradients<>> query_pass(const AttentionKind& kind) {
@@ -74,11 +74,7 @@ Pass<SweptKeyGradients<>> key_pass(const AttentionKind& kind) {
 void forward(const Context& context, const AttentionProblem& problem, TileShape,
              const AttentionOutputs& results) {
   output_pass(AttentionKind::of(problem))
-      .run(context, problem, problem.k, problem.v,
-           {{context, problem.q},
-            {context, results.out},
-            context.use<float>(results.log_sum_exp),
-            static_cast<float>(problem.scale)});
+      .run(context, problem, problem.k, problem.v, {context, problem, results});
 }
 
 void backward(const Context& context, const AttentionProblem& problem, TileShape,

@@ -14,7 +14,8 @@ template <class T, int kSize>
 class OutputPass {
  public:
   static constexpr PlanRows kRows = PlanRows::queries;
-  using Arguments = SweptOutput<T>;
+  static constexpr bool kMaySpoil = true;
+  using Arguments = AttentionArguments<T>;
   struct Sums {
     __device__ void add(const Sums& other) { softmax.merge(out, other.softmax, other.out); }
 
@@ -23,8 +24,8 @@ class OutputPass {
   } sums;
 
   __device__ OutputPass(const Arguments& args, uint32_t head, int query)
-      : sums{OnlineSoftmax<kSide>(args.scale * kLog2E), {}},
-        q_(read_fragments<kSize>(args.q[head].from(query))) {}
+      : sums{OnlineSoftmax<kSide>(args.terms.scale * kLog2E), {}},
+        q_(read_fragments<kSize>(args.in.q[head].from(query))) {}
 
   template <class Visit>
   __device__ void visit(const Arguments&, const Visit& tile) {
@@ -34,9 +35,7 @@ class OutputPass {
   }
 
   __device__ void finish(const Arguments& args, uint32_t head, int query) {
-    const int queries = args.q.rows();
-    sums.softmax.finish(args.log_sum_exp + int64_t{head} * queries + query, queries - query)
-        .apply(sums.out);
+    sums.softmax.finish(args, head, query).apply(sums.out);
     write_fragments(args.out[head].from(query), sums.out);
   }
 
@@ -48,6 +47,7 @@ template <class T, int kSize>
 class QueryGradientPass {
  public:
   static constexpr PlanRows kRows = PlanRows::queries;
+  static constexpr bool kMaySpoil = false;
   using Arguments = SweptQueryGradients<T>;
   using Sums = Accumulator<kSide, kSize>;
   Sums sums;
@@ -69,6 +69,7 @@ class QueryGradientPass {
 
   __device__ void finish(const Arguments& args, uint32_t head, int query) {
     sums *= args.scale;
+    args.vectors.check(sums);
     write_fragments(args.dq[head].from(query), sums);
   }
 
@@ -80,6 +81,7 @@ template <class T, int kSize>
 class KeyGradientPass {
  public:
   static constexpr PlanRows kRows = PlanRows::keys;
+  static constexpr bool kMaySpoil = false;
   using Arguments = SweptKeyGradients<T>;
   struct Sums {
     __device__ void add(const Sums& other) {
@@ -108,6 +110,7 @@ class KeyGradientPass {
 
   __device__ void finish(const Arguments& args, uint32_t head, int key) {
     sums.dk *= args.scale;
+    args.vectors.check(sums.dk);
     write_fragments(args.dk[head].from(key), sums.dk);
     write_fragments(args.dv[head].from(key), sums.dv);
   }

@@ -55,8 +55,8 @@ class PatternCompiler {
   PatternStep step_of(const PatternNode& leaf, int first_query) {
     Shape batch = leaf.batch;
     batch.resize(root_.batch.size(), 1);
-    PatternStep step{
-        PatternStep::kBand, first_query, {batch, root_.batch}, leaf.queries, leaf.keys};
+    PatternStep step{PatternStep::kBand, first_query, map_to_groups(batch, root_.batch),
+                     leaf.queries, leaf.keys};
     const Device device = context_.device();
     if (const auto* band = std::get_if<BandTerm>(&leaf.term)) {
       step.band = *band;

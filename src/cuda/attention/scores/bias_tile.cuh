@@ -63,8 +63,10 @@ class BiasStage {
       for (int r = 0; r < 2; ++r) {
         const auto pair = convert_pack<float>(
             tile::shared_at<Pack<Element, 2>>(upper + r * 8 * kCols * sizeof(Element)));
-        scores.values[r][2 * c] += pair[0] * factor;
-        scores.values[r][2 * c + 1] += pair[1] * factor;
+        // The lowest bias must not become -∞, which would pass for hidden.
+        float* const x = &scores.values[r][2 * c];
+        x[0] = tile::saturated_sum(pair[0], factor, x[0]);
+        x[1] = tile::saturated_sum(pair[1], factor, x[1]);
       }
     }
     __syncwarp();  // every lane has read

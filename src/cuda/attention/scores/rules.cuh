@@ -95,7 +95,7 @@ class GeneralRule {
   __device__ explicit GeneralRule(const TermsView<float>& view) : terms(view) {}
 
   __device__ float scale() const { return terms.scale; }
-  /// Exactly 1, so that a row's largest score minus itself is 0 even beside a bias of -1e30.
+  /// Exactly 1, so that a tile whose bias is -1e30 throughout still has finite weights.
   __device__ float unit() const { return 1; }
   __device__ float kept_scale() const { return terms.kept_scale; }
 
@@ -136,7 +136,7 @@ class GeneralRule {
       KeptWeights<PlanRows::queries, kCols>(terms, place).apply(weights, scale);
   }
 
-  /// Rounding a huge log-sum-exp can leave it below a score, but no weight is above 1.
+  /// Rounding a log-sum-exp can leave it below a score, but no weight is above 1.
   __device__ static float weight(float score, float shift) {
     return tile::fast_exp2(tile::at_most(score - shift, 0));
   }

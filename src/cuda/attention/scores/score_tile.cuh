@@ -1,15 +1,17 @@
 // What the tensor-core kernels do to a warp's tile of scores.
 #pragma once
 
-#include "cuda/attention/plan/schedule.cuh"
+#include "cuda/attention/arguments.cuh"
 #include "cuda/attention/query_vectors.cuh"
 #include "cuda/tile/shared_tile.cuh"
 
 namespace blksprs::cuda {
 
-/// Sets the hidden scores to -∞. `visible(row, n)` gives a bit for each of a row's n-th 64 columns.
+/// Sets the hidden scores to `hidden`. `visible(row, n)` gives a bit for each of a row's n-th 64
+/// columns.
 template <int kRows, int kCols, class Visible>
-__device__ void hide_unless(tile::Accumulator<kRows, kCols>& scores, Visible visible) {
+__device__ void hide_unless(tile::Accumulator<kRows, kCols>& scores, Visible visible,
+                            float hidden = -INFINITY) {
   constexpr int kWords = TileShape{kRows, kCols}.words_per_row();
 #pragma unroll
   for (int r = 0; r < kRows / 8; ++r) {
@@ -19,7 +21,7 @@ __device__ void hide_unless(tile::Accumulator<kRows, kCols>& scores, Visible vis
     for (int c = 0; c < kCols / 4; ++c) {
       const int col = scores.col_step(c);
       const auto half = static_cast<uint32_t>(words[col / 64] >> (col & 32));
-      if ((half & 1U << col % 32) == 0) scores.values[r][c] = -INFINITY;
+      if ((half & 1U << col % 32) == 0) scores.values[r][c] = hidden;
     }
   }
 }
@@ -27,10 +29,11 @@ __device__ void hide_unless(tile::Accumulator<kRows, kCols>& scores, Visible vis
 /// The same for a tile of the plan, in which the warp's rows start at `first_row`.
 template <TileShape kShape, int kRows, int kCols>
 __device__ void hide(tile::Accumulator<kRows, kCols>& scores, const Schedule& schedule,
-                     PlannedTile tile, int first_row) {
+                     PlannedTile tile, int first_row, float hidden = -INFINITY) {
   if (tile.mask == PlannedTile::kFull) return;
-  hide_unless(scores,
-              [&](int row, int n) { return schedule.mask_word(tile, kShape, first_row + row, n); });
+  hide_unless(
+      scores, [&](int row, int n) { return schedule.mask_word(tile, kShape, first_row + row, n); },
+      hidden);
 }
 
 /// Calls `f(value, entry)` on each of the tile's values, with its column's entry of a shared
@@ -48,7 +51,7 @@ __device__ void with_column_entries(tile::Accumulator<16, kCols>& tile, uint32_t
   }
 }
 
-/// Sᵀ becomes Pᵀ, given each query's `backward_shift` in shared memory. `unit` takes scores to
+/// Sᵀ becomes Pᵀ, given each query's shift in shared memory. `unit` takes scores to
 /// powers of 2.
 template <int kCols>
 __device__ void to_weights(tile::Accumulator<16, kCols>& scores, float unit, uint32_t shifts) {
@@ -151,19 +154,31 @@ class OnlineSoftmax {
     }
   }
 
-  /// Writes the log-sum-exp of the first `rows` rows. Returns what normalises the sums to `scale`.
-  __device__ RowFactors<kRows> finish(float* log_sum_exp, int rows, float scale = 1) const {
+  /// Writes the log-sum-exp of the first `rows` rows. Returns what normalises the sums to `scale`,
+  /// or NaN where the log-sum-exp is too large to be trusted.
+  __device__ RowFactors<kRows> finish(float* log_sum_exp, int rows, float largest_trusted,
+                                      float scale = 1) const {
     using Tile = tile::Accumulator<kRows, 16>;
     RowFactors<kRows> inverses;
 #pragma unroll
     for (int r = 0; r < kRows / 8; ++r) {
       const float total = reduce_lanes<4>(totals_[r], Plus());
-      inverses.values[r] = total == 0 ? 0 : __fdividef(scale, total);
-      if (Tile::first_col() == 0 && Tile::row(r) < rows) {
-        log_sum_exp[Tile::row(r)] = (shifts_[r] + __log2f(total)) * (1 / kLog2E);
-      }
+      const float own = (shifts_[r] + __log2f(total)) * (1 / kLog2E);
+      const bool sees_nothing = total == 0 && shifts_[r] == -FLT_MAX;
+      inverses.values[r] = fabsf(own) < largest_trusted ? __fdividef(scale, total)
+                           : sees_nothing               ? 0
+                                                        : NAN;
+      if (Tile::first_col() == 0 && Tile::row(r) < rows) log_sum_exp[Tile::row(r)] = own;
     }
     return inverses;
+  }
+
+  /// The same for a head's queries from `first` on.
+  template <class T>
+  __device__ RowFactors<kRows> finish(const AttentionArguments<T>& args, uint32_t head, int first,
+                                      float scale = 1) const {
+    return finish(args.log_sum_exp + args.index(head, first), args.in.q.rows() - first,
+                  args.largest_trusted, scale);
   }
 
  private:

@@ -5,8 +5,10 @@
 
 namespace blksprs::cuda {
 
-PairOffsets::PairOffsets(const Context& context, const ScoreTerms& terms, const Tensor& values) {
+PairOffsets::PairOffsets(const Context& context, const AttentionProblem& problem,
+                         const Tensor& values) {
   if (!values.defined()) return;
+  const ScoreTerms& terms = problem.terms;
   const Shape own = leading(terms.bias.shape(), 2);
   Shape strides = leading(values.strides(), 2);
   if (terms.bias.is_sparse()) {
@@ -15,6 +17,9 @@ PairOffsets::PairOffsets(const Context& context, const ScoreTerms& terms, const 
   }
   batch_ = {terms.batch, {broadcast_strides(own, strides, terms.batch)}};
   pitch_ = values.strides()[values.dim() - 2];
+  if (terms.bias.is_sparse()) return;
+  if (values.size(-2) != problem.q.size(2)) pitch_ = 0;
+  if (values.size(-1) != problem.k.size(2)) key_bits_ = kEqualCols - 1;
 }
 
 template <class Scalar>
@@ -27,7 +32,7 @@ TermsView<Scalar>::TermsView(const Context& context, const AttentionProblem& pro
       queries(static_cast<int>(problem.q.size(2))),
       keys(static_cast<int>(problem.k.size(2))),
       bias(context, problem.terms.bias.values()),
-      bias_offsets(context, problem.terms, problem.terms.bias.values()),
+      bias_offsets(context, problem, problem.terms.bias.values()),
       slopes(context.use_if_defined<Scalar>(problem.terms.slopes)),
       products(context.use_if_defined<Scalar>(problem.terms.products)),
       query_coordinates(context.use_if_defined<int64_t>(problem.terms.query_coordinates)),
@@ -41,8 +46,8 @@ template <class Scalar>
 TermSums<Scalar>::TermSums(const Context& context, const AttentionProblem& problem,
                            const TermGradients& gradients)
     : dbias(context, gradients.dbias),
-      dbias_offsets(context, problem.terms, gradients.dbias),
-      dbias_is_shared(gradients.dbias.defined() && problem.terms.bias_is_shared()),
+      dbias_offsets(context, problem, gradients.dbias),
+      dbias_is_shared(gradients.dbias.defined() && problem.bias_is_shared()),
       dproducts(context.use_if_defined<Scalar>(gradients.dproducts)),
       dslopes(context.use_if_defined<Scalar>(gradients.dslopes)) {}
 

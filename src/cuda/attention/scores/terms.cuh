@@ -12,15 +12,18 @@ namespace blksprs::cuda {
 /// Where a bias, or its gradient, keeps each pair.
 class PairOffsets {
  public:
+  /// A bias that is the same for all keys has this many columns, which repeat.
+  static constexpr int kEqualCols = 16;
+
   PairOffsets() = default;
   /// For `values` with adjacent columns, that stand for the terms' bias.
-  PairOffsets(const Context& context, const ScoreTerms& terms, const Tensor& values);
+  PairOffsets(const Context& context, const AttentionProblem& problem, const Tensor& values);
 
   /// -1 in an absent block.
   __device__ int64_t operator()(uint32_t head, int query, int key) const {
     const int64_t batch = batch_.offsets(head)[0];
     return layout_.offsets != nullptr ? layout_.offset_of(batch, query, key)
-                                      : batch + query * pitch_ + key;
+                                      : batch + query * pitch_ + (key & key_bits_);
   }
   /// From one query to the next, inside a block.
   __device__ int64_t pitch() const { return pitch_; }
@@ -29,6 +32,7 @@ class PairOffsets {
   StridedLoop<1> batch_;  // to a layout's batch index, or a dense tensor's offset
   LayoutView layout_;
   int64_t pitch_ = 0;
+  int key_bits_ = ~0;
 };
 
 /// A problem's scale, ScoreTerms and dropout. Scalar is the compute type.
@@ -40,18 +44,19 @@ struct TermsView {
     Scalar value;
     Scalar cap_slope = 1;
   };
+  /// The same to the last bit in every kernel, or a huge one would get another weight in backward.
   __device__ Score score(Scalar product, uint32_t head, int query, int key) const {
-    Score score{product * scale};
+    Score score{rounded_product(product, scale)};
     if (cap > 0) {
       const Scalar capped = ::tanh(score.value / cap);
-      score = {cap * capped, 1 - capped * capped};
+      score = {rounded_product(cap, capped), 1 - capped * capped};
     }
     if (const int64_t at = bias ? bias_offsets(head, query, key) : -1; at >= 0)
       score.value += bias.get<Scalar>(at);
     for (int n = 0; n < relation_count; ++n) {
       if (const auto [at, valid] = related(n, head, query, key); valid) score.value += products[at];
     }
-    if (slopes != nullptr) score.value -= slopes[head] * distance(query, key);
+    if (slopes != nullptr) score.value -= rounded_product(slopes[head], distance(query, key));
     return score;
   }
 
@@ -120,11 +125,17 @@ struct TermSums {
       launch(static_cast<uint32_t>(head), together);
   }
 
-  /// For a bias of the compute type.
+  __device__ bool any() const { return dbias || dproducts != nullptr || dslopes != nullptr; }
+
   __device__ void add(const TermsView<Scalar>& terms, Scalar ds, uint32_t head, int query,
                       int key) const {
-    if (const int64_t at = dbias ? dbias_offsets(head, query, key) : -1; at >= 0)
-      atomicAdd(static_cast<Scalar*>(dbias.data) + at, ds);
+    if (const int64_t at = dbias ? dbias_offsets(head, query, key) : -1; at >= 0) {
+      if (dbias_is_shared) {
+        atomicAdd(static_cast<Scalar*>(dbias.data) + at, ds);
+      } else {
+        dbias.set(at, ds);
+      }
+    }
     for (int n = 0; dproducts != nullptr && n < terms.relation_count; ++n) {
       if (const auto [at, valid] = terms.related(n, head, query, key); valid)
         atomicAdd(dproducts + at, ds);

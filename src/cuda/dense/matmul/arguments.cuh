@@ -37,7 +37,7 @@ struct GeluArguments {
   TensorMap out;
   const float* bias;
   bool writes_before;
-  int row_tiles;
+  uint32_t row_tiles;
   int cols;
   int steps;
 };

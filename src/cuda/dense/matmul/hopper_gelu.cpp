@@ -37,7 +37,7 @@ void run(const Context& context, bool is_backward, const Tensor& input, const Te
           tensor_map(context, weight, {is_backward ? kStep : kCols, 64}),
           tensor_map(context, before.defined() ? before : out, {16, 64}),
           tensor_map(context, out, {16, 64}), context.use_if_defined<float>(bias), before.defined(),
-          static_cast<int>(row_tiles), static_cast<int>(out.size(1)),
+          static_cast<uint32_t>(row_tiles), static_cast<int>(out.size(1)),
           static_cast<int>(ceil_div(input.size(1), kStep))});
 }
 

@@ -73,8 +73,7 @@ Program program_for(const Variant& variant) {
   const std::string instance =
       formatted("{}<{}>", kernel.name, kernel.is_tiled ? config : variant.argument_list());
   std::string passed;
-  for (const auto& [type, bytes] : kernel.parameters)
-    passed += formatted(", Passed<{}, {}>", demangled(type->name()), bytes);
+  for (const std::type_info* type : kernel.parameters) passed += ", " + demangled(type->name());
   return {variant.name(),
           formatted("#include \"{}\"\n"
                     "#include \"{}\"\n"

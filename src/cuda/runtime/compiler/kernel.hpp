@@ -50,10 +50,9 @@ using Variants = std::vector<Variant>;
 Variants every(std::initializer_list<std::vector<TemplateArgument>> choices);
 Variants joined(std::initializer_list<Variants> lists);
 
-struct Parameter {
-  const std::type_info* type;
-  size_t bytes;
-};
+/// Only its name matters, which launch_checks.cuh gives a meaning.
+template <class Host, size_t kBytes>
+struct Passed {};
 
 struct KernelSource {
   /// From src/.
@@ -65,7 +64,8 @@ struct KernelSource {
   /// A tiled kernel's only template argument is its file's `Config`, which gets the variant's
   /// arguments. The file's `kFootprint` of that sets the threads and the shared memory.
   bool is_tiled = false;
-  std::span<const Parameter> parameters{};
+  /// A `Passed` for each.
+  std::span<const std::type_info* const> parameters{};
 };
 constexpr bool kTiled = true;
 
@@ -89,8 +89,8 @@ class Kernel : public KernelSource {
   }
 
  private:
-  static constexpr std::array<Parameter, sizeof...(Parameters)> kParameters{
-      {{&typeid(Parameters), sizeof(Parameters)}...}};
+  static constexpr std::array<const std::type_info*, sizeof...(Parameters)> kParameters{
+      &typeid(Passed<Parameters, sizeof(Parameters)>)...};
 };
 
 /// A launcher has one constant of this type, which enters its kernels in the catalogue.

@@ -45,6 +45,8 @@ std::vector<std::string> options_for(const Target& target) {
   std::vector<std::string> options{"--std=c++20", "--device-as-default-execution-space",
                                    "--gpu-architecture=" + target.architecture,
                                    formatted("-DBLKSPRS_CAPABILITY={}", target.capability)};
+  // Without declarations for textures and for launches from the GPU, it starts sooner.
+  if (version() >= 12040) options.emplace_back("--minimal");
   // Its own cache would hold everything a second time, and could not be turned off with ours.
   if (version() >= 12090) options.emplace_back("--no-cache");
   return options;

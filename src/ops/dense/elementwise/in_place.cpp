@@ -18,6 +18,26 @@ Tensor readable_source(std::string_view op, const Tensor& target, const Tensor& 
   return may_overlap(target, source) ? copy_of(source, source.dtype()) : source;
 }
 
+void check_assignable(const Tensor& temporary) {
+  if (!temporary.defined()) {
+    fail("=",
+         "the target is a temporary that is undefined, such as the grad() of a tensor without one; "
+         "use set_grad");
+  }
+  if (is_sole_owner(temporary))
+    fail("=", "the target is a temporary copy and not a view, so nothing would see the write");
+}
+
+Tensor& overwrite(std::string_view op, Tensor& target, const Tensor& source) {
+  const OpScope scope(op, target, source);
+  check_writable(op, target);
+  const Tensor readable = readable_source(op, target, source);
+  check_transfer(op, readable.device(), target.device());
+  copy_into(target, readable);
+  mark_changed(target);
+  return target;
+}
+
 Tensor& update(std::string_view name, ElementOp op, Tensor& target, const Operand& other) {
   const OpScope scope(name, target, other);
   check_writable(name, target);
@@ -68,12 +88,21 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
   return begin(a) < end(b) && begin(b) < end(a);
 }
 
-Tensor& Tensor::copy_(const Tensor& source) & {
-  const OpScope scope("copy_", *this, source);
-  check_writable("copy_", *this);
-  copy_into(*this, readable_source("copy_", *this, source));
+Tensor& Tensor::copy_(const Tensor& source) & { return overwrite("copy_", *this, source); }
+
+Tensor& Tensor::assign_number(const Operand& number) {
+  check_assignable(*this);
+  if (dtype() != DType::i64 || !number.integer()) return fill_(number.number());
+  const OpScope scope("=", *this);
+  check_writable("=", *this);
+  apply(ElementOp::copy, DType::i64, *this, {number});  // a double would round it
   mark_changed(*this);
   return *this;
+}
+
+Tensor Tensor::operator=(const Tensor& source) && {  // NOLINT(misc-unconventional-assign-operator)
+  check_assignable(*this);
+  return overwrite("=", *this, source);
 }
 
 Tensor& Tensor::fill_(double value) & {

@@ -1,5 +1,6 @@
 #include "blksprs/sparse/rearrange.hpp"
 
+#include "core/layout/layout_impl.hpp"
 #include "core/layout/rearrangement.hpp"
 #include "core/tensor/shape_arithmetic.hpp"
 #include "ops/sparse/support.hpp"
@@ -50,6 +51,14 @@ Shape with_batch_axis(std::string_view op, const BlksprsTensor& x) {
   return x.dim() == 2 ? concatenated({1}, x.shape()) : x.shape();
 }
 
+/// Refuses at once copies that would need too many blocks. Within a matrix, copies of a ragged one
+/// may share blocks, so those are not counted.
+void check_copies(std::string_view op, const BlksprsTensor& x, const Shape& counts) {
+  const int64_t copies =
+      (impl_of(x.layout()).is_ragged() && counts.numel() > 0 ? leading(counts, 2) : counts).numel();
+  check_block_count(op, x.layout().block_count() * std::min(copies, kMostBlocks + 1));
+}
+
 BlksprsTensor tiled(const BlksprsTensor& x, const Shape& counts,
                     const std::optional<Layout>& target) {
   const OpScope scope("repeat", x);
@@ -62,6 +71,7 @@ BlksprsTensor tiled(const BlksprsTensor& x, const Shape& counts,
   for (size_t axis = 0; axis < own.size(); ++axis)
     shape[axis] = times("repeat", own[axis], counts[axis]);
   check_extents("repeat", shape);
+  if (!target) check_copies("repeat", x, counts);
 
   // A copy's batch entry is an offset for the source's entry plus one for the copy.
   const Shape strides = contiguous_strides(leading(shape, 2));
@@ -90,6 +100,7 @@ BlksprsTensor interleaved(const BlksprsTensor& x, int64_t count,
   const OpScope scope(kOp, x);
   Shape shape = with_batch_axis(kOp, x);
   shape[shape.size() - 3] = times(kOp, shape[shape.size() - 3], count);
+  if (!target) check_copies(kOp, x, {count, 1, 1});
   const auto place = [&](const Rectangle& block, const Send& send) {
     for (int64_t copy = 0; copy < count; ++copy) {
       send(block, {block.corner.batch * count + copy, block.corner.row, block.corner.col});

@@ -1,4 +1,4 @@
-#include "cuda/runtime/block_pools.hpp"
+#include "cuda/runtime/memory/block_pools.hpp"
 
 #include <algorithm>
 #include <utility>

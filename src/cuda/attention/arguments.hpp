@@ -1,0 +1,44 @@
+// What launchers need to fill in arguments.cuh.
+#pragma once
+
+#include "core/kernels/attention/attention.hpp"
+#include "cuda/attention/arguments.cuh"
+#include "cuda/runtime/context.hpp"
+
+namespace blksprs::cuda {
+
+/// Beyond this size, the rounding of a log-sum-exp would show in the weights that it gives back.
+constexpr float largest_trusted(DType dtype) {
+  return dtype == DType::f32 ? 128 : dtype == DType::f16 ? 2048 : 16384;
+}
+
+/// Calls `f<T>()` with the element type as the host writes it: void wherever kernels compute in
+/// f32.
+template <class F>
+void with_argument_type(const AttentionProblem& problem, F f) {
+  if (problem.q.dtype() == DType::f64) return f.template operator()<double>();
+  f.template operator()<void>();
+}
+
+/// That of the context's stream.
+RedoState* redo_state(const Context& context);
+
+/// Room for a QueryNote for each query.
+Tensor allocate_notes(const Context& context, const AttentionOutputs& results);
+
+template <class T>
+GradientArguments<T> gradient_arguments(const Context& context, const AttentionProblem& problem,
+                                        const AttentionOutputs& incoming,
+                                        const AttentionGradients& gradients,
+                                        const TermGradients& term_gradients, const Tensor& notes) {
+  using Scalar = ComputeType<T>;
+  return {{context, incoming.out},
+          context.use_if_defined<Scalar>(incoming.log_sum_exp),
+          {context, gradients.dq},
+          {context, gradients.dk},
+          {context, gradients.dv},
+          {context, problem, term_gradients},
+          context.use<QueryNote<Scalar>>(notes)};
+}
+
+}  // namespace blksprs::cuda

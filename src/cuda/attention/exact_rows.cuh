@@ -1,0 +1,308 @@
+// Attention for one query or key, one visible pair at a time, so that nothing hidden is touched.
+// With s a pair's score, c the slope of its cap, D its dropout factor, m the largest of a query's
+// scores, and l = log Σ exp(s - m):
+//   p = exp(s - m - l)       O = Σ p D v, with an online softmax           δ = dO·O - dL
+//   ds = p (D dO·v - δ)      dq += scale c ds k      dk += scale c ds q      dv += p D dO
+//
+// This is all of attention in f32 and f64. Tensor cores multiply whole tiles, in which 0 × NaN
+// spreads to rows that do not see the NaN, and their weights need a log-sum-exp of moderate size.
+// The rows that they get wrong in either way come out not finite, and are done again here.
+//
+// Tiling: a warp takes the row, and its lanes hold every 32nd column.
+#pragma once
+
+#include "cuda/attention/arguments.cuh"
+#include "cuda/attention/plan/visible_pairs.cuh"
+#include "cuda/tile/register_tile.cuh"
+
+namespace blksprs::cuda {
+
+/// A row of a head's matrix, up to `kSize` wide and spread over a warp.
+template <class T, int kSize>
+class WarpVector {
+ public:
+  using Scalar = ComputeType<T>;
+
+  WarpVector() = default;
+  __device__ WarpVector(const tile::GlobalMatrix<T>& matrix, int row) {
+    for_each_col(matrix,
+                 [&](int n, int col) { parts_[n] = convert<Scalar>(*matrix.at(row, col)); });
+  }
+
+  __device__ void store(const tile::GlobalMatrix<T>& matrix, int row) const {
+    for_each_col(matrix, [&](int n, int col) { *matrix.at(row, col) = convert<T>(parts_[n]); });
+  }
+
+  /// This lane's entry among the `index`-th 32 columns.
+  __device__ Scalar part(int index) const {
+    Scalar found = 0;
+    for (int n = 0; n < kParts; ++n) found = n == index ? parts_[n] : found;
+    return found;
+  }
+
+  __device__ Scalar dot(const WarpVector& other) const {
+    Scalar total = 0;
+    for (int n = 0; n < kParts; ++n) total = ::fma(parts_[n], other.parts_[n], total);
+    return reduce_lanes(total, Plus());
+  }
+
+  __device__ void scale(Scalar factor) {
+    for (Scalar& part : parts_) part *= factor;
+  }
+
+  __device__ void add(Scalar factor, const WarpVector& other) {
+    for (int n = 0; n < kParts; ++n) parts_[n] += factor * other.parts_[n];
+  }
+
+  __device__ bool is_finite() const {
+    return all_are([](Scalar x) { return ::isfinite(x); });
+  }
+  /// Then no further term can change it.
+  __device__ bool is_all_nan() const {
+    return all_are([](Scalar x) { return x != x; });
+  }
+
+ private:
+  static constexpr int kParts = kSize / kWarpSize;
+
+  template <class F>
+  __device__ static void for_each_col(const tile::GlobalMatrix<T>& matrix, F f) {
+#pragma unroll
+    for (int n = 0; n < kParts; ++n) {
+      const int col = n * kWarpSize + tile::lane_index();
+      if (col < matrix.cols) f(n, col);
+    }
+  }
+
+  template <class Test>
+  __device__ bool all_are(Test test) const {
+    bool holds = true;
+    for (const Scalar part : parts_) holds &= test(part);
+    return __all_sync(kAllLanes, holds);
+  }
+
+  Scalar parts_[kParts] = {};
+};
+
+/// Σ exp(s - largest), as scores go by.
+template <class Scalar>
+struct RunningTotal {
+  struct Step {
+    /// What carries the earlier weights over to the new largest score.
+    Scalar decay;
+    Scalar weight;
+  };
+  __device__ Step add(Scalar score) {
+    const Scalar decay = score > largest ? ::exp(largest - score) : 1;
+    largest = ::fmax(largest, score);
+    const Scalar weight = score == -INFINITY ? 0 : ::exp(score - largest);
+    total = total * decay + weight;
+    return {decay, weight};
+  }
+
+  Scalar largest = -INFINITY;
+  Scalar total = 0;
+};
+
+/// The rows of one head. Each `walk(visit, is_done)` is one of those in visible_pairs.cuh. Without
+/// `kIsGeneral` there are neither score terms nor dropout.
+template <class T, int kSize, bool kIsGeneral>
+class ExactRows {
+ public:
+  using Scalar = ComputeType<T>;
+  using Vector = WarpVector<T, kSize>;
+
+  __device__ ExactRows(const AttentionArguments<T>& args, uint32_t head)
+      : args_(args), head_(head) {}
+
+  struct Attended : RunningTotal<Scalar> {
+    /// Of the weighted values, not yet divided by the total.
+    Vector sums;
+  };
+  template <class Walk>
+  __device__ Attended attend(int query, Walk walk) const {
+    const Vector q(args_.in.q[head_], query);
+    const auto keys = args_.in.keys_of(head_);
+    const auto values = args_.in.values_of(head_);
+    Attended row;
+    walk(
+        [&](int key) {
+          const Vector v(values, key);
+          const auto [decay, weight] = row.add(score(q.dot({keys, key}), query, key).value);
+          row.sums.scale(decay);
+          row.sums.add(weight * dropout_factor(query, key), v);
+        },
+        [&] { return row.total != row.total; });
+    return row;
+  }
+
+  /// Writes a query's result and log-sum-exp, as those of head number `target`.
+  template <class Walk>
+  __device__ void write_result(int query, uint32_t target, Walk walk) const {
+    Attended row = attend(query, walk);
+    row.sums.scale(row.total == 0 ? 0 : 1 / row.total);
+    row.sums.store(args_.out[target], query);
+    if (tile::lane_index() == 0)
+      args_.log_sum_exp[args_.index(target, query)] = row.largest + ::log(row.total);
+  }
+
+  /// Writes a query's note, for the gradients below.
+  template <class Walk>
+  __device__ QueryNote<Scalar> take_note(const GradientArguments<T>& grads, int query,
+                                         Walk walk) const {
+    const int64_t index = args_.index(head_, query);
+    QueryNote<Scalar> note{args_.log_sum_exp[index], 0,
+                           Vector(grads.dout[head_], query).dot({args_.out[head_], query})};
+    if (grads.dlog_sum_exp != nullptr) note.delta -= grads.dlog_sum_exp[index];
+    if (!args_.trusts(note.shift) && note.shift == note.shift) {
+      const Vector q(args_.in.q[head_], query);
+      const auto keys = args_.in.keys_of(head_);
+      RunningTotal<Scalar> row;
+      walk(
+          [&](int key) {
+            row.add(score(q.dot({keys, key}), query, key).value);
+          },
+          [] { return false; });
+      note = {row.largest, ::log(row.total), note.delta};
+    }
+    if (tile::lane_index() == 0) grads.notes[index] = note;
+    return note;
+  }
+
+  template <class Walk>
+  __device__ void write_query_gradient(const GradientArguments<T>& grads, int query,
+                                       const QueryNote<Scalar>& note, bool adds_to_terms,
+                                       Walk walk) const {
+    const Vector q(args_.in.q[head_], query);
+    const Vector dout(grads.dout[head_], query);
+    const auto keys = args_.in.keys_of(head_);
+    const auto values = args_.in.values_of(head_);
+    Vector dq;
+    walk(
+        [&](int key) {
+          const Vector k(keys, key);
+          const Pair pair = pair_of(query, key, note, q.dot(k), dout.dot({values, key}));
+          dq.add(pair.dproduct, k);
+          if (kIsGeneral && adds_to_terms && tile::lane_index() == 0)
+            grads.sums.add(args_.terms, pair.ds, head_, query, key);
+        },
+        [&] { return !adds_to_terms && dq.is_all_nan(); });
+    dq.store(grads.dq[head_], query);
+  }
+
+  template <class Walk>
+  __device__ void write_key_gradients(const GradientArguments<T>& grads, int key, Walk walk) const {
+    const Vector k(args_.in.keys_of(head_), key);
+    const Vector v(args_.in.values_of(head_), key);
+    const auto queries = args_.in.q[head_];
+    const auto douts = grads.dout[head_];
+    Vector dk;
+    Vector dv;
+    walk(
+        [&](int query) {
+          const Vector q(queries, query);
+          const Vector dout(douts, query);
+          const Pair pair =
+              pair_of(query, key, grads.notes[args_.index(head_, query)], q.dot(k), dout.dot(v));
+          dk.add(pair.dproduct, q);
+          dv.add(pair.weight, dout);
+        },
+        [&] { return dk.is_all_nan() && dv.is_all_nan(); });
+    dk.store(grads.dk[head_], key);
+    dv.store(grads.dv[head_], key);
+  }
+
+ private:
+  /// p D, ds, and the gradient of the product.
+  struct Pair {
+    Scalar weight;
+    Scalar ds;
+    Scalar dproduct;
+  };
+  __device__ Pair pair_of(int query, int key, const QueryNote<Scalar>& note, Scalar q_dot_k,
+                          Scalar dout_dot_v) const {
+    const auto [value, cap_slope] = score(q_dot_k, query, key);
+    const Scalar p = value == -INFINITY ? 0 : ::exp(value - note.shift - note.log_total);
+    const Scalar factor = dropout_factor(query, key);
+    const Scalar ds = p * (factor * dout_dot_v - note.delta);
+    return {p * factor, ds, args_.terms.scale * cap_slope * ds};
+  }
+
+  __device__ typename TermsView<Scalar>::Score score(Scalar product, int query, int key) const {
+    if constexpr (kIsGeneral) return args_.terms.score(product, head_, query, key);
+    return {rounded_product(product, args_.terms.scale)};
+  }
+
+  __device__ Scalar dropout_factor(int query, int key) const {
+    return kIsGeneral ? args_.terms.dropout_factor(head_, query, key) : 1;
+  }
+
+  const AttentionArguments<T>& args_;
+  uint32_t head_;
+};
+
+/// The queries whose results a warp of a tensor-core kernel has found not finite. It does them
+/// again at its very end, where that takes no register from its loops. Until then the log-sum-exp
+/// of each is NaN, or, for the first in each strip, the index of the first in the strip before.
+template <int kStripRows>
+class SpoiledQueries {
+ public:
+  /// For a strip whose log-sum-exps have been written.
+  template <class T, int kCols>
+  __device__ void note(const AttentionArguments<T>& args, uint32_t head, int first_query,
+                       const tile::Accumulator<kStripRows, kCols>& out) {
+    if (is_finite(out)) [[likely]]
+      return;
+    __syncwarp();
+    const auto first = static_cast<uint32_t>(args.index(head, first_query));
+    uint32_t lowest = kNone;
+#pragma unroll
+    for (int r = kStripRows / 8 - 1; r >= 0; --r) {
+      float total = 0;
+#pragma unroll
+      for (const float x : out.values[r]) total += x;
+      if (!::isfinite(total) && first_query + out.row(r) < args.in.q.rows())
+        args.log_sum_exp[lowest = first + out.row(r)] = NAN;
+    }
+    __syncwarp();
+    lowest = __reduce_min_sync(kAllLanes, lowest);
+    if (lowest == kNone) return;
+    if (tile::lane_index() == 0) args.log_sum_exp[lowest] = __uint_as_float(last_);
+    last_ = lowest;
+  }
+
+  __device__ bool any() const { return last_ != kNone; }
+
+  /// After the warp's other writes have ended.
+  template <int kSize, bool kIsGeneral, class T>
+  __device__ void redo(const AttentionArguments<T>& args, const VisiblePairs& pairs) {
+    const int queries = args.in.q.rows();
+    while (any()) {
+      const uint32_t head = last_ / queries;
+      const int first = last_ % queries;
+      const int end = min(first / kStripRows * kStripRows + kStripRows, queries);
+      const int lane = tile::lane_index();
+      __syncwarp();
+      const float own = args.log_sum_exp[last_ + min(lane, end - first - 1)];
+      last_ = __shfl_sync(kAllLanes, __float_as_uint(own), 0);
+      uint32_t spoiled = __ballot_sync(kAllLanes, lane == 0 || (own != own && first + lane < end));
+      const Task task = pairs.task_of(head, first);
+      const ExactRows<T, kSize, kIsGeneral> rows(args, head);
+      __syncwarp();  // every lane has read its number
+#pragma unroll 1
+      for (; spoiled != 0; spoiled &= spoiled - 1) {
+        const int query = first + __ffs(spoiled) - 1;
+        rows.write_result(query, head, pairs.along_row(task, query));
+      }
+    }
+  }
+
+ private:
+  static_assert(kStripRows <= kWarpSize);
+  /// No memory holds the results of this many queries.
+  static constexpr uint32_t kNone = UINT32_MAX;
+
+  uint32_t last_ = kNone;
+};
+
+}  // namespace blksprs::cuda

@@ -1,0 +1,84 @@
+// Does again, by exact_rows.cuh, the rows of dQ, dK and dV that a tensor-core backward has left not
+// finite. Almost always there are none, and the kernel ends after reading one word.
+//
+// Tiling: warps take units of eight rows from a counter: all the queries, and then the keys, which
+// need the queries' notes. A warp that waits for those has only running warps to wait for.
+#pragma once
+
+#include "cuda/attention/exact_rows.cuh"
+#include "cuda/tile/early_launch.cuh"
+
+namespace blksprs::cuda {
+
+constexpr int kUnitRows = 8;
+
+/// Lane 0 adds 1, and every lane gets the count from before.
+__device__ uint32_t count_warp(uint32_t& counter) {
+  __syncwarp();
+  __threadfence();
+  return __shfl_sync(kAllLanes, tile::lane_index() == 0 ? atomicAdd(&counter, 1U) : 0, 0);
+}
+
+template <class T, int kSize, bool kIsGeneral>
+__device__ void redo_query(const GradientRedo<T>& redo, uint32_t head, int query) {
+  const ExactRows<T, kSize, kIsGeneral> rows(redo.args, head);
+  const auto pairs = VisiblePairs{redo.by_keys, redo.shape}.down_column(head, query);
+  const auto note = rows.take_note(redo.grads, query, pairs);
+  if (WarpVector<T, kSize>(redo.grads.dq[head], query).is_finite()) return;
+  // The tensor cores have added to the terms' gradients for all other queries.
+  const bool is_left_out = !redo.args.trusts(redo.args.log_sum_exp[redo.args.index(head, query)]);
+  rows.write_query_gradient(redo.grads, query, note, is_left_out && redo.grads.sums.any(), pairs);
+}
+
+template <class T, int kSize, bool kIsGeneral>
+__device__ void redo_key(const GradientRedo<T>& redo, uint32_t head, int key) {
+  if (WarpVector<T, kSize>(redo.grads.dk[head], key).is_finite()) return;
+  const VisiblePairs pairs{redo.by_keys, redo.shape};
+  ExactRows<T, kSize, kIsGeneral>(redo.args, head)
+      .write_key_gradients(redo.grads, key, pairs.along_row(pairs.task_of(head, key), key));
+}
+
+/// Calls `f(head, row)` for the rows of a unit, in `heads` heads one after the other.
+template <class F>
+__device__ void for_each_row(uint32_t unit, int length, uint32_t heads, F f) {
+  const auto units_per_head = static_cast<uint32_t>(ceil_div(length, kUnitRows));
+  const int first = unit % units_per_head * kUnitRows;
+#pragma unroll 1
+  for (uint32_t n = 0; n < heads; ++n) {
+#pragma unroll 1
+    for (int row = first; row < min(first + kUnitRows, length); ++row)
+      f(unit / units_per_head * heads + n, row);
+  }
+}
+
+template <class T, int kSize, bool kIsGeneral>
+__global__ void __launch_bounds__(kBlockThreads, 2)
+    attention_redo_gradients(const __grid_constant__ GradientRedo<T> redo) {
+  RedoState& state = *redo.state;
+  const volatile uint32_t& is_needed = state.is_needed;
+  // Too early to count, but it fills the caches that the next read would wait for.
+  [[maybe_unused]] const uint32_t stale = is_needed;
+  await_last_kernel();
+  if (is_needed == 0) return;
+  const int queries = redo.args.in.q.rows();
+  const int keys = redo.args.in.k.rows();
+  const uint32_t query_units = redo.all_heads / redo.heads_in_turn * ceil_div(queries, kUnitRows);
+  const uint32_t key_units = redo.all_heads * ceil_div(keys, kUnitRows);
+
+  uint32_t unit = count_warp(state.taken_units);
+  for (; unit < query_units; unit = count_warp(state.taken_units)) {
+    for_each_row(unit, queries, redo.heads_in_turn, [&](uint32_t head, int query) {
+      redo_query<T, kSize, kIsGeneral>(redo, head, query);
+    });
+    count_warp(state.finished_units);
+  }
+  while (static_cast<volatile uint32_t&>(state.finished_units) < query_units) __nanosleep(1000);
+  __threadfence();
+  for (; unit - query_units < key_units; unit = count_warp(state.taken_units)) {
+    for_each_row(unit - query_units, keys, 1,
+                 [&](uint32_t head, int key) { redo_key<T, kSize, kIsGeneral>(redo, head, key); });
+  }
+  if (count_warp(state.ended_warps) == gridDim.x * kWarpsPerBlock - 1) state = {};
+}
+
+}  // namespace blksprs::cuda
