@@ -84,15 +84,21 @@ struct Team {
 };
 
 /// A kernel's body, for an early launch. One thread calls the `produce` that is declared beside the
-/// arguments, and each consumer warp runs a Consumer.
-template <class Warps, class Shared, class Consumer, class Arguments>
-__device__ void produce_and_consume(const Arguments& args) {
-  await_last_kernel();
+/// arguments, and each consumer warp runs a Consumer. The block sets itself up, and fetches the
+/// arguments' tensor maps, while the kernel before still runs.
+template <class Warps, class Shared, class Consumer, class Arguments, class... Maps>
+__device__ void produce_and_consume(const Arguments& args, const Maps&... maps) {
   Warps::template run<Shared>(
       [&](Shared& shared, int warp) {
-        if (warp == 0 && is_elected_lane()) produce(args, shared);
+        if (warp > 0 || !is_elected_lane()) return;
+        (prefetch(maps), ...);
+        await_last_kernel();
+        produce(args, shared);
       },
-      [&](Shared& shared, int warp) { Consumer(args, shared, warp).run(); });
+      [&](Shared& shared, int warp) {
+        await_last_kernel();
+        Consumer(args, shared, warp).run();
+      });
 }
 
 /// Starts loading a tile, panel by panel, from a map whose boxes are its panels.

@@ -60,7 +60,6 @@ struct SharedMemory {
 template <class C>
 __device__ void produce(const WgmmaForward<typename C::T>& args, SharedMemory<C>& shared) {
   using Shared = SharedMemory<C>;
-  for (const TensorMap* map : {&args.q, &args.k, &args.v, &args.out}) prefetch(*map);
   uint32_t rows = 0;
   uint32_t steps = 0;
   Coordinates last_keys{};
@@ -215,7 +214,7 @@ constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)}
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
     attention_forward_wgmma(const __grid_constant__ WgmmaForward<typename C::T> args) {
-  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args);
+  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args, args.q, args.k, args.v, args.out);
 }
 
 }  // namespace blksprs::cuda

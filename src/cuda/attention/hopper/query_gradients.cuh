@@ -50,7 +50,6 @@ struct SharedMemory {
 
 template <class C>
 __device__ void produce(const WgmmaQueryGradients<typename C::T>& args, SharedMemory<C>& shared) {
-  for (const TensorMap* map : {&args.q, &args.dout, &args.out, &args.k, &args.v}) prefetch(*map);
   uint32_t rows = 0;
   uint32_t steps = 0;
   args.tasks.for_each(
@@ -164,7 +163,8 @@ constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)}
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks) attention_query_gradients_wgmma(
     const __grid_constant__ WgmmaQueryGradients<typename C::T> args) {
-  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args);
+  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args, args.q, args.dout, args.out, args.k,
+                                                       args.v);
 }
 
 }  // namespace blksprs::cuda
