@@ -124,6 +124,12 @@ TEST_CASE("bad attention options are refused") {
     CHECK_ERROR("masked_out for scores",
                 with({.masked_out = BlksprsTensor::zeros(Layout::full(shape, 8), DType::boolean)}));
   }
+  for (const Shape& shape : {Shape{1, 40}, {40, 1}}) {  // only a dense bias may have these
+    const Layout layout = Layout::full(shape, 8);
+    CHECK_ERROR("bias for scores [2, 6, 40, 40]", with({.bias = BlksprsTensor::zeros(layout)}));
+    CHECK_ERROR("masked_out for scores",
+                with({.masked_out = BlksprsTensor::zeros(layout, DType::boolean)}));
+  }
   CHECK_ERROR("bias is undefined", with({.bias = Tensor()}));
   CHECK_ERROR("masked_out to be boolean",
               with({.masked_out = BlksprsTensor::zeros(Layout::full({40, 40}, 8))}));
