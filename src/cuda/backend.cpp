@@ -44,8 +44,7 @@ const Gpus& gpus() {
 bool cuda_available() { return gpus().problem(0).empty(); }
 
 std::optional<int> gpu_of_stream(CUstream_st* stream) {
-  if (cuda::is_default(stream) || stream == cudaStreamPerThread || gpus().major_versions.size() < 2)
-    return {};
+  if (cuda::is_built_in(stream) || gpus().major_versions.size() < 2) return {};
   return cuda::owner_of(stream);
 }
 

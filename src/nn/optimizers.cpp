@@ -109,9 +109,9 @@ std::vector<Optimizer::Entry*> Optimizer::entries_with_gradients() {
   for (State::Kept& entry : state().entries) {
     if (!entry.parameter.grad().defined()) continue;
     const Device device = entry.parameter.device();
-    if (state().counts_steps && backend(device).runtime.caller_captures(device))
-      refuse_any_capture(device, "AdamW::step",
-                         "your graph would not count its steps; use a CapturedStep");
+    const bool is_new_device = found.empty() || found.back()->parameter.device() != device;
+    if (is_new_device && state().counts_steps && backend(device).runtime.caller_captures(device))
+      fail_capture("AdamW::step", "your graph would not count its steps; use a CapturedStep");
     entry.moments.resize(state().moment_count);
     for (Tensor& moment : entry.moments) keep_beside(entry.parameter, moment);
     if (state().is_built_in && is_half(entry.parameter.dtype())) {

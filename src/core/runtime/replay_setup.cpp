@@ -72,13 +72,17 @@ void ReplaySetup::abandon() const {
   }
 }
 
+void fail_capture(std::string_view op, std::string_view reason) {
+  fail(op, "cannot be captured, because {}", reason);
+}
+
 void refuse_capture(std::string_view op, std::string_view reason) {
-  if (current_setup != nullptr) fail(op, "cannot be captured, because {}", reason);
+  if (current_setup != nullptr) fail_capture(op, reason);
 }
 
 void refuse_any_capture(Device device, std::string_view op, std::string_view reason) {
-  if (current_setup != nullptr || backend(device).runtime.caller_captures(device))
-    fail(op, "cannot be captured, because {}", reason);
+  refuse_capture(op, reason);
+  if (backend(device).runtime.caller_captures(device)) fail_capture(op, reason);
 }
 
 void in_each_step(std::function<void()> action) {

@@ -78,7 +78,10 @@ class ReplaySetup {
   std::vector<std::weak_ptr<Storage>> allocated_;
 };
 
-/// Throws, with the reason, if this thread is capturing a step.
+/// Throws, with the reason why an op cannot be captured.
+[[noreturn]] void fail_capture(std::string_view op, std::string_view reason);
+
+/// The same, if this thread is capturing a step.
 void refuse_capture(std::string_view op, std::string_view reason);
 
 /// The same, also if the caller is capturing the device's stream into a graph of their own.

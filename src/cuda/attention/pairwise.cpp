@@ -11,7 +11,6 @@ namespace blksprs::cuda::pairwise {
 namespace {
 
 constexpr auto kFile = "cuda/attention/pairwise.cuh";
-constexpr TileShape kShape = kPairwiseTile;
 constexpr int kResidentBlocks = 4;
 
 /// The second argument says whether there are score terms or dropout.
@@ -37,17 +36,17 @@ const Listed kListed{&kForward<void>,     &kForward<double>, &kByQueries<void>,
 
 void forward(const Context& context, const AttentionProblem& problem,
              const AttentionOutputs& results) {
-  const Schedule schedule(context, problem, PlanRows::queries, kShape, kResidentBlocks);
+  const Schedule schedule(context, problem, PlanRows::queries, kPairwiseTile, kResidentBlocks);
   const int64_t resident = kResidentBlocks * context.attribute(cudaDevAttrMultiProcessorCount);
   const int64_t splits =
-      is_decoding(problem) ? split_count(problem, kShape, schedule.task_count(), resident) : 1;
+      is_decoding(problem) ? split_count(problem, kPairwiseTile, schedule.task_count(), resident) : 1;
   const AttentionOutputs parts = splits > 1 ? allocate_splits(context, results, splits) : results;
   with_argument_type(problem, [&]<class T>() {
     launch(context, kForward<T>(problem.q.dtype(), !problem.is_plain()),
            {.blocks = schedule.task_count(), .layers = static_cast<unsigned>(splits)},
            {context, problem, parts}, schedule, problem.all_heads());
   });
-  if (splits > 1) merge_splits(context, problem, schedule, kShape, parts, results);
+  if (splits > 1) merge_splits(context, problem, schedule, kPairwiseTile, parts, results);
 }
 
 void backward(const Context& context, const AttentionProblem& problem,
@@ -61,13 +60,13 @@ void backward(const Context& context, const AttentionProblem& problem,
     const AttentionArguments<T> args(context, problem, results);
     const auto grads =
         gradient_arguments<T>(context, problem, incoming, gradients, term_gradients, notes);
-    const Schedule by_queries(context, problem, PlanRows::queries, kShape, kResidentBlocks);
+    const Schedule by_queries(context, problem, PlanRows::queries, kPairwiseTile, kResidentBlocks);
     grads.sums.in_ordered_parts(is_deterministic(), problem.all_heads(),
                                 [&](uint32_t first_head, int64_t heads) {
                                   launch(context, first, {heads * by_queries.rows_per_head()}, args,
                                          grads, by_queries, first_head);
                                 });
-    const Schedule by_keys(context, problem, PlanRows::keys, kShape, kResidentBlocks);
+    const Schedule by_keys(context, problem, PlanRows::keys, kPairwiseTile, kResidentBlocks);
     launch(context, second, {by_keys.task_count()}, args, grads, by_keys);
   });
 }

@@ -25,6 +25,11 @@ inline bool is_default(cudaStream_t stream) {
   return stream == nullptr || stream == cudaStreamLegacy;
 }
 
+/// Whether it is a name that every device has, and not a stream that was created on one.
+inline bool is_built_in(cudaStream_t stream) {
+  return is_default(stream) || stream == cudaStreamPerThread;
+}
+
 /// For a scope, this thread may allocate memory and load kernels although a capture is under way.
 /// In the mode that `torch.cuda.graph` uses, that would end the capture with an error.
 class RelaxedCaptureMode {

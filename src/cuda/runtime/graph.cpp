@@ -34,7 +34,7 @@ OwnedGraph captured_on(cudaStream_t stream, Device device, const std::function<v
 }
 
 bool is_blocking(cudaStream_t stream) {
-  if (is_default(stream) || stream == cudaStreamPerThread) return true;
+  if (is_built_in(stream)) return true;
   unsigned flags = 0;
   check(cudaStreamGetFlags(stream, &flags), kOp);
   return (flags & cudaStreamNonBlocking) == 0;

@@ -16,7 +16,6 @@ class Tensor;
 struct SparseProduct;
 struct AttentionProblem;
 struct AttentionOutputs;
-struct ScoreTerms;
 struct TermGradients;
 
 namespace cuda {
