@@ -38,8 +38,9 @@ void forward(const Context& context, const AttentionProblem& problem,
              const AttentionOutputs& results) {
   const Schedule schedule(context, problem, PlanRows::queries, kPairwiseTile, kResidentBlocks);
   const int64_t resident = kResidentBlocks * context.attribute(cudaDevAttrMultiProcessorCount);
-  const int64_t splits =
-      is_decoding(problem) ? split_count(problem, kPairwiseTile, schedule.task_count(), resident) : 1;
+  const int64_t splits = is_decoding(problem)
+                             ? split_count(problem, kPairwiseTile, schedule.task_count(), resident)
+                             : 1;
   const AttentionOutputs parts = splits > 1 ? allocate_splits(context, results, splits) : results;
   with_argument_type(problem, [&]<class T>() {
     launch(context, kForward<T>(problem.q.dtype(), !problem.is_plain()),

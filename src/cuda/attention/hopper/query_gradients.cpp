@@ -29,8 +29,9 @@ void write_query_gradients(const Context& context, const AttentionProblem& probl
                            const Tensor& dq) {
   const auto kernel = variant(AttentionKind::of(problem), tile);
   const Tensor counter = task_counter(context);
-  const TaskSource tasks(context, problem, PlanRows::queries, tile,
-                         loaded(context, kernel).footprint.blocks, counter);
+  TaskSource tasks(context, problem, PlanRows::queries, tile,
+                   loaded(context, kernel).footprint.blocks, counter);
+  tasks.schedule.descend();
   launch(context, kernel, early(persistent_grid(context, kernel, tasks.schedule.task_count())),
          {tensor_map(context, problem.q, {tile.rows, 64}),
           tensor_map(context, dout, {tile.rows, 64}),

@@ -40,6 +40,10 @@ class Schedule {
   constexpr uint32_t rows_per_head() const { return rows_per_head_; }
   constexpr uint32_t outliers() const { return outliers_; }
 
+  /// Takes the heads from the last to the first. A pass then starts on what the pass before it has
+  /// left in L2, and ends on what the next one starts with.
+  void descend() { descends_ = true; }
+
   /// Calls `launch()` once or, for a fixed order, with the schedule cut down to one row of each
   /// head at a time: additions from different rows then come one after the other.
   template <class Launch>
@@ -61,7 +65,7 @@ class Schedule {
       head = first_head + index % together;
       rank = outliers_ + index / together;
     }
-    return task(head, first_rank_ + rank);
+    return task(descends_ ? heads_ - 1 - head : head, first_rank_ + rank);
   }
 
   /// The `rank`-th longest row of a head.
@@ -99,6 +103,7 @@ class Schedule {
   uint32_t first_rank_ = 0;
   uint32_t outliers_;
   uint32_t last_heads_;
+  bool descends_ = false;
 };
 
 }  // namespace blksprs::cuda
