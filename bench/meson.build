@@ -1,11 +1,13 @@
 executable(
   'blksprs-bench',
   'attention.cpp',
+  'attention_setup.cpp',
   'cpu.cpp',
   'main.cpp',
   'matmul.cpp',
   'options.cpp',
   'scaling.cpp',
+  'scores.cpp',
   'startup.cpp',
   'stream.cpp',
   'support.cpp',

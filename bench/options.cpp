@@ -1,5 +1,5 @@
 // Attention with each of its options, and decoding.
-#include "support.hpp"
+#include "attention_setup.hpp"
 #include "workloads.hpp"
 
 namespace bench {
@@ -10,40 +10,6 @@ using namespace blksprs;
 constexpr int kBlock = 64;
 constexpr int64_t kLength = 4096;
 constexpr int64_t kKeptBlocks = 26;
-
-/// q, k, v, and what else learns.
-using Inputs = std::vector<Tensor>;
-using Call = std::function<Tensor(const Inputs&)>;
-
-struct Extents {
-  int64_t batch;
-  int64_t heads;
-  int64_t kv_heads;
-  int64_t queries;
-  int64_t keys;
-  int64_t head_size;
-};
-
-/// A workload at any extents.
-struct Setup {
-  Inputs inputs;
-  Call call;
-};
-using SetupFor = std::function<Setup(const Extents&)>;
-
-Tensor learned(const Shape& shape, DType dtype = DType::bf16) {
-  return Tensor::randn(shape, {dtype, Device::cuda(), true});
-}
-
-Inputs qkv(const Extents& extents) {
-  return {learned({extents.batch, extents.heads, extents.queries, extents.head_size}),
-          learned({extents.batch, extents.kv_heads, extents.keys, extents.head_size}),
-          learned({extents.batch, extents.kv_heads, extents.keys, extents.head_size})};
-}
-
-Tensor causal(const Inputs& x, const AttentionOptions& options = {}) {
-  return attention(x[0], x[1], x[2], Pattern::causal(x[0].size(2), x[1].size(2)), options);
-}
 
 Setup plain(const Extents& extents) {
   return {qkv(extents), [](const Inputs& x) { return causal(x); }};
@@ -120,31 +86,6 @@ Setup with_fresh_top_k(const Extents& extents) {
 Setup with_kept_top_k(const Extents& extents) {
   return {qkv(extents), [layout = Layout::top_k(block_scores(extents), kKeptBlocks, kBlock)](
                             const Inputs& x) { return attention(x[0], x[1], x[2], layout); }};
-}
-
-/// Checks one group of heads, over up to 2,048 positions, against the CPU.
-void verify(const std::string& name, const SetupFor& setup_for, const Extents& extents) {
-  const int64_t keys = extents.queries == extents.keys ? 2048 : extents.keys;
-  const Setup setup = setup_for({1, extents.heads / extents.kv_heads, 1,
-                                 std::min(extents.queries, keys), keys, extents.head_size});
-  const auto f = [&](const auto&... x) { return setup.call({x...}); };
-  const Inputs& x = setup.inputs;
-  const CheckReport report = x.size() == 3 ? check_against_reference(f, x[0], x[1], x[2])
-                                           : check_against_reference(f, x[0], x[1], x[2], x[3]);
-  if (!report.ok) throw Error(name + ": " + report.message);
-}
-
-std::vector<Figure> measure(const std::string& name, const SetupFor& setup_for,
-                            const Extents& extents) {
-  verify(name, setup_for, extents);
-  const Setup setup = setup_for(extents);
-  const Figure forward{"fwd_ms", time_forward([&] { setup.call(setup.inputs); })};
-  const bool is_decoding = extents.queries < extents.keys;
-  if (is_decoding) return {forward};
-  const Tensor dout = learned(setup.inputs[0].shape()).detach();
-  return {
-      forward,
-      {"fwd_bwd_ms", benchmark([&] { gradients(setup.call(setup.inputs), setup.inputs, dout); })}};
 }
 
 Workload with_peers(const std::string& option, const SetupFor& setup_for, const Extents& extents) {

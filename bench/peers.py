@@ -12,7 +12,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from peer_workloads import attention, cpu, matmul, options, stream, train
+from peer_workloads import attention, cpu, matmul, options, scores, stream, train
 from peer_workloads.support import measure
 
 COMPILE_NOTHING = "^cpu/|cudnn|flash2|sdpa|cublas|copy"
@@ -36,7 +36,7 @@ def main() -> None:
     )
     parser.add_argument("regex", nargs="?", default="", help="the workload/peer pairs to time")
     arguments = parser.parse_args()
-    families = (attention, cpu, options, matmul, stream, train)
+    families = (attention, cpu, options, scores, matmul, stream, train)
     cases = {name: case for family in families for name, case in family.cases().items()}
     chosen = [name for name in cases if re.search(arguments.regex, name)]
     if not chosen:

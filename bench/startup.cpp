@@ -35,13 +35,21 @@ AttentionOptions with_bias(const Tensor& x) {
           .dropout = 0.1};
 }
 
+AttentionOptions with_gate(const Tensor& x) {
+  const Tensor gate = Tensor::randn({x.size(2)}, {DType::f32, x.device(), true});
+  return {.score = [gate](const auto& p) {
+    return p.score + lookup(gate, p.query) - lookup(gate, p.key);
+  }};
+}
+
 }  // namespace
 
 std::vector<Workload> startup_workloads() {
   return {first_attention("causal-d128", {2, 16, 4096, 128}),
           first_attention("causal-d64", {2, 16, 4096, 64}),
           first_attention("causal-d256", {2, 8, 4096, 256}),
-          first_attention("bias-d128", {2, 16, 4096, 128}, with_bias)};
+          first_attention("bias-d128", {2, 16, 4096, 128}, with_bias),
+          first_attention("score-d128", {2, 16, 4096, 128}, with_gate)};
 }
 
 }  // namespace bench

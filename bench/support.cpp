@@ -36,8 +36,9 @@ Layout RandomBlocks::layout(Shape batch) const {
   return Layout::from_blocks(batch, block_size, blocks);
 }
 
-std::string line_of(Form form, const std::string& name, const std::vector<Figure>& figures) {
-  std::string line = form == Form::json ? R"({"case": ")" + name + R"(/ours")" : name;
+std::string line_of(Form form, const std::string& name, const std::vector<Figure>& figures,
+                    const std::string& runner) {
+  std::string line = form == Form::json ? fmt::format(R"({{"case": "{}/{}")", name, runner) : name;
   for (const auto& [key, value, decimals] : figures) {
     line += form == Form::json ? fmt::format(R"(, "{}": )", key) : fmt::format(" {}=", key);
     line += fmt::format("{:.{}f}", value, decimals);

@@ -35,7 +35,8 @@ inline Figure whole(const char* name, int64_t value) {
   return {name, static_cast<double>(value), 0};
 }
 
-std::string line_of(Form form, const std::string& name, const std::vector<Figure>& figures);
+std::string line_of(Form form, const std::string& name, const std::vector<Figure>& figures,
+                    const std::string& runner = "ours");
 
 /// `benchmark` of a call that records no graph.
 double time_forward(const std::function<void()>& call,

@@ -20,6 +20,7 @@ std::vector<Workload> cpu_workloads();
 std::vector<Workload> matmul_workloads();
 std::vector<Workload> option_workloads();
 std::vector<Workload> scaling_workloads();
+std::vector<Workload> score_workloads();
 std::vector<Workload> startup_workloads();
 std::vector<Workload> stream_workloads();
 std::vector<Workload> train_workloads();

@@ -5,8 +5,10 @@ test_sources = files(
   'autograd/autograd_test.cpp',
   'autograd/captured_step_test.cpp',
   'autograd/checkpoint_test.cpp',
+  'core/expr/expr_test.cpp',
   'core/layout/layout_test.cpp',
   'core/layout/tables_test.cpp',
+  'core/pattern/function_test.cpp',
   'core/pattern/pattern_test.cpp',
   'core/runtime/disk_cache_test.cpp',
   'core/runtime/memory_test.cpp',
@@ -36,6 +38,8 @@ test_sources = files(
   'ops/attention/option_cases.cpp',
   'ops/attention/options_test.cpp',
   'ops/attention/passes.cpp',
+  'ops/attention/score_cases.cpp',
+  'ops/attention/score_test.cpp',
   'ops/checking/check_test.cpp',
   'ops/dense/elementwise_cases.cpp',
   'ops/dense/fused_cases.cpp',
@@ -58,6 +62,7 @@ test_sources = files(
   'ops/sparse/rows_cases.cpp',
   'ops/sparse/sparse_test.cpp',
   'support/random_patterns.cpp',
+  'support/random_scores.cpp',
   'support/support.cpp',
 )
 tested_programs = []

@@ -10,6 +10,7 @@
 #include "blksprs/device.hpp"
 #include "blksprs/dtype.hpp"
 #include "blksprs/error.hpp"
+#include "blksprs/expr.hpp"
 #include "blksprs/io.hpp"
 #include "blksprs/kernel_cache.hpp"
 #include "blksprs/layout.hpp"

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "blksprs/expr.hpp"
 #include "blksprs/layout.hpp"
 #include "blksprs/tensor.hpp"
 
@@ -71,6 +72,11 @@ class Pattern {
                         int64_t keys);
   /// Shows the true entries of a boolean tensor [batch..., queries, keys].
   static Pattern from_mask(const Tensor& visible);
+  /// Shows the pairs for which the expression that `sees` returns is true. `shape` is
+  /// [batch..., heads, queries, keys] or [queries, keys]. The function is called once, right away,
+  /// and the tensors that it looks up are copied. A GPU plans the pattern without the host's help.
+  static Pattern from_function(const Shape& shape,
+                               const std::function<Expr(const AttentionPair&)>& sees);
   /// Shows the pairs for which `sees(i, j)` holds. It is called right away, once for each pair.
   static Pattern from_predicate(int64_t queries, int64_t keys,
                                 const std::function<bool(int64_t, int64_t)>& sees);

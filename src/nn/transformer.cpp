@@ -3,7 +3,6 @@
 #include <tuple>
 
 #include "blksprs/ops/arithmetic.hpp"
-#include "blksprs/ops/attention.hpp"
 #include "blksprs/ops/joining.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/tensor/checks.hpp"
@@ -60,23 +59,24 @@ MultiHeadAttention::MultiHeadAttention(int64_t width, int64_t heads,
       heads_(heads),
       options_(options) {}
 
-Tensor MultiHeadAttention::operator()(const Tensor& x, const Pattern& pattern) const {
-  return attend(x, pattern, nullptr);
+Tensor MultiHeadAttention::operator()(const Tensor& x, const Pattern& pattern,
+                                      const AttentionOptions& options) const {
+  return attend(x, pattern, nullptr, options);
 }
 
-Tensor MultiHeadAttention::operator()(const Tensor& x, const Pattern& pattern,
-                                      KeyValueCache& cache) const {
+Tensor MultiHeadAttention::operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache,
+                                      const AttentionOptions& options) const {
   const int64_t length = cache.length();
   try {
-    return attend(x, pattern, &cache);
+    return attend(x, pattern, &cache, options);
   } catch (...) {
     cache.truncate(length);
     throw;
   }
 }
 
-Tensor MultiHeadAttention::attend(const Tensor& x, const Pattern& pattern,
-                                  KeyValueCache* cache) const {
+Tensor MultiHeadAttention::attend(const Tensor& x, const Pattern& pattern, KeyValueCache* cache,
+                                  AttentionOptions options) const {
   check_min_rank(kAttention, "x", x, 2);
   const int64_t all_heads = heads_ + 2 * options_.kv_heads.value_or(heads_);
   const Shape split = concatenated(leading(x.shape(), 1), {all_heads, x.size(-1) / heads_});
@@ -91,8 +91,10 @@ Tensor MultiHeadAttention::attend(const Tensor& x, const Pattern& pattern,
     cache->append(k, v);
     if (cache->length() > 0) std::tie(k, v) = std::pair(cache->keys(), cache->values());
   }
-  const Tensor mixed =
-      attention(q, k, v, pattern, {.dropout = is_training() ? options_.dropout : 0});
+  check_probability(kAttention, "dropout", options.dropout);
+  if (options.dropout == 0) options.dropout = options_.dropout;
+  if (!is_training()) options.dropout = 0;
+  const Tensor mixed = attention(q, k, v, pattern, options);
   return output(mixed.transpose(-3, -2).reshape(x.shape()));
 }
 
@@ -107,13 +109,14 @@ TransformerBlock::TransformerBlock(int64_t width, int64_t heads,
       down(add_module("down", Linear(options.expansion * width, width, {.bias = options.bias}))),
       dropout(add_module("dropout", Dropout(options.dropout))) {}
 
-Tensor TransformerBlock::operator()(const Tensor& x, const Pattern& pattern) const {
-  return transformed(*this, x, pattern);
+Tensor TransformerBlock::operator()(const Tensor& x, const Pattern& pattern,
+                                    const AttentionOptions& options) const {
+  return transformed(*this, x, pattern, options);
 }
 
-Tensor TransformerBlock::operator()(const Tensor& x, const Pattern& pattern,
-                                    KeyValueCache& cache) const {
-  return transformed(*this, x, pattern, cache);
+Tensor TransformerBlock::operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache,
+                                    const AttentionOptions& options) const {
+  return transformed(*this, x, pattern, cache, options);
 }
 
 }  // namespace blksprs::nn

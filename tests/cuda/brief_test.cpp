@@ -51,7 +51,7 @@ void check_redo(int64_t queries, bool with_bias) {
 }
 
 void check_every_kernel(int64_t size, bool with_options) {
-  on_kernels(with_options ? kGeneralKernels : kAttentionKernels,
+  on_kernels(with_options ? kScoreKernels : kAttentionKernels,
              [&] { check_attention(DType::bf16, size, with_options); });
 }
 

@@ -1,4 +1,5 @@
 // That each call runs the kernel that it is meant to, by the names that the Profiler shows.
+#include <regex>
 #include <set>
 #include <sstream>
 
@@ -63,34 +64,52 @@ void check_choices(const std::vector<KernelChoice>& choices, const AttentionOpti
 
 HOPPER_TEST("each of the tests' choices runs a different attention kernel") {
   check_choices(kAttentionKernels, {},
-                {{"attention_sweep<OutputPass, bf16, 128, 3>",
-                  "attention_sweep<KeyGradientPass, bf16, 128, 2> + "
-                  "attention_sweep<QueryGradientPass, bf16, 128, 2>"},
-                 {"attention_forward_wgmma<bf16, 128, 128, PlainRule>",
-                  "attention_backward_wgmma<bf16, 128, 128, 64, PlainRule, Passes::one>"},
-                 {"attention_forward_wgmma<bf16, 128, 128, PlainRule>",
-                  "attention_backward_wgmma<bf16, 128, 128, 64, PlainRule, Passes::two> + "
-                  "attention_query_gradients_wgmma<bf16, 128, 128, 64>"},
-                 {"attention_forward_wgmma<bf16, 128, 64, PlainRule>",
-                  "attention_backward_wgmma<bf16, 128, 64, 64, PlainRule, Passes::two> + "
-                  "attention_query_gradients_wgmma<bf16, 128, 64, 64>"},
-                 {"attention_forward_mma<bf16, 128, 128, PlainRule>",
-                  "attention_backward_mma<bf16, 128, 128, PlainRule>"},
-                 {"attention_forward_mma<bf16, 128, 64, PlainRule>",
-                  "attention_backward_mma<bf16, 128, 64, PlainRule>"},
-                 {"attention_forward_mma<bf16, 128, 32, PlainRule>",
-                  "attention_backward_mma<bf16, 128, 32, PlainRule>"},
-                 {"attention_forward_mma<bf16, 128, 16, PlainRule>",
-                  "attention_backward_mma<bf16, 128, 16, PlainRule>"}});
-  check_choices(kGeneralKernels, {.soft_cap = 20},
-                {{"attention_forward_wgmma<bf16, 128, 64, GeneralRule>",
-                  "attention_backward_wgmma<bf16, 128, 128, 64, GeneralRule, Passes::one>"},
-                 {"attention_forward_wgmma<bf16, 128, 64, GeneralRule>",
-                  "attention_backward_wgmma<bf16, 128, 64, 64, GeneralRule, Passes::one>"},
-                 {"attention_forward_mma<bf16, 128, 64, GeneralRule>",
-                  "attention_backward_mma<bf16, 128, 64, GeneralRule>"},
-                 {"attention_forward_mma<bf16, 128, 16, GeneralRule>",
-                  "attention_backward_mma<bf16, 128, 16, GeneralRule>"}});
+                {{"attention_sweep<OutputPass, bf16, 128, 3, PlainScore>",
+                  "attention_sweep<KeyGradientPass, bf16, 128, 2, PlainScore> + "
+                  "attention_sweep<QueryGradientPass, bf16, 128, 2, PlainScore>"},
+                 {"attention_forward_wgmma<bf16, 128, 128, PlainScore>",
+                  "attention_backward_wgmma<bf16, 128, 128, 64, PlainScore, Passes::one>"},
+                 {"attention_forward_wgmma<bf16, 128, 128, PlainScore>",
+                  "attention_backward_wgmma<bf16, 128, 128, 64, PlainScore, Passes::two> + "
+                  "attention_query_gradients_wgmma<bf16, 128, 128, 64, PlainScore>"},
+                 {"attention_forward_wgmma<bf16, 128, 64, PlainScore>",
+                  "attention_backward_wgmma<bf16, 128, 64, 64, PlainScore, Passes::two> + "
+                  "attention_query_gradients_wgmma<bf16, 128, 64, 64, PlainScore>"},
+                 {"attention_forward_mma<bf16, 128, 128, PlainScore>",
+                  "attention_backward_mma<bf16, 128, 128, PlainScore>"},
+                 {"attention_forward_mma<bf16, 128, 64, PlainScore>",
+                  "attention_backward_mma<bf16, 128, 64, PlainScore>"},
+                 {"attention_forward_mma<bf16, 128, 32, PlainScore>",
+                  "attention_backward_mma<bf16, 128, 32, PlainScore>"},
+                 {"attention_forward_mma<bf16, 128, 16, PlainScore>",
+                  "attention_backward_mma<bf16, 128, 16, PlainScore>"}});
+  check_choices(kScoreKernels, {.dropout = 0.1},
+                {{"attention_forward_wgmma<bf16, 128, 64, DroppedScore>",
+                  "attention_backward_wgmma<bf16, 128, 128, 64, DroppedScore, Passes::one>"},
+                 {"attention_forward_wgmma<bf16, 128, 64, DroppedScore>",
+                  "attention_backward_wgmma<bf16, 128, 64, 64, DroppedScore, Passes::two> + "
+                  "attention_query_gradients_wgmma<bf16, 128, 64, 64, DroppedScore>"},
+                 {"attention_forward_mma<bf16, 128, 64, DroppedScore>",
+                  "attention_backward_mma<bf16, 128, 64, DroppedScore>"},
+                 {"attention_forward_mma<bf16, 128, 16, DroppedScore>",
+                  "attention_backward_mma<bf16, 128, 16, DroppedScore>"}});
+}
+
+HOPPER_TEST("a user's score takes the plain one's kernels, and a learned one the pass by queries") {
+  const Tensor gate = learned({300}, DType::f32);
+  const auto kernels_with = [](const std::function<Expr(const AttentionPair&)>& score) {
+    const TileGuard tile(128);
+    return std::regex_replace(
+        attention_kernels({2, 300, 128}, Pattern::causal(300), {.score = score}),
+        std::regex("Score_\\w+"), "S");
+  };
+  CHECK(kernels_with([](const auto& p) { return tanh(p.score); }) ==
+        "attention_forward_wgmma<bf16, 128, 128, S>; "
+        "attention_backward_wgmma<bf16, 128, 128, 64, S, Passes::one>");
+  CHECK(kernels_with([&](const auto& p) { return p.score + lookup(gate, p.key); }) ==
+        "attention_forward_wgmma<bf16, 128, 128, S>; "
+        "attention_backward_wgmma<bf16, 128, 128, 64, S, Passes::two> + "
+        "attention_query_gradients_wgmma<bf16, 128, 128, 64, S>");
 }
 
 HOPPER_TEST("the estimates give large tiles to long rows, and sweeps to scattered blocks") {
@@ -103,14 +122,15 @@ HOPPER_TEST("the estimates give large tiles to long rows, and sweeps to scattere
 
 GPU_TEST("wide types take the pairwise kernels, and single queries the decoding one") {
   CHECK(attention_kernels({40, 8}, Pattern::causal(40), {}, DType::f64) ==
-        "attention_forward_pairwise<f64, false>; attention_key_gradients_pairwise<f64, false> + "
-        "attention_query_gradients_pairwise<f64, false>");
+        "attention_forward_pairwise<f64, PlainScore64>; attention_key_gradients_pairwise<f64, "
+        "PlainScore64> + "
+        "attention_query_gradients_pairwise<f64, PlainScore64>");
   const Tensor q = learned({4, 1, 64});
   const Tensor kv = learned({4, 3000, 64});
   CHECK(kernels_of("attention", [&] { attention(q, kv, kv, Pattern::full(1, 3000)); }) ==
-        "attention_decode<bf16, 64> + attention_merge_splits<bf16, false>");
+        "attention_decode<bf16, 64, PlainScore> + attention_merge_splits<bf16, PlainScore>");
   CHECK(kernels_of("redo", [&] { differentiate(attention(q, kv, kv, Pattern::full(1, 3000))); }) ==
-        "attention_redo_gradients<bf16, 64, false>");
+        "attention_redo_gradients<bf16, 64, PlainScore>");
 }
 
 HOPPER_TEST("each of the tests' choices runs a different product") {

@@ -1,6 +1,7 @@
 // Attention in each of its forms, with any mix of options, beside its formula; and rotary.
 #include "graphs/attention_trials.hpp"
 #include "graphs/recipes.hpp"
+#include "support/random_scores.hpp"
 
 namespace blksprs::testing::graphs {
 namespace {
@@ -14,7 +15,9 @@ struct Bounds {
 struct Call {
   AttentionOptions options_with(Args x) const;
   Tensor scores(Args x) const;
-  /// `scores` through softmax, dropout and v.
+  /// The weights are their powers over their total.
+  Exponentials parts(Args x) const;
+  /// Those through dropout and v.
   Tensor attended(Args x, const Exponentials& parts) const;
 
   Expected under;
@@ -22,6 +25,7 @@ struct Call {
   bool wide_bias = false;
   std::vector<Bounds> bounds{};
   Tensor dropout_factors{};
+  uint64_t score_seed = 0;
 };
 
 AttentionOptions Call::options_with(Args x) const {
@@ -30,6 +34,13 @@ AttentionOptions Call::options_with(Args x) const {
     options.bias = wide_bias ? widened(bias) : bias;
   if (x.list[kMaskedOut].defined()) options.masked_out = x.sparse(kMaskedOut);
   if (x[kSlopes].defined()) options.alibi_slopes = x[kSlopes];
+  if (x[kSinks].defined()) options.sinks = x[kSinks];
+  if (x[kLookedUp].defined() || !numbers.softmax) {
+    options.score = [this, table = x[kLookedUp]](const AttentionPair& pair) {
+      const Expr score = table.defined() ? random_score(score_seed, pair, table) : pair.score;
+      return numbers.softmax ? score : sigmoid(score);
+    };
+  }
   if (x[kTable].defined()) options.relative = RelativeEmbeddings{x[kTable]};
   for (size_t slot = kRelations; const auto [lo, hi] : bounds) {
     Relation relation{x[slot], x[slot + 1], lo, hi};
@@ -78,8 +89,25 @@ Tensor Call::scores(Args x) const {
         query_index(q.size(-2)) + (k.size(-2) - q.size(-2)) - key_index(k.size(-2));
     scores = scores - x[kSlopes].unsqueeze(-1).unsqueeze(-1) * abs(apart);
   }
+  if (x[kLookedUp].defined()) scores = random_score(score_seed, scores, x[kLookedUp]);
   return where(x[kMaskedOut].defined() ? under.mask & ~x[kMaskedOut] : under.mask, scores,
                -kInfinity);
+}
+
+Exponentials Call::parts(Args x) const {
+  const Tensor own = scores(x);
+  if (x[kSinks].defined()) {
+    const Tensor sinks =
+        x[kSinks].unsqueeze(-1).unsqueeze(-1).expand(with_extent(own.shape(), -1, 1));
+    Exponentials all(cat({own, sinks}, -1), x.rounded);
+    all.powers = all.powers.slice(-1, 0, own.size(-1));
+    return all;
+  }
+  Exponentials all(own, x.rounded);
+  if (numbers.softmax) return all;
+  all.powers = x.rounded(sigmoid(own));
+  all.total = Tensor::ones({}, DType::f64);
+  return all;
 }
 
 /// A score's gradient is dO · v - dO · O, which cancels where one key has most of the weight, and
@@ -153,6 +181,13 @@ void add_options(Builder& g, const Shape& scores, Call& call, std::vector<Value>
   }
   if (g.percent(25)) add_relations(g, scores, call, operands);
   if (g.percent(25)) call.numbers.soft_cap = g.one_of({2.0, 20.0});
+  if (scores.numel() > 0 && g.percent(30)) {
+    operands[kLookedUp] = g.input(g.normal({kRandomTableSize}));
+    call.score_seed = g.bits();
+  }
+  call.numbers.softmax = g.percent(85);
+  if (scores.size() > 2 && call.numbers.softmax && g.percent(20))
+    operands[kSinks] = g.input(g.normal({scores.end()[-3]}) * 2);
   if (scores.numel() > 0 && g.percent(25)) {
     call.numbers.dropout = g.one_of({0.1, 0.5});
     call.dropout_factors = draw_dropout_factors(scores, call.numbers.dropout, g.seed());
@@ -167,8 +202,9 @@ std::string describe(const Call& call) {
   if (numbers.scale) text += formatted(", scale {:.3}", *numbers.scale);
   if (numbers.soft_cap) text += formatted(", soft cap {}", *numbers.soft_cap);
   if (numbers.dropout > 0) text += formatted(", dropout {}", numbers.dropout);
+  if (!numbers.softmax) text += ", sigmoid weights";
   if (call.wide_bias) text += ", widened bias";
-  return text + "; of q, k, v, bias, masked_out, slopes, table, relations";
+  return text + "; of q, k, v, bias, masked_out, slopes, table, looked up, sinks, relations";
 }
 
 Step dense_attention(const Call& call, const std::vector<Value>& operands) {
@@ -177,9 +213,7 @@ Step dense_attention(const Call& call, const std::vector<Value>& operands) {
             return attention(x[kQuery], x[kKey], x[kValue], call.under.pattern,
                              call.options_with(x));
           },
-          [=](Args x) {
-            return call.attended(x, {call.scores(x), x.rounded});
-          }};
+          [=](Args x) { return call.attended(x, call.parts(x)); }};
 }
 
 Step sparse_attention(Builder& g, const Call& call, const std::vector<Value>& operands) {
@@ -205,8 +239,8 @@ Step with_log_sum_exp(const Call& call, const std::vector<Value>& operands) {
     return cat({out, log_sum_exp.unsqueeze(-1).to(out.dtype())}, -1);
   };
   const auto twin = [=](Args x) {
-    const Exponentials parts(call.scores(x), x.rounded);
-    const Tensor sees = sum(parts.powers, -1, true) > 0;
+    const Exponentials parts = call.parts(x);
+    const Tensor sees = sum(parts.powers, -1, true) > (x[kSinks].defined() ? -1 : 0);
     return cat({call.attended(x, parts), where(sees, parts.peak + log(parts.total), -kInfinity)},
                -1);
   };
@@ -221,7 +255,10 @@ Step weights(Builder& g, const Call& call, std::vector<Value> operands) {
             return attention_weights(x[kQuery], x[kKey], call.under.pattern, call.options_with(x),
                                      size);
           },
-          [=](Args x) { return softmax_formula(call.scores(x), x.rounded); },
+          [=](Args x) {
+            const Exponentials parts = call.parts(x);
+            return parts.powers / x.rounded(parts.total.expand(parts.powers.shape()));
+          },
           covering(call.under.mask, size)};
 }
 
@@ -243,7 +280,8 @@ Step any_form(Builder& g, const Call& call, const std::vector<Value>& operands) 
   const Value& v = operands[kValue];
   if (q.is_sparse()) return sparse_attention(g, call, operands);
   if (g.percent(8)) return weights(g, call, operands);
-  const Step step = (g.percent(20) ? with_log_sum_exp : dense_attention)(call, operands);
+  const Step step =
+      (call.numbers.softmax && g.percent(20) ? with_log_sum_exp : dense_attention)(call, operands);
   const bool alike = q.dim() > 2 && q.size(-2) == v.size(-2) && q.size(-1) == v.size(-1);
   return alike && g.percent(25) ? from_one_tensor(step) : step;
 }
@@ -275,7 +313,7 @@ Value attend(Builder& g, const Value& q, int64_t keys, int64_t value_size) {
     call.numbers.scale = g.one_of({0x1p12, -0x1p30, 0x1p90});
     step = with_whole_products(dense_attention(call, operands));
   } else if (may_be_extreme && !operands[kSlopes].defined() && !operands[kBias].is_sparse() &&
-             g.percent(15)) {
+             !operands[kLookedUp].defined() && g.percent(15)) {
     call.wide_bias = false;
     step = with_added_mask(g, dense_attention(call, operands), visible);
   } else {

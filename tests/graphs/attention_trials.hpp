@@ -6,7 +6,18 @@
 namespace blksprs::testing::graphs {
 
 /// The operands, by position. Each relation then has four: two coordinates, and their validity.
-enum Slot { kQuery, kKey, kValue, kBias, kMaskedOut, kSlopes, kTable, kRelations };
+enum Slot {
+  kQuery,
+  kKey,
+  kValue,
+  kBias,
+  kMaskedOut,
+  kSlopes,
+  kTable,
+  kLookedUp,
+  kSinks,
+  kRelations
+};
 
 /// The op, but not its twin, gets NaN or infinity wherever no `visible` pair looks: in q, k, v, the
 /// bias and the incoming gradient.

@@ -55,23 +55,33 @@ std::string failure_of(uint64_t seed, Device device, Tally& tally) {
   }
 }
 
-DEVICE_TEST("random graphs agree with their dense twins and with finite differences") {
+/// Takes every `parts`-th seed. On a GPU each new score is compiled, so the parts are tests that
+/// can run side by side.
+void check_graphs(Device device, uint64_t part, uint64_t parts) {
   const auto [first, last] = chosen_seeds();
   REQUIRE(first <= last);
   print_seed_on_crash();
   Tally tally;
   std::string failed;
-  for (uint64_t seed = first; seed <= last; ++seed) {
+  int count = 0;
+  for (uint64_t seed = first + part; seed <= last; seed += parts, ++count) {
     how_to_repeat = formatted("repeat it with BLKSPRS_GRAPH_SEEDS={}\n", seed);
     const std::string failure = failure_of(seed, device, tally);
     CHECK_MESSAGE(failure.empty(), how_to_repeat, failure);
     if (!failure.empty()) failed += formatted(" {}", seed);
   }
   std::cout << formatted(
-      "{} graphs on {}: {} comparisons, {} ill-conditioned; seeds that failed:{}\n",
-      last - first + 1, device, tally.comparisons, tally.ill_conditioned,
-      failed.empty() ? " none" : failed);
+      "{} graphs on {}: {} comparisons, {} ill-conditioned; seeds that failed:{}\n", count, device,
+      tally.comparisons, tally.ill_conditioned, failed.empty() ? " none" : failed);
 }
+
+TEST_CASE("cpu: random graphs agree with their dense twins and with finite differences") {
+  check_graphs(Device::cpu(), 0, 1);
+}
+GPU_TEST("random graphs agree, part 1 of 4") { check_graphs(Device::cuda(), 0, 4); }
+GPU_TEST("random graphs agree, part 2 of 4") { check_graphs(Device::cuda(), 1, 4); }
+GPU_TEST("random graphs agree, part 3 of 4") { check_graphs(Device::cuda(), 2, 4); }
+GPU_TEST("random graphs agree, part 4 of 4") { check_graphs(Device::cuda(), 3, 4); }
 
 TEST_CASE("the checks of random graphs notice a small mistake") {
   // x times a factor, with a slope of its own.

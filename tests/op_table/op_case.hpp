@@ -110,5 +110,6 @@ void add_sparse_indexing_rows(OpTable& table);
 void add_sparse_matmul_rows(OpTable& table);
 void add_attention_rows(OpTable& table);
 void add_attention_option_rows(OpTable& table);
+void add_attention_score_rows(OpTable& table);
 
 }  // namespace blksprs::testing

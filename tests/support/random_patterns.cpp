@@ -12,7 +12,7 @@ Expected random_term(std::mt19937& random, int64_t n, Device device) {
   const int64_t a = up_to(n);
   const int64_t b = up_to(n);
   const auto placed = [&](const Tensor& x) { return random() % 4 == 0 ? x : x.to(device); };
-  switch (up_to(11)) {
+  switch (up_to(13)) {
     case 0: return {Pattern::band(n, a, b), (j >= i - a) & (j <= i + b)};
     case 1: {
       const Tensor flags = Tensor::rand({2, 1, n}) < 0.02;
@@ -57,6 +57,24 @@ Expected random_term(std::mt19937& random, int64_t n, Device device) {
       const Layout layout = random_layout({1, 2, n, n}, 1 << up_to(8), 0.6);
       const BlksprsTensor flags = to_sparse((Tensor::rand({1, 2, n, n}) < 0.9) | (i < a), layout);
       return {pattern_of(flags.to(device)), to_dense(flags)};
+    }
+    case 11: {
+      const Tensor ids =
+          (sin(Tensor::arange(2 * n) / (1 + a)) * 2.5).to(DType::i32).reshape({2, n});
+      const Tensor table = placed(ids);
+      const auto sees = [&](const AttentionPair& p) {
+        return (lookup(table, p.batch, p.query) == lookup(table, p.batch, p.key)) &
+               (p.key - p.query <= b * p.head);
+      };
+      const Tensor reach = integers({0, 1}).reshape({2, 1, 1}) * b;
+      return {Pattern::from_function({2, 2, n, n}, sees),
+              (ids.reshape({2, 1, n, 1}) == ids.reshape({2, 1, 1, n})) & (j - i <= reach)};
+    }
+    case 12: {
+      const auto sees = [&](const AttentionPair& p) {
+        return abs(p.query / 2 - p.key + a / 4) < b;
+      };
+      return {Pattern::from_function({n, n}, sees), abs(i.to(DType::f64) / 2 - j + a / 4) < b};
     }
     default: {
       const Tensor mask = (Tensor::rand({n, n}) < 0.9) | (j < a);

@@ -93,8 +93,8 @@ struct KernelChoice {
 };
 inline const std::vector<KernelChoice> kAttentionKernels{
     {256}, {128}, {128, false, true}, {64}, {128, true}, {64, true}, {32, true}, {16, true}};
-/// Those that take score terms and dropout.
-inline const std::vector<KernelChoice> kGeneralKernels{{128}, {64}, {64, true}, {16, true}};
+/// Those that take any score, and dropout.
+inline const std::vector<KernelChoice> kScoreKernels{{128}, {64}, {64, true}, {16, true}};
 inline const std::vector<KernelChoice> kProductKernels{{256}, {128, true}};
 
 /// Calls `check` under each choice.

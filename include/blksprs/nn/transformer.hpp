@@ -4,6 +4,7 @@
 
 #include "blksprs/nn/key_value_cache.hpp"
 #include "blksprs/nn/layers.hpp"
+#include "blksprs/ops/attention.hpp"
 #include "blksprs/ops/rotary.hpp"
 #include "blksprs/pattern.hpp"
 
@@ -33,17 +34,21 @@ class MultiHeadAttention : public Module {
  public:
   /// Makes a layer for vectors of `width` elements. `heads` must divide the width.
   MultiHeadAttention(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options = {});
-  /// Attends within x, [batch..., length, width], and returns the same shape.
-  Tensor operator()(const Tensor& x, const Pattern& pattern) const;
+  /// Attends within x, [batch..., length, width], and returns the same shape. The options go to
+  /// `attention`. A dropout among them replaces the layer's own, and also acts only in training.
+  Tensor operator()(const Tensor& x, const Pattern& pattern,
+                    const AttentionOptions& options = {}) const;
   /// Decodes: x continues the positions in the cache, and its keys and values are added to it. The
   /// pattern must cover x's queries and all the keys, including x's own.
-  Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache) const;
+  Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache,
+                    const AttentionOptions& options = {}) const;
 
   Linear& qkv;     ///< The projection that gives q, k and v side by side.
   Linear& output;  ///< The projection of the merged heads.
 
  private:
-  Tensor attend(const Tensor& x, const Pattern& pattern, KeyValueCache* cache) const;
+  Tensor attend(const Tensor& x, const Pattern& pattern, KeyValueCache* cache,
+                AttentionOptions options) const;
 
   int64_t heads_;
   MultiHeadAttentionOptions options_;
@@ -71,10 +76,13 @@ class TransformerBlock : public Module {
  public:
   /// Makes a block for vectors of `width` elements. `heads` must divide the width.
   TransformerBlock(int64_t width, int64_t heads, const TransformerBlockOptions& options = {});
-  /// Transforms x, [batch..., length, width], and returns the same shape.
-  Tensor operator()(const Tensor& x, const Pattern& pattern) const;
+  /// Transforms x, [batch..., length, width], and returns the same shape. The options go to the
+  /// block's MultiHeadAttention.
+  Tensor operator()(const Tensor& x, const Pattern& pattern,
+                    const AttentionOptions& options = {}) const;
   /// Decodes through a cache, as MultiHeadAttention does.
-  Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache) const;
+  Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache,
+                    const AttentionOptions& options = {}) const;
 
   LayerNorm& attention_norm;      ///< The norm before attention.
   MultiHeadAttention& attention;  ///< The first branch.

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "blksprs/blksprs_tensor.hpp"
+#include "blksprs/expr.hpp"
 #include "blksprs/pattern.hpp"
 #include "blksprs/tensor.hpp"
 
@@ -46,7 +49,8 @@ struct RelativeEmbeddings {
 };
 
 /// The settings of `attention`, which can all be combined. The score of the pair (i, j) is
-/// `soft_cap(scale × q[i] · k[j]) + bias + relative embeddings + ALiBi`.
+/// `soft_cap(scale × q[i] · k[j]) + bias + relative embeddings + ALiBi`, and `score` may then
+/// change that.
 struct AttentionOptions {
   /// The factor on each dot product. The default is 1 / sqrt(d).
   std::optional<double> scale{};
@@ -65,6 +69,16 @@ struct AttentionOptions {
   std::optional<Tensor> alibi_slopes{};
   /// A positive bound on the scaled dot products. Each such x becomes cap × tanh(x / cap).
   std::optional<double> soft_cap{};
+  /// Your own function, which returns the pair's new score. It is called once in each call of
+  /// attention, and every floating tensor that it looks up gets a gradient. Hidden pairs do not
+  /// count, whatever it would give for them.
+  std::function<Expr(const AttentionPair&)> score{};
+  /// One more score in each row's softmax, whose value is zero, as [heads] or [batch..., heads]. It
+  /// bypasses the scale, `score` and dropout, counts in the log-sum-exp, and gets a gradient.
+  std::optional<Tensor> sinks{};
+  /// If this is false, the scores themselves weigh the values, as in sigmoid attention. There are
+  /// then no sinks, and there is no log-sum-exp.
+  bool softmax = true;
 };
 
 /// Computes softmax(scores) v over the pairs that `pattern` shows, without storing the scores.
@@ -103,11 +117,18 @@ AttentionResults attention_with_log_sum_exp(const Tensor& q, const Tensor& k, co
                                             const Pattern& pattern,
                                             const AttentionOptions& options = {});
 
-/// Returns the weights softmax(scores) before dropout, for inspection. They have the shape
+/// Returns the weight of each pair before dropout, for inspection. They have the shape
 /// [batch..., heads, queries, keys] and the blocks of `pattern.layout(block_size)`. This op is
 /// composed of sparse ops, and is not fused.
 BlksprsTensor attention_weights(const Tensor& q, const Tensor& k, const Pattern& pattern,
                                 const AttentionOptions& options = {}, int block_size = 16);
+
+/// Adds the kernels of a call of attention to the cache, as `precompile_kernels` does for calls
+/// without a score of their own. It needs no GPU, so small CPU tensors may stand in for the real
+/// ones. They must have the real types and head sizes, and the same ones must require a gradient.
+void precompile_attention(std::string_view architecture, const Tensor& q, const Tensor& k,
+                          const Tensor& v, const AttentionOptions& options,
+                          const std::function<bool(std::string_view name)>& wanted = {});
 
 /// The usual ALiBi slopes, from Press, Smith and Lewis (2022). If `heads` is a power of two, head h
 /// has the slope 2^(-8 h / heads), counting from h = 1.

@@ -3,6 +3,7 @@
 
 #include "core/layout/layout_impl.hpp"
 #include "core/pattern/key_queries.hpp"
+#include "core/pattern/mask_function.hpp"
 
 namespace blksprs {
 namespace {
@@ -57,6 +58,14 @@ uint64_t term_bits(const FlagTerm& term, const PatternNode&, int64_t batch, int6
     if (position >= 0 && term.row(position, query)[key % size] != 0)
       bits |= 1ULL << (key - keys.begin);
   }
+  return bits;
+}
+
+uint64_t term_bits(const FunctionTerm& term, const PatternNode&, int64_t batch, int64_t query,
+                   Interval keys) {
+  uint64_t bits = 0;
+  for (const auto& [begin, end] : term.function->visible_keys(batch, query, keys))
+    bits |= bit_range(begin - keys.begin, end - keys.begin);
   return bits;
 }
 

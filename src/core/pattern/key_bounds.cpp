@@ -3,6 +3,7 @@
 
 #include "core/layout/layout_impl.hpp"
 #include "core/pattern/key_queries.hpp"
+#include "core/pattern/mask_function.hpp"
 
 namespace blksprs {
 namespace {
@@ -69,6 +70,11 @@ KeyBounds bound_term(const BitmapTerm& bitmap, const PatternNode& node, int64_t 
 KeyBounds bound_term(const FlagTerm& term, const PatternNode& node, int64_t batch,
                      Interval queries) {
   return {bound_term(LayoutTerm{term.layout}, node, batch, queries).some, {}};
+}
+
+KeyBounds bound_term(const FunctionTerm& term, const PatternNode&, int64_t batch,
+                     Interval queries) {
+  return term.function->bound_keys(batch, queries);
 }
 
 KeyBounds bound_term(const LastQueriesTerm& term, const PatternNode&, int64_t batch,

@@ -20,6 +20,7 @@ namespace blksprs {
 using detail::PatternNode;
 
 struct GpuPlans;
+class MaskFunction;
 
 /// Positions, rounded up to whole tiles, stay within 32 bits in the kernels.
 constexpr int64_t kLongestPattern = int64_t{1} << 30;
@@ -63,6 +64,11 @@ struct FlagTerm {
   }
 };
 
+/// The user's expression is true.
+struct FunctionTerm {
+  std::shared_ptr<const MaskFunction> function;
+};
+
 /// Query i stands for the operand's query `first` + i.
 struct LastQueriesTerm {
   std::shared_ptr<const PatternNode> operand;
@@ -86,7 +92,7 @@ struct BinaryTerm {
 };
 
 struct detail::PatternNode {
-  using Term = std::variant<BandTerm, SegmentTerm, LayoutTerm, BitmapTerm, FlagTerm,
+  using Term = std::variant<BandTerm, SegmentTerm, LayoutTerm, BitmapTerm, FlagTerm, FunctionTerm,
                             LastQueriesTerm, NotTerm, BinaryTerm>;
 
   /// The key of cached plans. Bands, and combinations of the same operands, share one.
@@ -97,7 +103,7 @@ struct detail::PatternNode {
   int64_t queries;
   int64_t keys;
   Term term;
-  /// Set if a term's tensors are on a GPU. The whole pattern is then planned there.
+  /// Set if a term is a function, or has tensors on a GPU. The whole pattern is then planned there.
   std::shared_ptr<GpuPlans> gpu_plans{};
   /// This one, and those below it.
   int64_t term_count = 1;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/pattern/mask_function.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "core/runtime/overloaded.hpp"
 
@@ -51,6 +52,7 @@ PlanCapacity bound_node(const PatternNode& node, TileShape shape) {
                  [&](const FlagTerm& term) -> PlanCapacity {
                    return {under_blocks(term.layout), all};
                  },
+                 [&](const FunctionTerm& term) { return term.function->capacity(shape); },
                  [&](const LastQueriesTerm&) -> PlanCapacity {
                    return {all, all};
                  },

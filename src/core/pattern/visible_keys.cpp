@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/layout/layout_impl.hpp"
+#include "core/pattern/mask_function.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "core/runtime/overloaded.hpp"
 #include "core/tensor/copy.hpp"
@@ -59,6 +60,9 @@ Intervals visible_keys(const PatternNode& node, int64_t batch, int64_t query) {
           },
           [&](const BitmapTerm& bitmap) { return set_bits(bitmap.row(row)); },
           [&](const FlagTerm& term) { return keys_of(term, batch, query); },
+          [&](const FunctionTerm& term) {
+            return term.function->visible_keys(batch, query, {0, node.keys});
+          },
           [&](const LastQueriesTerm& term) {
             return visible_keys(*term.operand, batch, term.first + query);
           },

@@ -29,6 +29,7 @@ constexpr int64_t INT64_MAX = 0x7FFFFFFFFFFFFFFF;
 constexpr int64_t INT64_MIN = -INT64_MAX - 1;
 constexpr uint32_t UINT32_MAX = 0xFFFFFFFF;
 constexpr float FLT_MAX = 0x1.FFFFFEp127F;
+constexpr double DBL_MAX = 0x1.FFFFFFFFFFFFFp1023;
 #define INFINITY __int_as_float(0x7F800000)
 #define NAN __int_as_float(0x7FFFFFFF)
 

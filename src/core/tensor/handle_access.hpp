@@ -22,6 +22,8 @@ struct Access {
     return handle;
   }
 
+  static Expr expr(std::shared_ptr<const ExprNode> node) { return Expr(std::move(node)); }
+
   /// Pairs a layout with values, unchecked.
   static BlksprsTensor pair(Layout layout, Tensor values) {
     BlksprsTensor sparse;

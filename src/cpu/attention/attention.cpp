@@ -1,8 +1,9 @@
-// With S = cap(scale Q Kᵀ) + terms, P its softmax and L its log-sum-exp over each query's visible
-// keys, C the slope of the cap, and D the dropout factors:
+// With S = f(scale Q Kᵀ) the scores, C the slope of f, P the softmax and L the log-sum-exp of each
+// query's visible scores and its sink, and D the dropout factors:
 //   O = (P ∘ D) V
 //   dV = (P ∘ D)ᵀ dO          dP = (dO Vᵀ) ∘ D          dS = P ∘ (dP - rowsum(P ∘ dP) + dL)
-//   dQ = scale (dS ∘ C) K     dK = scale (dS ∘ C)ᵀ Q    dterms = dS
+//   dQ = scale (dS ∘ C) K     dK = scale (dS ∘ C)ᵀ Q
+// Without a softmax, P = S and dS = dP.
 //
 // Tiling: a strip of 64 queries at a time, against the keys that any of them sees, gathered into
 // one matrix. It asks the pattern itself for each query's keys, and backward computes P afresh.
@@ -10,9 +11,11 @@
 // pair's 0 × NaN would spread through a product, so one that is not finite is done again by pairs.
 #include "core/kernels/attention/attention.hpp"
 
+#include "core/pattern/mask_function.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "cpu/arrays.hpp"
-#include "cpu/attention/score_terms.hpp"
+#include "cpu/attention/scores.hpp"
+#include "cpu/expr/summary.hpp"
 #include "cpu/kernels.hpp"
 
 namespace blksprs::cpu {
@@ -87,33 +90,50 @@ class Strip {
     });
   }
 
-  /// The scores before the terms, from the strip's queries and gathered keys.
-  Matrix<T> capped_products(const MatrixMap<T>& q, const Matrix<T>& k) const {
-    Matrix<T> products = (q * k.transpose()) * static_cast<T>(problem_.scale);
-    if (const auto cap = static_cast<T>(problem_.terms.cap); cap > 0) {
-      for (T& x : std::span(products.data(), products.size())) x = cap * std::tanh(x / cap);
-    }
-    return products;
+  /// From the strip's queries and gathered keys.
+  Matrix<T> scaled_products(const MatrixMap<T>& q, const Matrix<T>& k) const {
+    return (q * k.transpose()) * static_cast<T>(problem_.scale);
   }
 
-  /// Calls `visit(pairs, their first entry)` for each run of visible pairs.
+  /// Calls `visit(pairs)` for each query.
   template <class Visit>
-  void for_each_visible(Matrix<T>& matrix, Visit visit) const {
-    for (int64_t row = 0; row < matrix.rows(); ++row) {
-      for_each_part(visible_[row], [&](int64_t column, Interval keys) {
-        visit(PairRun{head_, first_ + row, keys}, &matrix(row, column));
+  void for_each_query(Visit visit) const {
+    VisiblePairs pairs{head_};
+    for (pairs.row = 0; pairs.row < std::ssize(visible_); ++pairs.row) {
+      pairs.query = first_ + pairs.row;
+      pairs.keys.clear();
+      pairs.columns.clear();
+      for_each_part(visible_[pairs.row], [&](int64_t column, Interval keys) {
+        for (int64_t key = keys.begin; key < keys.end; ++key) {
+          pairs.keys.push_back(key);
+          pairs.columns.push_back(column++);
+        }
       });
+      visit(pairs);
     }
   }
 
-  /// P, from the capped products. Also writes each query's log-sum-exp.
-  Matrix<T> weights(Matrix<T> p, const AddedTerms<T>& terms, T* log_sum_exp) const {
-    if (problem_.terms.any())
-      for_each_visible(p, [&](const PairRun& run, T* scores) { terms.add(run, scores); });
-    fill_hidden(p, -kInfinity<T>);
-    for (int64_t row = 0; row < p.rows(); ++row) {
-      log_sum_exp[row] =
-          p.cols() == 0 ? -kInfinity<T> : softmax_in_place(RowMap<T>(&p(row, 0), p.cols()));
+  /// P, from the scaled products. Also writes each query's log-sum-exp, and its sink's weight.
+  Matrix<T> weights(Matrix<T> p, const Scores<T>& scores, T* log_sum_exp, T* sink_weights) const {
+    const ScoreFunction& score = problem_.score;
+    if (score.is_given()) {
+      Interpreter interpreter(scores.formula());
+      for_each_query([&](const VisiblePairs& pairs) { scores.apply(interpreter, pairs, p); });
+    }
+    fill_hidden(p, score.softmax ? -kInfinity<T> : 0);
+    if (!score.softmax) std::fill_n(log_sum_exp, p.rows(), 0);
+    Row<T> all(score.sinks.defined() ? p.cols() + 1 : 0);
+    for (int64_t row = 0; score.softmax && row < p.rows(); ++row) {
+      RowMap<T> own(p.data() + row * p.cols(), p.cols());
+      if (score.sinks.defined()) {
+        all.head(p.cols()) = own;
+        all[p.cols()] = score.sinks.data<T>()[head_];
+        log_sum_exp[row] = softmax_in_place(RowMap<T>(all.data(), all.size()));
+        own = all.head(p.cols());
+        sink_weights[row] = all[p.cols()];
+      } else {
+        log_sum_exp[row] = p.cols() == 0 ? -kInfinity<T> : softmax_in_place(own);
+      }
     }
     return p;
   }
@@ -215,7 +235,7 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
   const Heads<T> v(problem.v, Heads<T>::kRead);
   const Heads<T> out(result, Heads<T>::kWrite);
   const Rows<T> log_sum_exp(leading(result.shape(), 1));
-  const AddedTerms<T> terms(problem);
+  const Scores<T> scores(problem);
   const int64_t group = problem.group();
   const int64_t strips = ceil_div(result.size(2), kStripHeight);
   const int64_t cost = std::min(result.size(2), kStripHeight) * problem.k.size(2) * 4;
@@ -225,9 +245,10 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
       const int64_t head = task / strips;
       const int64_t first = task % strips * kStripHeight;
       const Strip<T> strip(problem, head, first);
+      std::array<T, kStripHeight> sink_weights;
       Matrix<T> p = strip.weights(
-          strip.capped_products(strip.queries_of(q[head]), strip.gather_keys(k[head / group])),
-          terms, &log_sum_exp[head][first]);
+          strip.scaled_products(strip.queries_of(q[head]), strip.gather_keys(k[head / group])),
+          scores, &log_sum_exp[head][first], sink_weights.data());
       if (problem.dropout.active()) p.array() *= strip.dropout_factors().array();
       strip.queries_of(out[head]) = strip.sum_over_keys(p, strip.gather_keys(v[head / group]));
     }
@@ -236,17 +257,18 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
   return log_sum_exp.as(kTypeOf<T>);
 }
 
-/// What a strip adds to dK and dV, with a row for each of its keys.
+/// What a strip adds to dK and dV, with a row for each of its keys, and to the tables' gradients.
 template <class T>
 struct KeyGradients {
   Matrix<T> dk;
   Matrix<T> dv;
+  TableShares shares;
   Strip<T> strip;
 };
 
 template <class T>
 void backward_as(const AttentionProblem& problem, const AttentionOutputs& incoming,
-                 const AttentionGradients& gradients, const TermGradients& term_gradients) {
+                 const AttentionGradients& gradients, const ScoreGradients& score_gradients) {
   const Heads<T> q(problem.q, Heads<T>::kRead);
   const Heads<T> k(problem.k, Heads<T>::kRead);
   const Heads<T> v(problem.v, Heads<T>::kRead);
@@ -254,11 +276,12 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
   const Heads<T> dq(gradients.dq, Heads<T>::kWrite);
   const Heads<T> dk(gradients.dk, Heads<T>::kWrite);
   const Heads<T> dv(gradients.dv, Heads<T>::kWrite);
-  const AddedTerms<T> terms(problem, term_gradients);
+  const Scores<T> scores(problem, score_gradients);
   const T* dlog_sum_exp = incoming.log_sum_exp.defined() ? incoming.log_sum_exp.data<T>() : nullptr;
   const int64_t group = problem.group();
   const int64_t length = problem.q.size(2);
-  const auto cap = static_cast<T>(problem.terms.cap);
+  const ScoreFunction& score = problem.score;
+  T* const dsinks = score_gradients.dsinks.defined() ? score_gradients.dsinks.data<T>() : nullptr;
 
   // Also writes the gradients that belong to the strip's queries.
   const auto differentiate = [&](int64_t head, int64_t first) {
@@ -266,36 +289,40 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
     const MatrixMap<T> queries = strip.queries_of(q[head]);
     const MatrixMap<T> douts = strip.queries_of(dout[head]);
     const Matrix<T> keys = strip.gather_keys(k[head / group]);
-    Matrix<T> p = strip.capped_products(queries, keys);
-    const Matrix<T> slopes = cap > 0 ? Matrix<T>(1 - (p.array() / cap).square()) : Matrix<T>();
+    Matrix<T> p = strip.scaled_products(queries, keys);
+    const Matrix<T> products = score.is_given() ? p : Matrix<T>();
     std::array<T, kStripHeight> log_sum_exp;
-    p = strip.weights(std::move(p), terms, log_sum_exp.data());
+    std::array<T, kStripHeight> sink_weights;
+    p = strip.weights(std::move(p), scores, log_sum_exp.data(), sink_weights.data());
     const Matrix<T> factors = problem.dropout.active() ? strip.dropout_factors() : Matrix<T>();
 
     Matrix<T> ds = douts * strip.gather_keys(v[head / group]).transpose();
     if (problem.dropout.active()) ds.array() *= factors.array();
     strip.fill_hidden(ds, 0);
-    for (int64_t row = 0; row < ds.rows(); ++row) {
+    for (int64_t row = 0; score.softmax && row < ds.rows(); ++row) {
       T shift = ds.row(row).dot(p.row(row));
       if (dlog_sum_exp != nullptr) shift -= dlog_sum_exp[head * length + first + row];
       ds.row(row) = p.row(row).array() * (ds.row(row).array() - shift);
+      if (dsinks != nullptr) dsinks[head * length + first + row] = -sink_weights.at(row) * shift;
     }
-    if (term_gradients.any())
-      strip.for_each_visible(ds, [&](const PairRun& run, T* of) { terms.add_gradients(run, of); });
-    if (cap > 0) ds.array() *= slopes.array();
+    TableShares shares;
+    if (score.is_given()) {
+      Interpreter interpreter(scores.with_derivatives());
+      strip.for_each_query([&](const VisiblePairs& pairs) {
+        scores.pass_back(interpreter, pairs, products, ds, shares);
+      });
+    }
     ds *= static_cast<T>(problem.scale);
     if (problem.dropout.active()) p.array() *= factors.array();
     strip.queries_of(dq[head]) = strip.sum_over_keys(ds, keys);
     return KeyGradients<T>{strip.sum_over_queries(ds, queries), strip.sum_over_queries(p, douts),
-                           std::move(strip)};
+                           std::move(shares), std::move(strip)};
   };
 
   const int64_t strips = ceil_div(length, kStripHeight);
   const int64_t strip_cost = std::min(length, kStripHeight) * problem.k.size(2) * 8;
-  const bool strips_share_bias =
-      term_gradients.dbias.defined() && problem.bias_serves_all_queries();
   const auto add_head = [&](int64_t head) {
-    const int64_t threads = strips_share_bias ? 1 : available_threads();
+    const int64_t threads = available_threads();
     if (head % group == 0) {
       dk[head / group].setZero();
       dv[head / group].setZero();
@@ -311,7 +338,9 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
       for (const auto& part : found) {
         part->strip.add_to_keys(part->dk, dk[head / group]);
         part->strip.add_to_keys(part->dv, dv[head / group]);
-        largest = std::max<int64_t>(largest, part->dk.size() + part->dv.size());
+        scores.add(part->shares);
+        largest = std::max<int64_t>(
+            largest, part->dk.size() + part->dv.size() + 4 * std::ssize(part->shares));
       }
       first += std::ssize(found);
       // Where cores are busy, each meeting of the threads waits for a time slice. So they meet as
@@ -323,17 +352,17 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
 
   // Heads that add to the same gradient run one after the other. So do all heads where that leaves
   // more to share, since the threads then take each head's strips.
-  const bool shares_bias = term_gradients.dbias.defined() && problem.bias_is_shared();
   const bool few_heads =
       problem.all_heads() / group < std::min<int64_t>(available_threads(), strips);
-  const int64_t together = shares_bias || few_heads ? problem.all_heads() : group;
+  const int64_t together =
+      scores.heads_share_gradients() || few_heads ? problem.all_heads() : group;
   parallel_for(problem.all_heads() / together, together * strips * strip_cost,
                [&](int64_t begin, int64_t end) {
                  for (int64_t head = begin * together; head < end * together; ++head)
                    add_head(head);
                });
   for (const Heads<T>* written : {&dq, &dk, &dv}) written->write_back();
-  terms.write_back();
+  scores.write_back();
 }
 
 class Attention : public AttentionKernels {
@@ -343,11 +372,14 @@ class Attention : public AttentionKernels {
 
   void backward(const AttentionProblem& problem, const AttentionOutputs& /*results*/,
                 const AttentionOutputs& incoming, const AttentionGradients& gradients,
-                const TermGradients& term_gradients) const override {
+                const ScoreGradients& score_gradients) const override {
     with_float_type(problem.q.dtype(), [&]<class T>(T) {
-      backward_as<T>(problem, incoming, gradients, term_gradients);
+      backward_as<T>(problem, incoming, gradients, score_gradients);
     });
   }
+
+  Tensor summarise(const Tensor& table) const override { return summary_of(table); }
+  void check_every_pair(const MaskFunction& mask) const override { mask.check_on_host(); }
 };
 
 }  // namespace

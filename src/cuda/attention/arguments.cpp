@@ -18,9 +18,9 @@ template <class T>
 AttentionArguments<T>::AttentionArguments(const Context& context, const AttentionProblem& problem,
                                           const AttentionOutputs& results)
     : in(context, problem),
-      terms(context, problem),
       out(context, results.out),
       log_sum_exp(context.use<Scalar>(results.log_sum_exp)),
+      sinks(context.use_if_defined<Scalar>(problem.score.sinks)),
       largest_trusted(cuda::largest_trusted(problem.q.dtype())) {}
 
 template AttentionArguments<void>::AttentionArguments(const Context&, const AttentionProblem&,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/attention/plan/schedule.cuh"
-#include "cuda/attention/scores/terms.cuh"
+#include "cuda/attention/scores/arguments.cuh"
 #include "cuda/tile/matrix_stack.cuh"
 
 namespace blksprs::cuda {
@@ -39,9 +39,9 @@ struct AttentionArguments {
   }
 
   AttentionInputs<T> in;
-  TermsView<Scalar> terms;
   MatrixStack<T> out;
   Scalar* log_sum_exp;
+  const Scalar* sinks;  ///< may be null
   float largest_trusted;
 };
 
@@ -61,7 +61,7 @@ struct GradientArguments {
   MatrixStack<T> dq;
   MatrixStack<T> dk;
   MatrixStack<T> dv;
-  TermSums<ComputeType<T>> sums;
+  ComputeType<T>* dsinks;  ///< each query's share; may be null
   QueryNote<ComputeType<T>>* notes;
 };
 

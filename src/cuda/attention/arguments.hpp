@@ -1,9 +1,8 @@
 // What launchers need to fill in arguments.cuh.
 #pragma once
 
-#include "core/kernels/attention/attention.hpp"
 #include "cuda/attention/arguments.cuh"
-#include "cuda/runtime/context.hpp"
+#include "cuda/attention/scores/terms.hpp"
 
 namespace blksprs::cuda {
 
@@ -27,17 +26,16 @@ RedoState* redo_state(const Context& context);
 Tensor allocate_notes(const Context& context, const AttentionOutputs& results);
 
 template <class T>
-GradientArguments<T> gradient_arguments(const Context& context, const AttentionProblem& problem,
+GradientArguments<T> gradient_arguments(const Context& context, const ScoredProblem& problem,
                                         const AttentionOutputs& incoming,
-                                        const AttentionGradients& gradients,
-                                        const TermGradients& term_gradients, const Tensor& notes) {
+                                        const AttentionGradients& gradients, const Tensor& notes) {
   using Scalar = ComputeType<T>;
   return {{context, incoming.out},
           context.use_if_defined<Scalar>(incoming.log_sum_exp),
           {context, gradients.dq},
           {context, gradients.dk},
           {context, gradients.dv},
-          {context, problem, term_gradients},
+          context.use_if_defined<Scalar>(problem.dsinks),
           context.use<QueryNote<Scalar>>(notes)};
 }
 

@@ -5,6 +5,7 @@
 #include "cuda/attention/bias.hpp"
 #include "cuda/attention/group_sums.hpp"
 #include "cuda/attention/paths.hpp"
+#include "cuda/attention/plan/functions.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/tile/aligned_rows.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 
 AttentionProblem with_aligned_rows(AttentionProblem problem) {
   for (Tensor* x : {&problem.q, &problem.k, &problem.v}) *x = readable(*x);
-  problem.terms.bias = addressable_bias(problem);
+  problem.score.bias = addressable_bias(problem.score.bias);
   return problem;
 }
 
@@ -45,30 +46,38 @@ class Attention : public AttentionKernels {
     const Context context(out.device());
     const AttentionOutputs results{
         writable(out), context.allocate(leading(out.shape(), 1), compute_type(out.dtype()))};
-    const auto path = is_half(out.dtype()) ? tensor_cores::forward : pairwise::forward;
-    path(context, with_aligned_rows(problem), results);
+    const bool uses_tensor_cores = is_half(out.dtype());
+    const ScoredProblem scored(context, with_aligned_rows(problem),
+                               uses_tensor_cores && !tensor_cores::decodes(problem));
+    (uses_tensor_cores ? tensor_cores::forward : pairwise::forward)(context, scored, results);
     write_back(out, results.out);
     return results.log_sum_exp;
   }
 
   void backward(const AttentionProblem& problem, const AttentionOutputs& results,
                 const AttentionOutputs& incoming, const AttentionGradients& gradients,
-                const TermGradients& term_gradients) const override {
+                const ScoreGradients& score_gradients) const override {
     const Context context(problem.q.device());
     const int64_t heads = problem.q.size(1);
     const std::array<HeadGradient, 3> written{{{context, gradients.dq, heads},
                                                {context, gradients.dk, heads},
                                                {context, gradients.dv, heads}}};
-    const BiasGradient dbias(problem, term_gradients.dbias);
-    TermGradients terms = term_gradients;
-    terms.dbias = dbias.for_kernels();
-    const auto path = is_half(problem.q.dtype()) ? tensor_cores::backward : pairwise::backward;
-    path(context, with_aligned_rows(problem), {readable(results.out), results.log_sum_exp},
+    const BiasGradient dbias(score_gradients.dbias);
+    ScoreGradients staged = score_gradients;
+    staged.dbias = dbias.for_kernels();
+    const bool uses_tensor_cores = is_half(problem.q.dtype());
+    const ScoredProblem scored(context, with_aligned_rows(problem), uses_tensor_cores, staged);
+    const auto path = uses_tensor_cores ? tensor_cores::backward : pairwise::backward;
+    path(context, scored, {readable(results.out), results.log_sum_exp},
          {readable(incoming.out), incoming.log_sum_exp},
-         {written[0].per_head(), written[1].per_head(), written[2].per_head()}, terms);
+         {written[0].per_head(), written[1].per_head(), written[2].per_head()});
+    scored.finish_gradients();
     for (const HeadGradient& gradient : written) gradient.finish();
     dbias.finish();
   }
+
+  Tensor summarise(const Tensor& table) const override { return summary_of(table); }
+  void check_every_pair(const MaskFunction& mask) const override { check_lookups(mask); }
 };
 
 }  // namespace

@@ -8,29 +8,11 @@
 #include "core/pattern/pattern_node.hpp"
 #include "core/pattern/plan.hpp"
 #include "core/runtime/settings.hpp"
-#include "cuda/attention/key_splits.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/tuning.hpp"
 
-namespace blksprs::cuda {
-
-AttentionKind AttentionKind::of(const AttentionProblem& problem) {
-  const int64_t size = std::max(problem.q.size(3), problem.v.size(3));
-  return {problem.q.dtype(), size <= 64 ? 64 : size <= 128 ? 128 : 256, problem.is_plain()};
-}
-
-std::vector<AttentionKind> AttentionKind::all() {
-  std::vector<AttentionKind> kinds;
-  for (const DType dtype : {DType::f16, DType::bf16}) {
-    for (const int size : {64, 128, 256}) {
-      for (const bool is_plain : {true, false}) kinds.push_back({dtype, size, is_plain});
-    }
-  }
-  return kinds;
-}
-
-namespace tensor_cores {
+namespace blksprs::cuda::tensor_cores {
 namespace {
 
 template <class Pass>
@@ -73,7 +55,7 @@ int64_t blocks_at_once(const TiledKernel<Pass>& kernel, int64_t rows, int64_t co
 
 /// Large tiles are faster for each pair. Small ones waste fewer, and fill the GPU sooner.
 template <class Pass>
-double microseconds(const Context& context, const AttentionProblem& problem,
+double microseconds(const Context& context, const ScoredProblem& problem,
                     const TiledKernel<Pass>& kernel) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const int64_t rows = (kIsForward<Pass> ? problem.q : problem.k).size(2);
@@ -103,7 +85,7 @@ double microseconds(const Context& context, const AttentionProblem& problem,
 template <class Pass>
 class Choice {
  public:
-  Choice(const Context& context, const AttentionProblem& problem)
+  Choice(const Context& context, const ScoredProblem& problem)
       : context_(context),
         problem_(problem),
         kind_(AttentionKind::of(problem)),
@@ -123,11 +105,11 @@ class Choice {
       kernel.run(context_, problem_, tile = kernel.tile, tensors...);
     };
     const Tuned pass = kIsForward<Pass> ? Tuned::attention_forward : Tuned::attention_backward;
-    run_fastest(
-        context_,
-        {.kind = {static_cast<int64_t>(pass), kind_.size, kind_.is_plain, uses_hopper(context_)},
-         .extents = {problem_.all_heads(), problem_.q.size(2), problem_.k.size(2)}},
-        contenders(run));
+    run_fastest(context_,
+                {.kind = {static_cast<int64_t>(pass), kind_.size,
+                          reinterpret_cast<intptr_t>(&kind_.score), uses_hopper(context_)},
+                 .extents = {problem_.all_heads(), problem_.q.size(2), problem_.k.size(2)}},
+                contenders(run));
     return tile;
   }
 
@@ -141,50 +123,65 @@ class Choice {
       all.push_back({kernels_.size() > 1 ? microseconds(context_, problem_, kernel) : 0,
                      [&] { run(kernel); }, [&] { return kernel.variants(kind_, kernel.tile); }});
     }
-    // Timing would wait for the GPU, which a pattern that was made there promises not to do.
-    if (node_of(problem_.pattern).gpu_plans)
+    // Timing would wait for the GPU, which a pattern that was made there promises not to do. And
+    // each trial would add to the score's gradients.
+    if (node_of(problem_.pattern).gpu_plans || (!kIsForward<Pass> && kind_.score.traits.learns))
       return {std::ranges::min(all, {}, &Contender::microseconds)};
     return all;
   }
 
   const Context& context_;
-  const AttentionProblem& problem_;
+  const ScoredProblem& problem_;
   AttentionKind kind_;
   Kernels<Pass> kernels_;
 };
 
 /// The first call of a kind compiles its backward's kernels beside its own, to wait only once.
-void compile_both_passes(const Context& context, const AttentionProblem& problem) {
+void compile_both_passes(const Context& context, const ScoredProblem& problem) {
   const AttentionKind kind = AttentionKind::of(problem);
   per_device<Cache<bool>>(context).get(
-      {static_cast<int64_t>(kind.dtype), kind.size, kind.is_plain, problem.terms_learn}, [&] {
-        load_together(context,
-                      joined({Choice<TiledForward>(context, problem).kernels_to_compile(),
-                              Choice<TiledBackward>(context, problem).kernels_to_compile(),
-                              redo_kernels(kind),
-                              problem.terms_learn ? term_gradient_kernels(kind) : Variants()}));
+      {static_cast<int64_t>(kind.dtype), kind.size, reinterpret_cast<intptr_t>(&kind.score)}, [&] {
+        load_together(context, joined({Choice<TiledForward>(context, problem).kernels_to_compile(),
+                                       Choice<TiledBackward>(context, problem).kernels_to_compile(),
+                                       ScoredProblem::kernels(kind.score, kind.dtype),
+                                       {redo_kernel(kind)}}));
         return true;
       });
 }
 
+template <class Pass>
+Variants kernels_of_pass(const AttentionKind& kind, int capability) {
+  Variants all;
+  for (Family<Pass>* family : kFamilies<Pass>) {
+    for (const auto& kernel : family(kind, capability))
+      all = joined({all, kernel.variants(kind, kernel.tile)});
+  }
+  return all;
+}
+
 }  // namespace
 
-void forward(const Context& context, const AttentionProblem& problem,
+Variants kernels_for(const AttentionKind& kind, int capability) {
+  return joined({kernels_of_pass<TiledForward>(kind, capability),
+                 kernels_of_pass<TiledBackward>(kind, capability),
+                 kind.score.traits.drops ? Variants() : Variants{decode_kernel(kind)},
+                 {redo_kernel(kind)}});
+}
+
+void forward(const Context& context, const ScoredProblem& problem,
              const AttentionOutputs& results) {
-  if (is_decoding(problem) && !problem.dropout.active() && thread_settings().tile == 0)
-    return decode(context, problem, results);
+  if (decodes(problem)) return decode(context, problem, results);
   if (problem.for_backward) compile_both_passes(context, problem);
+  problem.tabulate();
   Choice<TiledForward>(context, problem).run_best(results);
 }
 
-void backward(const Context& context, const AttentionProblem& problem,
-              const AttentionOutputs& results, const AttentionOutputs& incoming,
-              const AttentionGradients& gradients, const TermGradients& term_gradients) {
+void backward(const Context& context, const ScoredProblem& problem, const AttentionOutputs& results,
+              const AttentionOutputs& incoming, const AttentionGradients& gradients) {
+  problem.tabulate();
   const TileShape tile =
       Choice<TiledBackward>(context, problem).run_best(results, incoming, gradients);
-  if (term_gradients.any()) add_term_gradients(context, problem, results, incoming, term_gradients);
-  redo_gradients(context, problem, tile, results, incoming, gradients, term_gradients);
+  redo_gradients(context, problem, tile, results, incoming, gradients);
 }
 
-}  // namespace tensor_cores
-}  // namespace blksprs::cuda
+}  // namespace blksprs::cuda::tensor_cores

@@ -1,8 +1,9 @@
 // Attention for one query or key, one visible pair at a time, so that nothing hidden is touched.
-// With s a pair's score, c the slope of its cap, D its dropout factor, m the largest of a query's
-// scores, and l = log Σ exp(s - m):
+// With s a pair's score, c its derivative by the scaled product, D its dropout factor, m the
+// largest of a query's scores and its sink, and l = log Σ exp(s - m):
 //   p = exp(s - m - l)       O = Σ p D v, with an online softmax           δ = dO·O - dL
 //   ds = p (D dO·v - δ)      dq += scale c ds k      dk += scale c ds q      dv += p D dO
+// Without a softmax, p = s and ds = D dO·v.
 //
 // This is all of attention in f32 and f64. Tensor cores multiply whole tiles, in which 0 × NaN
 // spreads to rows that do not see the NaN, and their weights need a log-sum-exp of moderate size.
@@ -13,6 +14,7 @@
 
 #include "cuda/attention/arguments.cuh"
 #include "cuda/attention/plan/visible_pairs.cuh"
+#include "cuda/attention/scores/query_shares.cuh"
 #include "cuda/tile/register_tile.cuh"
 
 namespace blksprs::cuda {
@@ -104,16 +106,15 @@ struct RunningTotal {
   Scalar total = 0;
 };
 
-/// The rows of one head. Each `walk(visit, is_done)` is one of those in visible_pairs.cuh. Without
-/// `kIsGeneral` there are neither score terms nor dropout.
-template <class T, int kSize, bool kIsGeneral>
+/// The rows of one head. Each `walk(visit, is_done)` is one of those in visible_pairs.cuh.
+template <class T, int kSize, class Score>
 class ExactRows {
  public:
   using Scalar = ComputeType<T>;
   using Vector = WarpVector<T, kSize>;
 
-  __device__ ExactRows(const AttentionArguments<T>& args, uint32_t head)
-      : args_(args), head_(head) {}
+  __device__ ExactRows(const AttentionArguments<T>& args, const Score& score, uint32_t head)
+      : args_(args), score_(score), head_(head) {}
 
   struct Attended : RunningTotal<Scalar> {
     /// Of the weighted values, not yet divided by the total.
@@ -125,10 +126,12 @@ class ExactRows {
     const auto keys = args_.in.keys_of(head_);
     const auto values = args_.in.values_of(head_);
     Attended row;
+    if constexpr (!kSoftmax) row.add(0);  // so that the total is 1
     walk(
         [&](int key) {
           const Vector v(values, key);
-          const auto [decay, weight] = row.add(score(q.dot({keys, key}), query, key).value);
+          const Scalar own = scored(q.dot({keys, key}), query, key).value;
+          const auto [decay, weight] = kSoftmax ? row.add(own) : typename Attended::Step{1, own};
           row.sums.scale(decay);
           row.sums.add(weight * dropout_factor(query, key), v);
         },
@@ -140,6 +143,7 @@ class ExactRows {
   template <class Walk>
   __device__ void write_result(int query, uint32_t target, Walk walk) const {
     Attended row = attend(query, walk);
+    if (args_.sinks != nullptr) row.sums.scale(row.add(args_.sinks[head_]).decay);
     row.sums.scale(row.total == 0 ? 0 : 1 / row.total);
     row.sums.store(args_.out[target], query);
     if (tile::lane_index() == 0)
@@ -160,33 +164,39 @@ class ExactRows {
       RunningTotal<Scalar> row;
       walk(
           [&](int key) {
-            row.add(score(q.dot({keys, key}), query, key).value);
+            row.add(scored(q.dot({keys, key}), query, key).value);
           },
           [] { return false; });
+      if (args_.sinks != nullptr) row.add(args_.sinks[head_]);
       note = {row.largest, ::log(row.total), note.delta};
     }
-    if (tile::lane_index() == 0) grads.notes[index] = note;
+    if (tile::lane_index() > 0) return note;
+    grads.notes[index] = note;
+    if (grads.dsinks != nullptr)
+      grads.dsinks[index] = -weight_of(args_.sinks[head_], note) * note.delta;
     return note;
   }
 
   template <class Walk>
   __device__ void write_query_gradient(const GradientArguments<T>& grads, int query,
-                                       const QueryNote<Scalar>& note, bool adds_to_terms,
+                                       const QueryNote<Scalar>& note, bool adds_shares,
                                        Walk walk) const {
     const Vector q(args_.in.q[head_], query);
     const Vector dout(grads.dout[head_], query);
     const auto keys = args_.in.keys_of(head_);
     const auto values = args_.in.values_of(head_);
     Vector dq;
+    QueryShares<Scalar, typename Score::ExactTargets> shares;
     walk(
         [&](int key) {
           const Vector k(keys, key);
           const Pair pair = pair_of(query, key, note, q.dot(k), dout.dot({values, key}));
           dq.add(pair.dproduct, k);
-          if (kIsGeneral && adds_to_terms && tile::lane_index() == 0)
-            grads.sums.add(args_.terms, pair.ds, head_, query, key);
+          if (adds_shares && tile::lane_index() == 0)
+            shares.add(score_, pair.scored, pair.ds, head_, query, key);
         },
-        [&] { return !adds_to_terms && dq.is_all_nan(); });
+        [&] { return !adds_shares && dq.is_all_nan(); });
+    shares.end(score_);
     dq.store(grads.dq[head_], query);
   }
 
@@ -213,31 +223,43 @@ class ExactRows {
   }
 
  private:
-  /// p D, ds, and the gradient of the product.
+  static constexpr bool kSoftmax = Score::kTraits.softmax;
+  using Scored =
+      decltype(static_cast<Score*>(nullptr)->exact(*static_cast<ExactPair<Scalar>*>(nullptr)));
+
+  /// With p D, ds, and the gradient of the product.
   struct Pair {
+    Scored scored;
     Scalar weight;
     Scalar ds;
     Scalar dproduct;
   };
   __device__ Pair pair_of(int query, int key, const QueryNote<Scalar>& note, Scalar q_dot_k,
                           Scalar dout_dot_v) const {
-    const auto [value, cap_slope] = score(q_dot_k, query, key);
-    const Scalar p = value == -INFINITY ? 0 : ::exp(value - note.shift - note.log_total);
+    const Scored own = scored(q_dot_k, query, key);
+    const Scalar p = kSoftmax ? weight_of(own.value, note) : own.value;
     const Scalar factor = dropout_factor(query, key);
-    const Scalar ds = p * (factor * dout_dot_v - note.delta);
-    return {p * factor, ds, args_.terms.scale * cap_slope * ds};
+    const Scalar ds = kSoftmax ? p * (factor * dout_dot_v - note.delta) : factor * dout_dot_v;
+    return {own, p * factor, ds, score_.scale.template as<Scalar>() * own.slope * ds};
   }
 
-  __device__ typename TermsView<Scalar>::Score score(Scalar product, int query, int key) const {
-    if constexpr (kIsGeneral) return args_.terms.score(product, head_, query, key);
-    return {rounded_product(product, args_.terms.scale)};
+  __device__ static Scalar weight_of(Scalar score, const QueryNote<Scalar>& note) {
+    return score == -INFINITY ? 0 : ::exp(score - note.shift - note.log_total);
+  }
+
+  __device__ Scored scored(Scalar product, int query, int key) const {
+    ExactPair<Scalar> pair(score_, product, head_, query, key);
+    const Scored own = score_.exact(pair);
+    pair.report_to(score_.faults);
+    return own;
   }
 
   __device__ Scalar dropout_factor(int query, int key) const {
-    return kIsGeneral ? args_.terms.dropout_factor(head_, query, key) : 1;
+    return cuda::dropout_factor<Scalar>(score_, head_, query, key);
   }
 
   const AttentionArguments<T>& args_;
+  const Score& score_;
   uint32_t head_;
 };
 
@@ -274,8 +296,9 @@ class SpoiledQueries {
   __device__ bool any() const { return last_ != kNone; }
 
   /// After the warp's other writes have ended.
-  template <int kSize, bool kIsGeneral, class T>
-  __device__ void redo(const AttentionArguments<T>& args, const VisiblePairs& pairs) {
+  template <int kSize, class T, class Score>
+  __device__ void redo(const AttentionArguments<T>& args, const Score& score,
+                       const VisiblePairs& pairs) {
     const int queries = args.in.q.rows();
     while (any()) {
       const uint32_t head = last_ / queries;
@@ -287,7 +310,7 @@ class SpoiledQueries {
       last_ = __shfl_sync(kAllLanes, __float_as_uint(own), 0);
       uint32_t spoiled = __ballot_sync(kAllLanes, lane == 0 || (own != own && first + lane < end));
       const Task task = pairs.task_of(head, first);
-      const ExactRows<T, kSize, kIsGeneral> rows(args, head);
+      const ExactRows<T, kSize, Score> rows(args, score, head);
       __syncwarp();  // every lane has read its number
 #pragma unroll 1
       for (; spoiled != 0; spoiled &= spoiled - 1) {

@@ -7,13 +7,10 @@
 namespace blksprs::cuda {
 namespace {
 
-/// The second argument says whether there are score terms or dropout.
 template <class T>
-constexpr Kernel<AttentionArguments<T>, Splits<T>> kMerge(
-    "cuda/attention/key_splits.cuh", "attention_merge_splits", [](int) {
-      if (!std::is_void_v<T>) return every({{DType::f64}, {false, true}});
-      return every({{DType::f32, DType::f16, DType::bf16}, {false, true}});
-    });
+constexpr Kernel<AttentionArguments<T>, Splits<T>, AnyScore> kMerge("cuda/attention/key_splits.cuh",
+                                                                    "attention_merge_splits",
+                                                                    attention_catalogue);
 const Listed kListed{&kMerge<void>, &kMerge<double>};
 
 }  // namespace
@@ -40,7 +37,7 @@ AttentionOutputs allocate_splits(const Context& context, const AttentionOutputs&
   return {context.allocate(shape, dtype), context.allocate(leading(shape, 1), dtype)};
 }
 
-void merge_splits(const Context& context, const AttentionProblem& problem, const Schedule& schedule,
+void merge_splits(const Context& context, const ScoredProblem& problem, const Schedule& schedule,
                   TileShape shape, const AttentionOutputs& parts, const AttentionOutputs& whole) {
   const Shape& rows = whole.log_sum_exp.shape();
   const auto width = static_cast<int>(whole.out.size(3));
@@ -55,11 +52,17 @@ void merge_splits(const Context& context, const AttentionProblem& problem, const
   const Grid grid{rows.numel(), dim3(warps * kWarpSize), static_cast<unsigned>(layers)};
   with_argument_type(problem, [&]<class T>() {
     using Scalar = ComputeType<T>;
-    launch(context, kMerge<T>(problem.q.dtype(), !problem.is_plain()), early(grid),
+    launch(context, kMerge<T>(problem.q.dtype(), problem.type()), early(grid),
            {context, problem, whole},
            {context.use<Scalar>(parts.out), context.use<Scalar>(parts.log_sum_exp), splits, width,
-            schedule, shape});
+            schedule, shape},
+           problem.parameter());
   });
+}
+
+Variant merge_kernel(const AttentionKind& kind) {
+  if (kind.dtype == DType::f64) return kMerge<double>(kind.dtype, kind.score);
+  return kMerge<void>(kind.dtype, kind.score);
 }
 
 }  // namespace blksprs::cuda

@@ -1,5 +1,6 @@
-// L = log Σ exp(Lₙ) and O = Σ exp(Lₙ - L) Oₙ, over the splits n. A split whose Oₙ is not finite is
-// done again by exact_rows.cuh, and so are all if L is too large to be trusted.
+// L = log Σ exp(Lₙ) and O = Σ exp(Lₙ - L) Oₙ, over the splits n and the sink, whose O is 0. Without
+// a softmax, O = Σ Oₙ. A split whose Oₙ is not finite is done again by exact_rows.cuh, and so are
+// all if L is too large to be trusted.
 //
 // Tiling: a block takes 32 columns of one query, and up to 32 warps share out the splits.
 #pragma once
@@ -42,8 +43,9 @@ __device__ Share<ComputeType<T>> stored_share(const Splits<T>& splits, int64_t n
 
 /// The same over this warp's splits, with all or only the spoiled ones done again. Inlined, it
 /// would take registers from the usual case.
-template <bool kIsGeneral, class T>
+template <class T, class Score>
 __device__ __noinline__ Share<ComputeType<T>> redone_share(const AttentionArguments<T>& args,
+                                                           const Score& score,
                                                            const Splits<T>& splits, bool all) {
   const uint32_t head = blockIdx.x / args.in.q.rows();
   const int query = blockIdx.x % args.in.q.rows();
@@ -53,7 +55,7 @@ __device__ __noinline__ Share<ComputeType<T>> redone_share(const AttentionArgume
   for (int n = tile::warp_index(); n < splits.count; n += blockDim.x / kWarpSize) {
     auto part = stored_share(splits, n);
     if (all || __any_sync(kAllLanes, !::isfinite(part.sum))) {
-      const auto exact = ExactRows<T, kLargestHeadSize, kIsGeneral>(args, head)
+      const auto exact = ExactRows<T, kLargestHeadSize, Score>(args, score, head)
                              .attend(query, pairs.along_row(task.part(n, splits.count), query));
       part = {exact.largest, exact.total, exact.sums.part(blockIdx.y)};
     }
@@ -62,10 +64,11 @@ __device__ __noinline__ Share<ComputeType<T>> redone_share(const AttentionArgume
   return own;
 }
 
-template <class T, bool kIsGeneral>
+template <class T, class Score>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize)
     attention_merge_splits(const __grid_constant__ AttentionArguments<T> args,
-                           const __grid_constant__ Splits<T> splits) {
+                           const __grid_constant__ Splits<T> splits,
+                           const __grid_constant__ Score score) {
   using Scalar = ComputeType<T>;
   const int lane = tile::lane_index();
   const int warp = tile::warp_index();
@@ -80,6 +83,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize)
   __shared__ Scalar sums[kMostWarps][kWarpSize];
   Share<Scalar> own;
   const auto move_to_largest_shift = [&] {
+    if (warp == 0 && args.sinks != nullptr) own.add({args.sinks[blockIdx.x / queries], 1, 0});
     if (lane == 0) shifts[warp] = own.shift;
     __syncthreads();
     own.move_to(reduce_lanes(shifts[min(lane, warps - 1)], Larger()));
@@ -87,10 +91,10 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize)
 #pragma unroll 4
   for (int n = warp; n < splits.count; n += warps) own.add(stored_share(splits, n));
   if (__any_sync(kAllLanes, !::isfinite(own.sum))) [[unlikely]]
-    own = redone_share<kIsGeneral>(args, splits, false);
+    own = redone_share(args, score, splits, false);
   move_to_largest_shift();
   if (!args.trusts(own.shift)) [[unlikely]] {
-    own = redone_share<kIsGeneral>(args, splits, true);
+    own = redone_share(args, score, splits, true);
     __syncthreads();  // every warp has read the shifts
     move_to_largest_shift();
   }
@@ -100,6 +104,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize)
   if (warp > 0 || col >= splits.width) return;
   for (int other = 1; other < warps; ++other)
     own = {own.shift, own.total + totals[other], own.sum + sums[other][lane]};
+  if constexpr (!Score::kTraits.softmax) own.total = 1;
   *target = convert<T>(own.sum / (own.total == 0 ? 1 : own.total));
   if (col == 0) args.log_sum_exp[blockIdx.x] = own.shift + ::log(own.total);
 }

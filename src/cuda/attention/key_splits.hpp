@@ -1,10 +1,9 @@
 // A few queries cannot fill the GPU, so their keys are split, and the parts' results merged.
 #pragma once
 
-#include "core/kernels/attention/attention.hpp"
 #include "core/pattern/tile_walk.hpp"
+#include "cuda/attention/paths.hpp"
 #include "cuda/attention/plan/schedule.cuh"
-#include "cuda/runtime/context.hpp"
 
 namespace blksprs::cuda {
 
@@ -25,7 +24,8 @@ int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t bl
 AttentionOutputs allocate_splits(const Context& context, const AttentionOutputs& whole,
                                  int64_t splits);
 /// For splits of the rows of a schedule, whose tiles have that shape.
-void merge_splits(const Context& context, const AttentionProblem& problem, const Schedule& schedule,
+void merge_splits(const Context& context, const ScoredProblem& problem, const Schedule& schedule,
                   TileShape shape, const AttentionOutputs& parts, const AttentionOutputs& whole);
+Variant merge_kernel(const AttentionKind& kind);
 
 }  // namespace blksprs::cuda

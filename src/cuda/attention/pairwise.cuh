@@ -8,8 +8,8 @@
 
 namespace blksprs::cuda {
 
-template <class T, bool kIsGeneral>
-using Rows = ExactRows<T, kLargestHeadSize, kIsGeneral>;
+template <class T, class Score>
+using Rows = ExactRows<T, kLargestHeadSize, Score>;
 
 __device__ int own_row(const Task& task) {
   return task.row * kPairwiseTile.rows + tile::warp_index();
@@ -20,37 +20,40 @@ __device__ auto own_pairs(const Schedule& schedule, const Task& task) {
   return VisiblePairs{schedule, kShape}.along_row(task, own_row(task));
 }
 
-template <class T, bool kIsGeneral>
+template <class T, class Score>
 __global__ void attention_forward_pairwise(const __grid_constant__ AttentionArguments<T> args,
                                            const __grid_constant__ Schedule schedule,
-                                           uint32_t all_heads) {
+                                           uint32_t all_heads,
+                                           const __grid_constant__ Score score) {
   const Task task = schedule.task(blockIdx.x).part(blockIdx.y, gridDim.y);
   if (own_row(task) >= args.in.q.rows()) return;
-  Rows<T, kIsGeneral>(args, task.head)
+  Rows<T, Score>(args, score, task.head)
       .write_result(own_row(task), blockIdx.y * all_heads + task.head, own_pairs(schedule, task));
 }
 
-/// Also takes the notes, and adds to the terms' gradients.
-template <class T, bool kIsGeneral>
+/// Also takes the notes, and adds to the score's gradients.
+template <class T, class Score>
 __global__ void attention_query_gradients_pairwise(
     const __grid_constant__ AttentionArguments<T> args,
     const __grid_constant__ GradientArguments<T> grads, const __grid_constant__ Schedule schedule,
-    uint32_t first_head) {
-  const Task task = schedule.task_from(first_head, blockIdx.x);
+    const __grid_constant__ Score score) {
+  const Task task = schedule.task(blockIdx.x);
   const int query = own_row(task);
   if (query >= args.in.q.rows()) return;
-  const Rows<T, kIsGeneral> rows(args, task.head);
+  const Rows<T, Score> rows(args, score, task.head);
   const auto pairs = own_pairs(schedule, task);
-  rows.write_query_gradient(grads, query, rows.take_note(grads, query, pairs), kIsGeneral, pairs);
+  rows.write_query_gradient(grads, query, rows.take_note(grads, query, pairs),
+                            Score::kTraits.learns, pairs);
 }
 
-template <class T, bool kIsGeneral>
+template <class T, class Score>
 __global__ void attention_key_gradients_pairwise(const __grid_constant__ AttentionArguments<T> args,
                                                  const __grid_constant__ GradientArguments<T> grads,
-                                                 const __grid_constant__ Schedule schedule) {
+                                                 const __grid_constant__ Schedule schedule,
+                                                 const __grid_constant__ Score score) {
   const Task task = schedule.task(blockIdx.x);
   if (own_row(task) >= args.in.k.rows()) return;
-  Rows<T, kIsGeneral>(args, task.head)
+  Rows<T, Score>(args, score, task.head)
       .write_key_gradients(grads, own_row(task), own_pairs(schedule, task));
 }
 

@@ -3,39 +3,32 @@
 
 #include <vector>
 
-#include "core/kernels/attention/attention.hpp"
 #include "core/pattern/tile_walk.hpp"
-#include "cuda/runtime/compiler/kernel.hpp"
-#include "cuda/runtime/context.hpp"
+#include "cuda/attention/query_vectors.cuh"
+#include "cuda/attention/scores/terms.hpp"
 
 namespace blksprs::cuda {
 
-using Forward = void(const Context&, const AttentionProblem&, const AttentionOutputs&);
+using Forward = void(const Context&, const ScoredProblem&, const AttentionOutputs&);
 /// dk and dv have a head for each of q's.
-using Backward = void(const Context&, const AttentionProblem&, const AttentionOutputs&,
-                      const AttentionOutputs& incoming, const AttentionGradients&,
-                      const TermGradients&);
+using Backward = void(const Context&, const ScoredProblem&, const AttentionOutputs&,
+                      const AttentionOutputs& incoming, const AttentionGradients&);
 
-/// What the tensor-core kernels are compiled for.
+/// What the kernels are compiled for.
 struct AttentionKind {
-  static AttentionKind of(const AttentionProblem& problem);
-  static std::vector<AttentionKind> all();
-
-  /// Its name in scores/rules.cuh.
-  const char* rule() const { return is_plain ? "PlainRule" : "GeneralRule"; }
+  static AttentionKind of(const AttentionProblem& problem, const ScoreType& score);
+  static AttentionKind of(const ScoredProblem& problem) { return of(problem, problem.type()); }
 
   DType dtype;
   /// 64, 128 or 256. It holds both q's and v's heads: narrower ones are padded with zeros on their
   /// way to tensor cores.
   int size;
-  bool is_plain;
+  const ScoreType& score;
 };
 
-using TiledForward = void(const Context&, const AttentionProblem&, TileShape,
-                          const AttentionOutputs&);
-using TiledBackward = void(const Context&, const AttentionProblem&, TileShape,
-                           const AttentionOutputs&, const AttentionOutputs& incoming,
-                           const AttentionGradients&);
+using TiledForward = void(const Context&, const ScoredProblem&, TileShape, const AttentionOutputs&);
+using TiledBackward = void(const Context&, const ScoredProblem&, TileShape, const AttentionOutputs&,
+                           const AttentionOutputs& incoming, const AttentionGradients&);
 
 /// A kernel for f16 or bf16. Every row that it gets is 16-byte aligned and has a multiple of 8
 /// columns.
@@ -64,21 +57,20 @@ using Kernels = std::vector<TiledKernel<Pass>>;
 template <class Pass>
 using Family = Kernels<Pass>(const AttentionKind& kind, int capability);
 
-/// All that a family may launch.
-template <auto kFamily>
-Variants variants_in(int capability) {
-  Variants all;
-  for (const AttentionKind& kind : AttentionKind::all()) {
-    for (const auto& kernel : kFamily(kind, capability))
-      all = joined({all, kernel.variants(kind, kernel.tile)});
-  }
-  return all;
-}
+/// All that a kind of call may launch, but for its plan.
+Variants kernels_for(const AttentionKind& kind, int capability);
+/// The same for every kind whose score is the scaled product.
+Variants attention_catalogue(int capability);
 
 /// On mma.sync, for sm_80 and later.
 namespace ampere {
 Family<TiledForward> forward_kernels;
 Family<TiledBackward> backward_kernels;
+
+/// Adds to the gradients of what the score looks up, given a backward's vectors.
+void add_score_gradients(const Context& context, const ScoredProblem& problem, const Tensor& dout,
+                         const QueryVectors& vectors);
+Variant score_gradient_kernel(const AttentionKind& kind);
 }  // namespace ampere
 
 /// On TMA, for sm_90 alone: large tiles on wgmma, and sweeps over small ones.
@@ -94,23 +86,23 @@ namespace tensor_cores {
 Forward forward;
 Backward backward;
 
-/// For a problem that `is_decoding`, without dropout.
+Variants kernels_for(const AttentionKind& kind, int capability);
+
+bool decodes(const AttentionProblem& problem);
+/// For a problem that `decodes`. It reads no terms.
 Forward decode;
-void add_term_gradients(const Context& context, const AttentionProblem& problem,
-                        const AttentionOutputs& results, const AttentionOutputs& incoming,
-                        const TermGradients& gradients);
-Variants term_gradient_kernels(const AttentionKind& kind);
+Variant decode_kernel(const AttentionKind& kind);
+
 /// Ends a backward whose plan had this tile.
-void redo_gradients(const Context& context, const AttentionProblem& problem, TileShape tile,
-                    const AttentionOutputs& results, const AttentionOutputs& incoming,
-                    const AttentionGradients& gradients, const TermGradients& term_gradients);
-Variants redo_kernels(const AttentionKind& kind);
+TiledBackward redo_gradients;
+Variant redo_kernel(const AttentionKind& kind);
 }  // namespace tensor_cores
 
 /// f32 and f64.
 namespace pairwise {
 Forward forward;
 Backward backward;
+Variants kernels_for(const AttentionKind& kind);
 }  // namespace pairwise
 
 }  // namespace blksprs::cuda

@@ -3,13 +3,34 @@
 #pragma once
 
 #include "cuda/attention/query_vectors.cuh"
-#include "cuda/attention/scores/score_tile.cuh"
+#include "cuda/attention/scores/tile_scores.cuh"
+#include "cuda/attention/scores/tile_shares.cuh"
 
 namespace blksprs::cuda {
 
+/// The vectors of a lane's two queries, in a tile by queries.
+template <bool kScoreLearns>
+struct RowVectors {
+  __device__ float shift(int r, int) const { return entries[r].shift; }
+  /// A query that is left to the redo must add nothing to the score's gradients here.
+  __device__ float delta(int r, int) const {
+    return kScoreLearns && is_left(r) ? 0 : entries[r].delta;
+  }
+  /// Takes sums to dQ, in which such a query is NaN.
+  __device__ float factor(int r, float scale) const {
+    return kScoreLearns && is_left(r) ? NAN : scale;
+  }
+
+  __device__ bool is_left(int r) const {
+    return entries[r].shift == INFINITY && entries[r].delta != entries[r].delta;
+  }
+
+  VectorWriter::Entry entries[2];
+};
+
 /// A warp's 16 queries in the first pass.
-template <class T, int kSize>
-class QueryRows {
+template <class T, int kSize, bool kScoreLearns = false>
+class QueryRows : public RowVectors<kScoreLearns> {
  public:
   using Rows = tile::RegisterTile<T, 16, kSize>;
   template <int kCols>
@@ -26,24 +47,10 @@ class QueryRows {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int query = first_query + Scores<16>::row(r);
-      entries_[r] = vectors.entry(totals[r], dots[r]);
+      this->entries[r] = vectors.entry(totals[r], dots[r]);
       if (Scores<16>::first_col() == 0 && query < vectors.queries)
-        vectors.write(head, query, entries_[r]);
+        vectors.write(head, query, this->entries[r]);
     }
-  }
-
-  /// S becomes P. `unit` takes scores to powers of 2.
-  template <int kCols>
-  __device__ void to_weights(Scores<kCols>& scores, float unit) const {
-    scores.for_each(
-        [&](float& x, int r, int) { x = tile::fast_exp2(x * unit - entries_[r].shift); });
-  }
-
-  /// dP becomes dS = P ∘ (dP - δ).
-  template <int kCols>
-  __device__ void to_score_gradients(Scores<kCols>& dp, const Scores<kCols>& weights) const {
-    dp.for_each(
-        [&](float& x, int r, int c) { x = (x - entries_[r].delta) * weights.values[r][c]; });
   }
 
   Rows q;
@@ -61,8 +68,6 @@ class QueryRows {
     }
     return sum;
   }
-
-  VectorWriter::Entry entries_[2];
 };
 
 }  // namespace blksprs::cuda

@@ -18,8 +18,9 @@ const Listed kListed{&kPrepare, &kRound};
 
 }  // namespace
 
-VectorMemory::VectorMemory(const Context& context, const AttentionOutputs& results,
-                           const AttentionOutputs& incoming, int padding) {
+VectorMemory::VectorMemory(const Context& context, const ScoredProblem& problem,
+                           const AttentionOutputs& results, const AttentionOutputs& incoming,
+                           int padding) {
   const Tensor& dout = incoming.out;
   const int64_t queries = round_up(dout.size(2), padding);
   const int64_t rows = dout.size(0) * dout.size(1) * queries;
@@ -29,14 +30,16 @@ VectorMemory::VectorMemory(const Context& context, const AttentionOutputs& resul
            static_cast<int>(dout.size(2)),
            largest_trusted(dout.dtype()),
            context.use<float>(results.log_sum_exp),
-           context.use_if_defined<float>(incoming.log_sum_exp)};
+           context.use_if_defined<float>(incoming.log_sum_exp),
+           context.use_if_defined<float>(problem.score.sinks),
+           context.use_if_defined<float>(problem.dsinks)};
 }
 
-SumMemory::SumMemory(const Context& context, const AttentionOutputs& results,
-                     const AttentionOutputs& incoming, int size)
+SumMemory::SumMemory(const Context& context, const ScoredProblem& problem,
+                     const AttentionOutputs& results, const AttentionOutputs& incoming, int size)
     : context_(context),
       size_(size),
-      vectors_(context, results, incoming, QuerySums::kPadding),
+      vectors_(context, problem, results, incoming, QuerySums::kPadding),
       rows_(incoming.out.size(0) * incoming.out.size(1) * vectors_.view().queries),
       sums_(context.allocate({rows_, size}, DType::f32)),
       view_{vectors_.view(), context.use<float4>(sums_)} {

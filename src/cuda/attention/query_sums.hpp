@@ -1,17 +1,16 @@
 // The memory behind query_vectors.cuh.
 #pragma once
 
-#include "core/kernels/attention/attention.hpp"
 #include "cuda/attention/query_vectors.cuh"
-#include "cuda/runtime/compiler/kernel.hpp"
+#include "cuda/attention/scores/terms.hpp"
 
 namespace blksprs::cuda {
 
 /// Room for the vectors, with each head padded to a multiple of `padding` queries.
 class VectorMemory {
  public:
-  VectorMemory(const Context& context, const AttentionOutputs& results,
-               const AttentionOutputs& incoming, int padding);
+  VectorMemory(const Context& context, const ScoredProblem& problem,
+               const AttentionOutputs& results, const AttentionOutputs& incoming, int padding);
 
   const VectorWriter& view() const { return view_; }
 
@@ -24,7 +23,7 @@ class VectorMemory {
 class SumMemory {
  public:
   /// Works out the shifts and deltas, and clears `size` sums for each query.
-  SumMemory(const Context& context, const AttentionOutputs& results,
+  SumMemory(const Context& context, const ScoredProblem& problem, const AttentionOutputs& results,
             const AttentionOutputs& incoming, int size);
 
   QuerySums view() const { return view_; }

@@ -5,8 +5,6 @@
 
 namespace blksprs::cuda {
 
-constexpr float kLog2E = 1.44269504088896341F;
-
 /// Two numbers for each query. Heads are padded to whole tiles.
 struct QueryVectors {
   __device__ int64_t index(uint32_t head, int query) const {
@@ -62,12 +60,17 @@ struct VectorWriter : QueryVectors {
   __device__ void write(uint32_t head, int query, Entry entry) const {
     shifts[index(head, query)] = entry.shift;
     deltas[index(head, query)] = entry.delta;
+    if (dsinks == nullptr || query >= real_queries) return;
+    dsinks[int64_t{head} * real_queries + query] =
+        -exp2f(sinks[head] * kLog2E - entry.shift) * entry.delta;
   }
 
   int real_queries;
   float largest_trusted;
   const float* log_sum_exp;
   const float* dlog_sum_exp;  ///< may be null
+  const float* sinks;
+  float* dsinks;  ///< each query's share; may be null
 };
 
 /// What a backward in one pass adds up for each query, beside the vectors that it reads.

@@ -1,30 +1,26 @@
-#include "blksprs/runtime.hpp"
 #include "cuda/attention/arguments.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/runtime/launch.hpp"
-#include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda::tensor_cores {
 namespace {
 
-constexpr Kernel<GradientRedo<>> kRedo(
-    "cuda/attention/redo_gradients.cuh", "attention_redo_gradients", [](int) {
-      return every({half_types(), {64, 128, 256}, {false, true}});
-    });
+constexpr Kernel<GradientRedo<>, AnyScore> kRedo("cuda/attention/redo_gradients.cuh",
+                                                 "attention_redo_gradients", attention_catalogue);
 const Listed kListed{&kRedo};
 
-auto variant(const AttentionKind& kind) { return kRedo(kind.dtype, kind.size, !kind.is_plain); }
+auto variant(const AttentionKind& kind) { return kRedo(kind.dtype, kind.size, kind.score); }
 
 }  // namespace
 
-Variants redo_kernels(const AttentionKind& kind) { return {variant(kind)}; }
+Variant redo_kernel(const AttentionKind& kind) { return variant(kind); }
 
-void redo_gradients(const Context& context, const AttentionProblem& problem, TileShape tile,
+void redo_gradients(const Context& context, const ScoredProblem& problem, TileShape tile,
                     const AttentionOutputs& results, const AttentionOutputs& incoming,
-                    const AttentionGradients& gradients, const TermGradients& term_gradients) {
+                    const AttentionGradients& gradients) {
   const Tensor notes = allocate_notes(context, results);
   const GradientArguments<> grads =
-      gradient_arguments<void>(context, problem, incoming, gradients, term_gradients, notes);
+      gradient_arguments<void>(context, problem, incoming, gradients, notes);
   const auto heads = static_cast<uint32_t>(problem.all_heads());
   launch(context, variant(AttentionKind::of(problem)),
          early({int64_t{context.attribute(cudaDevAttrMultiProcessorCount)}}),
@@ -34,7 +30,8 @@ void redo_gradients(const Context& context, const AttentionProblem& problem, Til
           tile,
           redo_state(context),
           heads,
-          grads.sums.dbias_is_shared && is_deterministic() ? heads : 1});
+          problem.heads_take_turns() ? heads : 1},
+         problem.parameter());
 }
 
 }  // namespace blksprs::cuda::tensor_cores

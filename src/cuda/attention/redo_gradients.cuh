@@ -19,22 +19,23 @@ __device__ uint32_t count_warp(uint32_t& counter) {
   return __shfl_sync(kAllLanes, tile::lane_index() == 0 ? atomicAdd(&counter, 1U) : 0, 0);
 }
 
-template <class T, int kSize, bool kIsGeneral>
-__device__ void redo_query(const GradientRedo<T>& redo, uint32_t head, int query) {
-  const ExactRows<T, kSize, kIsGeneral> rows(redo.args, head);
+template <class T, int kSize, class Score>
+__device__ void redo_query(const GradientRedo<T>& redo, const Score& score, uint32_t head,
+                           int query) {
+  const ExactRows<T, kSize, Score> rows(redo.args, score, head);
   const auto pairs = VisiblePairs{redo.by_keys, redo.shape}.down_column(head, query);
   const auto note = rows.take_note(redo.grads, query, pairs);
   if (WarpVector<T, kSize>(redo.grads.dq[head], query).is_finite()) return;
-  // The tensor cores have added to the terms' gradients for all other queries.
+  // The tensor cores have added to the score's gradients for all other queries.
   const bool is_left_out = !redo.args.trusts(redo.args.log_sum_exp[redo.args.index(head, query)]);
-  rows.write_query_gradient(redo.grads, query, note, is_left_out && redo.grads.sums.any(), pairs);
+  rows.write_query_gradient(redo.grads, query, note, is_left_out && Score::kTraits.learns, pairs);
 }
 
-template <class T, int kSize, bool kIsGeneral>
-__device__ void redo_key(const GradientRedo<T>& redo, uint32_t head, int key) {
+template <class T, int kSize, class Score>
+__device__ void redo_key(const GradientRedo<T>& redo, const Score& score, uint32_t head, int key) {
   if (WarpVector<T, kSize>(redo.grads.dk[head], key).is_finite()) return;
   const VisiblePairs pairs{redo.by_keys, redo.shape};
-  ExactRows<T, kSize, kIsGeneral>(redo.args, head)
+  ExactRows<T, kSize, Score>(redo.args, score, head)
       .write_key_gradients(redo.grads, key, pairs.along_row(pairs.task_of(head, key), key));
 }
 
@@ -51,9 +52,10 @@ __device__ void for_each_row(uint32_t unit, int length, uint32_t heads, F f) {
   }
 }
 
-template <class T, int kSize, bool kIsGeneral>
+template <class T, int kSize, class Score>
 __global__ void __launch_bounds__(kBlockThreads, 2)
-    attention_redo_gradients(const __grid_constant__ GradientRedo<T> redo) {
+    attention_redo_gradients(const __grid_constant__ GradientRedo<T> redo,
+                             const __grid_constant__ Score score) {
   RedoState& state = *redo.state;
   const volatile uint32_t& is_needed = state.is_needed;
   // Too early to count, but it fills the caches that the next read would wait for.
@@ -67,16 +69,15 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
 
   uint32_t unit = count_warp(state.taken_units);
   for (; unit < query_units; unit = count_warp(state.taken_units)) {
-    for_each_row(unit, queries, redo.heads_in_turn, [&](uint32_t head, int query) {
-      redo_query<T, kSize, kIsGeneral>(redo, head, query);
-    });
+    for_each_row(unit, queries, redo.heads_in_turn,
+                 [&](uint32_t head, int query) { redo_query<T, kSize>(redo, score, head, query); });
     count_warp(state.finished_units);
   }
   while (static_cast<volatile uint32_t&>(state.finished_units) < query_units) __nanosleep(1000);
   __threadfence();
   for (; unit - query_units < key_units; unit = count_warp(state.taken_units)) {
     for_each_row(unit - query_units, keys, 1,
-                 [&](uint32_t head, int key) { redo_key<T, kSize, kIsGeneral>(redo, head, key); });
+                 [&](uint32_t head, int key) { redo_key<T, kSize>(redo, score, head, key); });
   }
   if (count_warp(state.ended_warps) == gridDim.x * kWarpsPerBlock - 1) state = {};
 }

@@ -23,7 +23,7 @@ class Indices {
                                              : loop_.offsets(position);
     const auto index = values_.get<int64_t>(offsets[0]);
     if (index >= 0 && index < extent) return offsets[1] + index * inner_;
-    if (op_ != nullptr) report(faults_, {op_, index, offsets[0], extent});
+    if (op_ != nullptr) report(faults_, {IndexFault::kIndex, index, offsets[0], extent, op_});
     return -1;
   }
 

@@ -4,6 +4,7 @@
 // operand is contiguous or broadcast along that axis and aligned; otherwise one element. The op is
 // a run-time switch, the same for all threads, which hides behind the memory traffic.
 #include "core/kernels/dense/elementwise.hpp"
+#include "cuda/expr/functions.cuh"
 #include "cuda/kernels.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/tile/early_launch.cuh"
@@ -22,86 +23,14 @@ struct Call {
   T numbers[kMostInputs];
 };
 
-template <class T>
-__device__ T logistic(T x) {
-  return 1 / (1 + ::exp(-x));
-}
-
-template <class T>
-__device__ T normal_cdf(T x) {
-  return (1 + ::erf(x * T(0.70710678118654752))) / 2;
-}
-
-/// The tanh form of GELU is x (1 + tanh u) / 2, with u = kRoot (x + kCubic x³).
-constexpr double kRoot = 0.79788456080286536;
-constexpr double kCubic = 0.044715;
-
-template <class T>
-__device__ T gelu_tanh_term(T x) {
-  return ::tanh(T(kRoot) * x * (1 + T(kCubic) * x * x));
-}
-
 /// Calls `map` with the op as a function of (a, b, c).
-template <class T, class Map>
-__device__ void with_float_function(ElementOp op, Map map) {
-  using Op = ElementOp;
-  switch (op) {
-    case Op::finite: return map([](T a, T, T) { return ::isfinite(a) ? a : 0; });
-    case Op::div: return map([](T a, T b, T) { return a / b; });
-    case Op::pow: return map([](T a, T b, T) { return ::pow(a, b); });
-    case Op::exp: return map([](T a, T, T) { return ::exp(a); });
-    case Op::log: return map([](T a, T, T) { return ::log(a); });
-    case Op::sqrt: return map([](T a, T, T) { return ::sqrt(a); });
-    case Op::rsqrt: return map([](T a, T, T) { return ::rsqrt(a); });
-    case Op::sin: return map([](T a, T, T) { return ::sin(a); });
-    case Op::cos: return map([](T a, T, T) { return ::cos(a); });
-    case Op::tanh: return map([](T a, T, T) { return ::tanh(a); });
-    case Op::sigmoid: return map([](T a, T, T) { return logistic(a); });
-    case Op::relu: return map([](T a, T, T) { return a < 0 ? 0 : a; });
-    case Op::gelu: return map([](T a, T, T) { return a * normal_cdf(a); });
-    case Op::gelu_tanh: return map([](T a, T, T) { return a / 2 * (1 + gelu_tanh_term(a)); });
-    case Op::silu: return map([](T a, T, T) { return a * logistic(a); });
-    case Op::tanh_grad: return map([](T y, T dy, T) { return dy * (1 - y * y); });
-    case Op::sigmoid_grad: return map([](T y, T dy, T) { return dy * y * (1 - y); });
-    case Op::relu_grad: return map([](T y, T dy, T) { return y <= 0 ? 0 : dy; });
-    case Op::abs_grad: return map([](T x, T dy, T) { return dy * ((x > 0) - (x < 0)); });
-    case Op::gelu_grad:
-      return map(
-          [](T x, T dy, T) { return dy * (normal_cdf(x) + x * T(kRoot / 2) * ::exp(-x * x / 2)); });
-    case Op::gelu_tanh_grad:
-      return map([](T x, T dy, T) {
-        const T t = gelu_tanh_term(x);
-        return dy * (1 + t + x * (1 - t * t) * T(kRoot) * (1 + T(3 * kCubic) * x * x)) / 2;
-      });
-    default:  // silu_grad
-      return map([](T x, T dy, T) {
-        const T s = logistic(x);
-        return dy * (s + x * s * (1 - s));
-      });
-  }
-}
-
-template <class T, class Map>
+template <class T, int kFirst = 0, class Map>
 __device__ void with_function(ElementOp op, Map map) {
-  using Op = ElementOp;
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  switch (op) {
-    case Op::copy: return map([](T a, T, T) { return a; });
-    case Op::neg: return map([](Wrapping a, T, T) { return -a; });
-    case Op::abs: return map([](T a, T, T) { return a <= 0 ? 0 - Wrapping(a) : Wrapping(a); });
-    case Op::add: return map([](Wrapping a, Wrapping b, T) { return a + b; });
-    case Op::sub: return map([](Wrapping a, Wrapping b, T) { return a - b; });
-    case Op::mul: return map([](Wrapping a, Wrapping b, T) { return a * b; });
-    case Op::maximum: return map([](T a, T b, T) { return Larger()(a, b); });
-    case Op::minimum: return map([](T a, T b, T) { return Smaller()(a, b); });
-    case Op::equal: return map([](T a, T b, T) { return a == b; });
-    case Op::not_equal: return map([](T a, T b, T) { return a != b; });
-    case Op::less: return map([](T a, T b, T) { return a < b; });
-    case Op::less_equal: return map([](T a, T b, T) { return a <= b; });
-    case Op::select: return map([](T a, T b, T c) { return a != 0 ? b : c; });
-    default:
-      if constexpr (std::is_floating_point_v<T>) with_float_function<T>(op, map);
+  constexpr auto kOp = static_cast<ElementOp>(kFirst);
+  if constexpr (is_defined_for<T>(kOp)) {
+    if (op == kOp) return map([](T a, T b, T c) { return accurately<kOp>(a, b, c); });
   }
+  if constexpr (kOp != ElementOp::silu_grad) with_function<T, kFirst + 1>(op, map);
 }
 
 template <class T, int kWidth>

@@ -83,7 +83,7 @@ __global__ void cross_entropy_rows(RowShape shape, Floats x, const int64_t* targ
   const int64_t target = targets[row];
   T loss = 0;
   if (target != ignored && (target < 0 || target >= shape.width)) {
-    if (threadIdx.x == 0) report(faults, {op, target, row, shape.width});
+    if (threadIdx.x == 0) report(faults, {IndexFault::kIndex, target, row, shape.width, op});
   } else if (target != ignored) {
     loss =
         -normalizer_of<T, kWidth>(shape, x).log_probability(x.get<T>(row * shape.width + target));

@@ -1,5 +1,6 @@
 #include "cuda/runtime/index_faults.hpp"
 
+#include "core/expr/formula.hpp"
 #include "core/tensor/checks.hpp"
 #include "cuda/runtime/callers_graph.hpp"
 
@@ -22,14 +23,16 @@ FaultChannel IndexFaults::channel(const Context& context) {
 void IndexFaults::rethrow(const Context& context) {
   const std::lock_guard lock(mutex_);
   const volatile IndexFault* record = channel_.record;
-  if (record == nullptr || record->op == nullptr) return;
-  const IndexFault fault{record->op, record->index, record->position, record->extent};
+  if (record == nullptr || record->kind == IndexFault::kNone) return;
+  const IndexFault fault{record->kind, record->index, record->position, record->extent, record->op};
   reopen(context);
+  if (fault.kind == IndexFault::kDivision) fail_division();
+  if (fault.kind == IndexFault::kLookup) fail_lookup(fault.index, fault.position, fault.extent);
   fail_index(fault.op, fault.index, fault.position, fault.extent);
 }
 
 void IndexFaults::reopen(const Context& context) const {
-  channel_.record->op = nullptr;
+  channel_.record->kind = IndexFault::kNone;
   finish_now(context, [&] {
     check(cudaMemsetAsync(channel_.claimed, 0, sizeof(int), current_stream(context.device())),
           "cudaMemsetAsync");

@@ -5,10 +5,15 @@
 namespace blksprs::cuda {
 
 struct IndexFault {
-  const char* op;  ///< a host string; null while there is no fault
-  int64_t index;
-  int64_t position;
-  int64_t extent;
+  /// An op's index, or a lookup or a division in an expression.
+  enum Kind { kNone, kIndex, kLookup, kDivision };
+
+  Kind kind = kNone;
+  int64_t index = 0;
+  /// Of the index among the op's, or the lookup's axis.
+  int64_t position = 0;
+  int64_t extent = 0;
+  const char* op = nullptr;  ///< a host string, for kIndex
 };
 
 /// What a kernel needs to report one.
@@ -23,8 +28,9 @@ __device__ inline void report(const FaultChannel& channel, const IndexFault& fau
   channel.record->index = fault.index;
   channel.record->position = fault.position;
   channel.record->extent = fault.extent;
-  __threadfence_system();  // the host takes `op` as the sign that the rest is there
   channel.record->op = fault.op;
+  __threadfence_system();  // the host takes the kind as the sign that the rest is there
+  channel.record->kind = fault.kind;
 }
 
 }  // namespace blksprs::cuda

@@ -86,8 +86,9 @@ struct Team {
 /// A kernel's body, for an early launch. One thread calls the `produce` that is declared beside the
 /// arguments, and each consumer warp runs a Consumer. The block sets itself up, and fetches the
 /// arguments' tensor maps, while the kernel before still runs.
-template <class Warps, class Shared, class Consumer, class Arguments, class... Maps>
-__device__ void produce_and_consume(const Arguments& args, const Maps&... maps) {
+template <class Warps, class Shared, class Consumer, class Arguments, class Score, class... Maps>
+__device__ void produce_and_consume(const Arguments& args, const Score& score,
+                                    const Maps&... maps) {
   Warps::template run<Shared>(
       [&](Shared& shared, int warp) {
         if (warp > 0 || !is_elected_lane()) return;
@@ -97,7 +98,7 @@ __device__ void produce_and_consume(const Arguments& args, const Maps&... maps) 
       },
       [&](Shared& shared, int warp) {
         await_last_kernel();
-        Consumer(args, shared, warp).run();
+        Consumer(args, score, shared, warp).run();
       });
 }
 

@@ -16,7 +16,6 @@ class Tensor;
 struct SparseProduct;
 struct AttentionProblem;
 struct AttentionOutputs;
-struct TermGradients;
 
 namespace cuda {
 
@@ -29,6 +28,8 @@ constexpr int kGroupRows = 64;
 /// The block size of the memory-bound kernels.
 constexpr int kBlockThreads = 256;
 constexpr int kWarpsPerBlock = kBlockThreads / kWarpSize;
+
+constexpr float kLog2E = 1.44269504088896341F;
 
 // Element types, under the names of their DType.
 using f64 = double;
@@ -85,7 +86,9 @@ __device__ inline bf16::operator float() const {
   return value;
 }
 
-/// A product that the compiler does not fuse with a later sum, so that it is the same everywhere.
+// Sums and products that the compiler does not fuse, so that they are the same everywhere.
+__device__ inline float rounded_sum(float a, float b) { return __fadd_rn(a, b); }
+__device__ inline double rounded_sum(double a, double b) { return __dadd_rn(a, b); }
 __device__ inline float rounded_product(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 
@@ -98,8 +101,6 @@ template <class A, class B>
 std::common_type_t<A, B> max(A a, B b);
 template <class T>
 T __ldg(const T* address);
-template <class T>
-T rounded_product(T a, T b);
 int atomicExch(int* address, int value);
 uint32_t atomicInc(uint32_t* address, uint32_t last);
 uint32_t __vsetne4(uint32_t a, uint32_t b);

@@ -57,18 +57,26 @@ __device__ void copy_async(uint32_t target, const void* source, bool valid) {
   }
 }
 
-/// Through the cache for read-only data.
+/// Through the cache for read-only data. The compiler may merge two loads of one address.
 template <class T>
 __device__ T load_constant(const T* source) {
-  if constexpr (std::is_class_v<T>) {
-    T element;
-    element.bits = __ldg(&source->bits);
-    return element;
-  } else {
-    return __ldg(source);
-  }
+  std::conditional_t<sizeof(T) <= 2, uint16_t,
+                     std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>
+      bits[2];
+  if constexpr (sizeof(T) == 1) asm("ld.global.nc.u8 %0, [%1];" : "=h"(bits[0]) : "l"(source));
+  if constexpr (sizeof(T) == 2) asm("ld.global.nc.b16 %0, [%1];" : "=h"(bits[0]) : "l"(source));
+  if constexpr (sizeof(T) == 4) asm("ld.global.nc.b32 %0, [%1];" : "=r"(bits[0]) : "l"(source));
+  if constexpr (sizeof(T) == 8) asm("ld.global.nc.b64 %0, [%1];" : "=l"(bits[0]) : "l"(source));
+  if constexpr (sizeof(T) == 16)
+    asm("ld.global.nc.v2.b64 {%0, %1}, [%2];" : "=l"(bits[0]), "=l"(bits[1]) : "l"(source));
+  T value;
+  memcpy(&value, bits, sizeof(value));
+  return value;
 }
 
+__device__ inline void prefetch_to_l1(const void* source) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(source));
+}
 __device__ inline void prefetch_to_l2(const void* source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }
@@ -180,6 +188,16 @@ __device__ inline float fast_exp2(float x) {
 
 __device__ inline float fast_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float fast_sqrt(float x) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

@@ -43,7 +43,11 @@ Shape result_shape(const AttentionOperands& x) {
 AttentionOutputs run_forward(const AttentionProblem& problem, const Tensor& out) {
   if (!is_empty(problem)) return {out, backend(out.device()).attention.forward(problem, out)};
   fill(out, 0);
-  return {out, filled(leading(out.shape(), 1), -INFINITY, compute_type(out.dtype()), out.device())};
+  const Shape rows = leading(out.shape(), 1);
+  const Tensor totals = filled(rows, -INFINITY, compute_type(out.dtype()), out.device());
+  if (const Tensor& sinks = problem.score.sinks; sinks.defined())
+    copy_into(totals, reshaped(sinks, {rows[0], rows[1], 1}));
+  return {out, totals};
 }
 
 AttentionOutputs run_forward(const AttentionProblem& problem) {
@@ -58,59 +62,60 @@ class Backward {
       : problem_(prepared.problem),
         shapes_{prepared.operands.q.shape(), prepared.operands.k.shape(),
                 prepared.operands.v.shape()},
-        bias_learns_(prepared.operands.bias.values().requires_grad()),
-        table_learns_(prepared.operands.products.requires_grad()),
-        slopes_learn_(prepared.operands.slopes.requires_grad()),
+        sinks_learn_(prepared.operands.sinks.requires_grad()),
         out_(results.out),
         log_sum_exp_(results.log_sum_exp) {
     for (const Tensor& x :
-         {problem_.q, problem_.k, problem_.v, problem_.terms.bias.values(), problem_.terms.slopes,
+         {problem_.q, problem_.k, problem_.v, problem_.score.bias.values(), problem_.score.sinks,
           options.masked_out.value_or(BlksprsTensor()).values()}) {
       if (x.defined()) watched_.emplace_back(x);
     }
+    for (const Tensor& table : problem_.score.formula.tables) watched_.emplace_back(table);
   }
 
   /// `dlog_sum_exp` may be undefined.
   Gradients operator()(const Tensor& dout, const Tensor& dlog_sum_exp = {}) const {
     for (const Saved<Tensor>& saved : watched_) saved.get();
     const AttentionGradients heads = room_for_gradients(problem_);
-    const TermGradients terms = zeros_for_terms();
+    const ScoreGradients score = zeros_for_score();
     if (!is_empty(problem_)) {
       const AttentionOutputs results{out_.get(), log_sum_exp_.get()};
       AttentionOutputs incoming{as_four_axes(dout), {}};
       if (dlog_sum_exp.defined())
         incoming.log_sum_exp = reshaped(contiguous_of(dlog_sum_exp), results.log_sum_exp.shape());
-      backend(dout.device()).attention.backward(problem_, results, incoming, heads, terms);
+      backend(dout.device()).attention.backward(problem_, results, incoming, heads, score);
+    } else if (sinks_learn_ && dlog_sum_exp.defined()) {
+      copy_into(score.dsinks, reshaped(dlog_sum_exp, score.dsinks.shape()));
     }
-    return {reshaped(heads.dq, shapes_[0]),
-            reshaped(heads.dk, shapes_[1]),
-            reshaped(heads.dv, shapes_[2]),
-            terms.dbias,
-            terms.dproducts,
-            slopes_learn_ ? sum(terms.dslopes, 1) : Tensor()};
+    Gradients all{reshaped(heads.dq, shapes_[0]), reshaped(heads.dk, shapes_[1]),
+                  reshaped(heads.dv, shapes_[2]), score.dbias,
+                  sinks_learn_ ? sum(score.dsinks, 1) : Tensor()};
+    all.insert(all.end(), score.dtables.begin(), score.dtables.end());
+    return all;
   }
 
  private:
-  TermGradients zeros_for_terms() const {
-    const ScoreTerms& terms = problem_.terms;
+  ScoreGradients zeros_for_score() const {
+    const ScoreFunction& score = problem_.score;
     const DType exact = compute_type(problem_.q.dtype());
-    const Device device = problem_.q.device();
-    TermGradients zeros;
-    if (bias_learns_) {
-      zeros.dbias = filled(terms.bias.values().shape(), 0,
-                           problem_.bias_is_shared() ? exact : terms.bias.dtype(), device);
+    const auto zeros_if = [&](bool learns, const Shape& shape, DType dtype) {
+      return learns ? filled(shape, 0, dtype, problem_.q.device()) : Tensor();
+    };
+    ScoreGradients zeros;
+    if (score.bias_learns) {
+      zeros.dbias = zeros_if(true, score.bias.values().shape(),
+                             score.bias_is_shared() ? exact : score.bias.dtype());
     }
-    if (table_learns_) zeros.dproducts = zeros_like(terms.products);
-    if (slopes_learn_)
-      zeros.dslopes = filled({problem_.all_heads(), problem_.q.size(2)}, 0, exact, device);
+    for (size_t n = 0; n < score.tables_learn.size(); ++n)
+      zeros.dtables.push_back(
+          zeros_if(score.tables_learn[n], score.formula.tables[n].shape(), exact));
+    zeros.dsinks = zeros_if(sinks_learn_, {problem_.all_heads(), problem_.q.size(2)}, exact);
     return zeros;
   }
 
   AttentionProblem problem_;
   std::array<Shape, 3> shapes_;
-  bool bias_learns_;
-  bool table_learns_;
-  bool slopes_learn_;
+  bool sinks_learn_;
   Saved<Tensor> out_;
   Saved<Tensor> log_sum_exp_;
   std::vector<Saved<Tensor>> watched_;
@@ -132,8 +137,9 @@ AttentionResults attention_with_log_sum_exp(const Tensor& q, const Tensor& k, co
                                             const Pattern& pattern,
                                             const AttentionOptions& options) {
   const OpScope scope("attention", q, k, v);
-  const PreparedAttention prepared =
-      prepare_attention("attention_with_log_sum_exp", q, k, v, pattern, options);
+  constexpr auto kOp = "attention_with_log_sum_exp";
+  if (!options.softmax) fail(kOp, "expected a softmax, without which there is no log-sum-exp");
+  const PreparedAttention prepared = prepare_attention(kOp, q, k, v, pattern, options);
   const AttentionOutputs results = run_forward(prepared.problem);
   const Shape shape = result_shape(prepared.operands);
   const std::vector<Tensor> recorded = attach_gradient(
@@ -167,6 +173,21 @@ void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const T
   if (!direct) copy_into(out, target);
   mark_changed(out);
   check_result_for_nan(out, operands.list());
+}
+
+void precompile_attention(std::string_view architecture, const Tensor& q, const Tensor& k,
+                          const Tensor& v, const AttentionOptions& options,
+                          const std::function<bool(std::string_view)>& wanted) {
+  constexpr auto kOp = "precompile_attention";
+  check_min_rank(kOp, "q", q, 2);
+  check_min_rank(kOp, "k", k, 2);
+  check_probability(kOp, "dropout", options.dropout);
+  AttentionOptions undrawn = options;  // so that the random numbers stay where they are
+  undrawn.dropout = 0;
+  AttentionProblem problem =
+      prepare_attention(kOp, q, k, v, Pattern::full(q.size(-2), k.size(-2)), undrawn).problem;
+  problem.dropout.threshold = options.dropout > 0 ? 1 : 0;
+  precompile_problem(architecture, problem, wanted);
 }
 
 }  // namespace blksprs

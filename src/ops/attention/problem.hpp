@@ -8,18 +8,22 @@
 
 namespace blksprs {
 
-/// What gradients flow to. Those after v may be undefined.
+/// What gradients flow to. The bias and the sinks may be undefined.
 struct AttentionOperands {
-  std::vector<Tensor> list() const { return {q, k, v, bias.values(), products, slopes}; }
+  std::vector<Tensor> list() const {
+    std::vector<Tensor> all{q, k, v, bias.values(), sinks};
+    all.insert(all.end(), tables.begin(), tables.end());
+    return all;
+  }
 
   /// In the caller's shapes, after Autocast.
   Tensor q;
   Tensor k;
   Tensor v;
-  // As in ScoreTerms.
+  // As in ScoreFunction.
   AnyTensor bias{};
-  Tensor products{};
-  Tensor slopes{};
+  Tensor sinks{};
+  std::vector<Tensor> tables{};
 };
 
 struct PreparedAttention {
@@ -32,6 +36,10 @@ struct PreparedAttention {
 PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const Tensor& k,
                                     const Tensor& v, const Pattern& pattern,
                                     const AttentionOptions& options);
+
+/// Checks that a tensor has an entry for each pair. A dense one may have one row, or one column.
+void check_fits_scores(std::string_view op, std::string_view name, const AnyTensor& x,
+                       const Shape& scores, Device device);
 
 /// q or k in the compute type, with zeros for NaN and infinity. As a factor in a product it keeps
 /// those from the gradient of the other factor, where hidden pairs would give 0 × NaN.

@@ -38,6 +38,10 @@ GPU_TEST("fresh patterns never wait for the GPU, and leave no memory behind") {
          {Pattern::padded((drawn.squeeze(1) * kLength).to(DType::i32), kLength),
           Pattern::segments((at * drawn / 200).to(DType::i64)) & causal,
           Pattern::global(at < drawn * 9) | Pattern::window(kLength, 100),
+          Pattern::from_function(
+              {4, 1, kLength, kLength},
+              [&](const auto& p) { return p.query - p.key < lookup(drawn, p.batch, 0) * 500; }) &
+              causal,
           Pattern(Layout::top_k(scores, 4, 64, {4, 8, kLength, kLength}))}) {
       gradients(attention(qkv[0], qkv[1], qkv[2], pattern), {qkv}, qkv[0].detach());
     }

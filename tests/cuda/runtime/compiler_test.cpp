@@ -4,10 +4,13 @@
 #include <set>
 #include <thread>
 
+#include "cuda/attention/paths.hpp"
+#include "cuda/attention/plan/planner.hpp"
 #include "cuda/dense/rows.cuh"
 #include "cuda/runtime/compiler/binary.hpp"
 #include "cuda/runtime/compiler/sources.hpp"
 #include "cuda/tile/values.cuh"
+#include "ops/attention/problem.hpp"
 #include "support/cuda_stream.hpp"
 #include "support/files.hpp"
 
@@ -50,6 +53,27 @@ Variant named(std::string_view name, int capability) {
   return *found;
 }
 
+/// Those of a score with a learned part in every place, and of a mask function.
+Variants generated_variants(int capability) {
+  const Tensor x = Tensor::ones({2, 8, 64}, {DType::bf16, Device::cpu(), true});
+  const Tensor table = x.flatten();
+  const auto score = [&](const AttentionPair& p) {
+    Expr total = tanh(p.score);
+    for (const Expr& index : {p.head, p.query, p.key, p.query - p.key, p.query + p.key})
+      total += lookup(table, index);
+    return total;
+  };
+  const AttentionProblem problem = prepare_attention("test", x, x, x, Pattern::causal(8),
+                                                     {.bias = x.slice(2, 0, 8), .score = score})
+                                       .problem;
+  const Pattern mask = Pattern::from_function({8, 8}, [&](const AttentionPair& p) {
+    return lookup(table, floor_divide(p.query, p.key + 1)) < 0.5 * p.key;
+  });
+  const MaskFunction* function = std::get<FunctionTerm>(node_of(mask).term).function.get();
+  return joined({kernels_for(AttentionKind::of(problem, ScoreType::of(problem)), capability),
+                 mask_kernels(FunctionsType::of(std::array{function}))});
+}
+
 /// One variant of each kernel, and another one for each architecture.
 Variants sample_of(const Variants& all, size_t turn) {
   std::map<const KernelSource*, Variants> by_kernel;
@@ -76,9 +100,10 @@ void in_fresh_process(const std::string& cache, const std::function<void()>& tes
 
 }  // namespace
 
-TEST_CASE("every kernel in the library's sources is in the catalogue") {
+TEST_CASE("every kernel in the library's sources is in the catalogue, or serves an expression") {
   std::set<std::string_view> listed;
-  for (const Variant& variant : catalogue(kHopper)) listed.insert(variant.kernel->name);
+  for (const Variant& variant : joined({catalogue(kHopper), generated_variants(kHopper)}))
+    listed.insert(variant.kernel->name);
   size_t defined = 0;
   for (const EmbeddedFile& file : embedded_files()) {
     const std::string_view text = file.text;
@@ -99,8 +124,12 @@ TEST_CASE("kernels compile for each architecture without a warning" *
       continue;
     }
     const Variants all = catalogue(capability);
-    const Variants variants =
-        setting("BLKSPRS_COMPILE_KERNELS") == "all" ? all : sample_of(all, turn++);
+    const bool takes_all = setting("BLKSPRS_COMPILE_KERNELS") == "all";
+    const Variants generated = generated_variants(capability);
+    const Variants variants = takes_all
+                                  ? joined({all, generated})
+                                  : joined({sample_of(all, turn), sample_of(generated, turn)});
+    ++turn;
     std::vector<std::string> logs(variants.size());
     side_by_side(variants.size(), thread_count(), [&](size_t n) {
       logs[n] = compile(program_for(variants[n]), Target(capability)).log;
@@ -112,7 +141,7 @@ TEST_CASE("kernels compile for each architecture without a warning" *
 
 TEST_CASE(
     "a GPU with little shared memory gets smaller tiles, since the large ones do not compile") {
-  const Variant large = named("attention_forward_mma<bf16, 256, 64, PlainRule>", 80);
+  const Variant large = named("attention_forward_mma<bf16, 256, 64, PlainScore>", 80);
   CHECK(std::ranges::count(catalogue(86), large) == 0);
   CHECK_ERROR("the kernel does not fit this GPU", compile(program_for(large), Target(86)));
 }
@@ -172,6 +201,21 @@ TEST_CASE("the kernel cache is filled ahead for each architecture, and damage is
   CHECK(fill("sm_80") == std::pair(2, 0));
   CHECK(fill("sm_90a") == std::pair(0, 2));
   CHECK(folder.file_count() == 4);
+}
+
+TEST_CASE("a score's kernels are compiled ahead, once for any numbers and lengths") {
+  const TemporaryFolder folder;
+  const CacheAt moved({folder.path()});
+  const auto fill = [](int64_t length, double factor) {
+    const Tensor x = Tensor::ones({length, 64}, DType::bf16);
+    return counts_of([&] {
+      precompile_attention("sm_80", x, x, x,
+                           {.score = [&](auto p) { return p.score + p.key * factor; }},
+                           [](std::string_view name) { return name.starts_with("attention_tab"); });
+    });
+  };
+  CHECK(fill(4, 0.5) == std::pair(1, 0));
+  CHECK(fill(9, 1) == std::pair(0, 1));
 }
 
 TEST_CASE("filling the kernel cache fails where it would achieve nothing, but a run goes on") {

@@ -149,7 +149,7 @@ void add_attention_rows(OpTable& table) {
         .on(heads({2}, 10, 2))
         .on(heads({2, 2}, 150, 64))
         .on(heads({2}, 70, 130, 160, 128))
-        .on_every(kGeneralKernels);
+        .on_every(kScoreKernels);
   };
   dropping("attention with light dropout", 0.2, 1.25);
   dropping("attention with heavy dropout", 0.5, 0);

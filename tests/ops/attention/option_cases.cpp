@@ -172,7 +172,7 @@ OpCase& add_mix(OpTable& table, const std::string& name, const Mix& mix, int64_t
       .equals(composed)
       .on(inputs_of(mix, 3, 5, 2, 1))
       .on(inputs_of(mix, queries, keys, mix.size, mix.size == 64 ? 64 : 24))
-      .on_every(kGeneralKernels);
+      .on_every(kScoreKernels);
 }
 
 Mix random_mix(unsigned seed) {

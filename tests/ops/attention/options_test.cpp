@@ -79,7 +79,7 @@ DEVICE_TEST("a NaN bias reaches its own row if it is visible, and else nothing")
   const BlksprsTensor hides_column_3 =
       to_sparse((Tensor::arange(80, device) == 3).expand({80, 80}), Layout::full({80, 80}, 16));
   for (const DType dtype : kFloatTypes) {
-    on_kernels(kGeneralKernels, [&] {
+    on_kernels(kScoreKernels, [&] {
       const Tensor qkv = Tensor::randn({3, 80, 16}, {dtype, device, true});
       const Tensor bias = Tensor::zeros({80, 80}, {dtype, device});
       const auto attend = [&] {
@@ -108,7 +108,7 @@ DEVICE_TEST("a hugely negative bias acts as a mask") {
       return attention(x[0], x[1], x[2], full, {.bias = bias.to(x.device())}).slice(0, 0, 190);
     };
     for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
-      on_kernels(device.is_cpu() ? std::vector<KernelChoice>(1) : kGeneralKernels, [&] {
+      on_kernels(device.is_cpu() ? std::vector<KernelChoice>(1) : kScoreKernels, [&] {
         check_ok(check_against_reference(f, Tensor::randn({3, 200, 16}, {dtype, device})));
       });
     }
@@ -254,7 +254,7 @@ GPU_TEST("attention with every option is bit-identical in deterministic mode") {
       for (Tensor& y : all) y = y.flatten();
       return cat(all);
     };
-    on_kernels(dtype == DType::f32 ? std::vector<KernelChoice>(1) : kGeneralKernels, [&] {
+    on_kernels(dtype == DType::f32 ? std::vector<KernelChoice>(1) : kScoreKernels, [&] {
       const Tensor first = outputs();
       for (int run = 0; run < 10; ++run) CHECK(same(outputs(), first));
     });

@@ -39,7 +39,7 @@ void on_every_path(const AttentionCall& call, Device device,
     INFO("q ", call.q.shape(), " and k ", call.k.shape(), " in ", dtype);
     std::vector<KernelChoice> kernels{{}};
     if (device.is_cuda() && element_size(dtype) == 2)
-      kernels = is_plain ? kAttentionKernels : kGeneralKernels;
+      kernels = is_plain ? kAttentionKernels : kScoreKernels;
     if (device.is_cuda() && call.q.size(-2) <= 16) kernels = {{}, {16, true}};
     on_kernels(kernels, [&] { check(run(call, {dtype, device}), dtype); });
   }

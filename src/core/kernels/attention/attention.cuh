@@ -6,17 +6,6 @@
 namespace blksprs {
 
 constexpr int64_t kLargestHeadSize = 256;
-constexpr int kMostRelations = 8;
-
-/// A relation's rows of the table.
-struct RelationRows {
-  /// The coordinate of a position that is not valid.
-  static constexpr int64_t kInvalid = INT64_MIN;
-
-  int64_t lo;
-  int64_t hi;
-  int64_t first;
-};
 
 /// Which random word decides on the weight of (query, key) in head number `head`, counted over the
 /// batch. Four pairs share a position: those whose query and key differ only in bit 3. A tensor

@@ -1,35 +1,40 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/pattern.hpp"
+#include "core/expr/formula.hpp"
 #include "core/kernels/attention/attention.cuh"
 #include "core/runtime/philox.cuh"
 #include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs {
 
-/// What turns scale q·k into a score. Tensors are undefined where there is no such term, and all
-/// but the bias are contiguous. `all heads` are counted over the batch.
-struct ScoreTerms {
-  bool any() const { return cap > 0 || bias.defined() || slopes.defined() || !relations.empty(); }
+class MaskFunction;
 
-  /// 0 for none.
-  double cap = 0;
-  /// Of q's type or the compute type. A sparse one has blocks of 16 or more. A dense one may have
-  /// one row, or one column.
+/// What turns scale q·k into a weight, but for dropout. `all heads` are counted over the batch.
+struct ScoreFunction {
+  bool is_given() const { return formula.code.size() > 0; }
+  bool learns() const { return bias_learns || std::ranges::count(tables_learn, true) > 0; }
+  /// Whether some of its entries serve several heads.
+  bool bias_is_shared() const { return leading(bias.shape(), 2).numel() < batch.numel(); }
+
+  /// Empty where the scaled product is the score. Its tables are contiguous and not empty.
+  Formula formula{};
+  std::vector<bool> tables_learn{};
+  /// The formula's variable `bias`, of q's type or the compute type; undefined if it has none. A
+  /// sparse one has blocks of 16 or more.
   AnyTensor bias{};
+  bool bias_learns = false;
   /// The axes of all heads, to which those of the bias broadcast.
   Shape batch{};
-  /// [all heads], in the compute type.
-  Tensor slopes{};
-  /// Each query's products with the table's rows: [all heads, queries, rows], in the compute type.
-  Tensor products{};
-  /// i64, [all heads, relations, length].
-  Tensor query_coordinates{};
-  Tensor key_coordinates{};
-  std::vector<RelationRows> relations{};
+  /// [all heads], in the compute type; may be undefined.
+  Tensor sinks{};
+  /// If not, the scores are the weights, and the log-sum-exp has no meaning.
+  bool softmax = true;
 };
 
 /// q, k and v are [batch, heads, length, size], of one floating type. No extent is 0.
@@ -37,14 +42,6 @@ struct AttentionProblem {
   int64_t all_heads() const { return q.size(0) * q.size(1); }
   /// How many of q's heads share one of k and v.
   int64_t group() const { return q.size(1) / k.size(1); }
-  bool is_plain() const { return !dropout.active() && !terms.any(); }
-  bool bias_serves_all_queries() const { return terms.bias.shape().end()[-2] < q.size(2); }
-  bool bias_serves_all_keys() const { return terms.bias.shape().back() < k.size(2); }
-  /// Whether some of its entries serve several pairs.
-  bool bias_is_shared() const {
-    return leading(terms.bias.shape(), 2).numel() < terms.batch.numel() ||
-           bias_serves_all_queries() || bias_serves_all_keys();
-  }
 
   Tensor q;
   Tensor k;
@@ -55,11 +52,9 @@ struct AttentionProblem {
   /// Positive.
   double scale = 1;
   DropoutRule dropout;
-  ScoreTerms terms;
-  /// Whether backward is likely to follow, and with TermGradients. A back end may get ready for
-  /// that.
+  ScoreFunction score;
+  /// Whether backward is likely to follow. A back end may get ready for that.
   bool for_backward = false;
-  bool terms_learn = false;
 };
 
 /// What the forward pass gives, or the gradients of that.
@@ -75,15 +70,14 @@ struct AttentionGradients {
   Tensor dv;
 };
 
-/// Contiguous zeros, to which kernels add; undefined where no gradient is wanted.
-struct TermGradients {
-  bool any() const { return dbias.defined() || dproducts.defined() || dslopes.defined(); }
-
+/// Contiguous zeros, to which kernels add; undefined for what does not learn.
+struct ScoreGradients {
   /// Like the bias's values, but in the compute type if the bias is shared.
   Tensor dbias{};
-  Tensor dproducts{};
+  /// Like each table, in the compute type.
+  std::vector<Tensor> dtables{};
   /// Each query's share: [all heads, queries].
-  Tensor dslopes{};
+  Tensor dsinks{};
 };
 
 class AttentionKernels {
@@ -97,7 +91,16 @@ class AttentionKernels {
   /// undefined for zeros.
   virtual void backward(const AttentionProblem& problem, const AttentionOutputs& results,
                         const AttentionOutputs& incoming, const AttentionGradients& gradients,
-                        const TermGradients& term_gradients) const = 0;
+                        const ScoreGradients& score_gradients) const = 0;
+
+  /// The TableSummary of a contiguous table, as i64 [cells, 2].
+  virtual Tensor summarise(const Tensor& table) const = 0;
+  /// Reports a pair for which a mask has a bad index.
+  virtual void check_every_pair(const MaskFunction& mask) const = 0;
 };
+
+/// `precompile_kernels`, for those that a problem may need. Its tensors may be on any device.
+void precompile_problem(std::string_view architecture, const AttentionProblem& problem,
+                        const std::function<bool(std::string_view)>& wanted);
 
 }  // namespace blksprs

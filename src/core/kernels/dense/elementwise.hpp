@@ -4,54 +4,10 @@
 #include <span>
 
 #include "blksprs/tensor.hpp"
+#include "core/kernels/dense/elementwise.cuh"
 #include "core/tensor/shape_arithmetic.hpp"
 
 namespace blksprs {
-
-/// A function of up to three values a, b, c. Truth values are 0 and 1.
-enum class ElementOp {
-  // For every compute type.
-  copy,
-  neg,
-  abs,
-  add,
-  sub,
-  mul,
-  maximum,
-  minimum,
-  equal,
-  not_equal,
-  less,
-  less_equal,
-  select,  ///< a ? b : c
-
-  // For floats.
-  finite,  ///< a, or 0 where it is not finite
-  div,
-  pow,
-  exp,
-  log,
-  sqrt,
-  rsqrt,
-  sin,
-  cos,
-  tanh,
-  sigmoid,
-  relu,
-  gelu,
-  gelu_tanh,
-  silu,
-
-  // For floats: b times the derivative, given the result a ...
-  tanh_grad,
-  sigmoid_grad,
-  relu_grad,
-  // ... or given the input a.
-  abs_grad,
-  gelu_grad,
-  gelu_tanh_grad,
-  silu_grad,
-};
 
 constexpr int kMostInputs = 3;
 

@@ -12,8 +12,8 @@ constexpr TileShape mma_tile(int rows) { return {rows, std::min(rows, 64)}; }
 constexpr int resident_blocks(int rows) { return 256 / rows; }
 
 // Some GPUs have too little shared memory for wide heads in large tiles.
-constexpr int forward_shared_bytes(int size, TileShape tile, bool has_bias) {
-  return 2 * size * (tile.rows + 4 * tile.cols) + (has_bias ? 4 * tile.rows * tile.cols : 0);
+constexpr int forward_shared_bytes(int size, TileShape tile, int bias_bytes) {
+  return 2 * size * (tile.rows + 4 * tile.cols) + bias_bytes * tile.rows * tile.cols;
 }
 constexpr int backward_shared_bytes(int size, TileShape tile) {
   return 2 * size * (2 * tile.rows + 4 * tile.cols) + (2 * tile.rows + 16) * tile.cols;
@@ -35,7 +35,6 @@ struct MmaBackward {
   MatrixStack<T> dout;
   MatrixStack<T> dk;
   MatrixStack<T> dv;
-  TermsView<float> terms;
 };
 
 template <class T = void>
@@ -44,7 +43,6 @@ struct Decoding {
 
   AttentionInputs<T> in;
   Schedule schedule;
-  TermsView<float> terms;
   /// The heads whose queries share blocks, and how many blocks those fill.
   int pack_heads;
   int pack_blocks;
@@ -54,18 +52,14 @@ struct Decoding {
   float* log_sum_exps;
 };
 
-constexpr TileShape term_gradient_tile(int size) { return {64, size <= 128 ? 64 : 16}; }
+constexpr TileShape score_gradient_tile(int size) { return {64, size <= 128 ? 64 : 16}; }
 
 template <class T = void>
-struct TermArguments {
+struct MmaScoreGradients {
   AttentionInputs<T> in;
   MatrixStack<T> dout;
   Schedule schedule;
   QueryVectors vectors;
-  TermsView<float> terms;
-  TermSums<float> sums;
-  /// Whether a query's four lanes add one after the other, in a fixed order.
-  bool lanes_take_turns;
 };
 
 }  // namespace blksprs::cuda

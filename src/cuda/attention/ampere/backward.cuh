@@ -2,7 +2,7 @@
 // pass's log-sum-exp, δ = rowsum(dO ∘ O) - dL and D the dropout factors, each tile computes
 //   Pᵀ = exp(scale K Qᵀ - L)       dSᵀ = Pᵀ ∘ ((V dOᵀ) ∘ Dᵀ - δ)
 //   dV += (P ∘ D)ᵀ dO              dK += scale dSᵀ Q              dQ += scale dS K
-// The options of scores/rules.cuh add to the exponent, and a cap scales dS by its slope.
+// Another score, as in scores/tile_scores.cuh, changes the exponent, and scales dS by its slope.
 //
 // Tiling: a block owns 16 to 128 keys of one head, and each warp 16 of those, whose dK and dV stay
 // in its registers. Q, dO, L and δ have two stages in shared memory. dSᵀ passes through shared
@@ -11,6 +11,7 @@
 #pragma once
 
 #include "cuda/attention/ampere/warp_tiling.cuh"
+#include "cuda/attention/query_fours.cuh"
 
 namespace blksprs::cuda {
 
@@ -18,8 +19,8 @@ using namespace tile;
 
 constexpr int kWidestPart = MmaBackward<>::kWidestPart;
 
-template <class T, int kSize, int kRows, template <class> class Rule>
-using Config = Tiling<T, kSize, kRows, Rule, kRows / 16>;
+template <class T, int kSize, int kRows, class Score>
+using Config = Tiling<T, kSize, kRows, Score, kRows / 16>;
 
 template <class C>
 struct SharedMemory {
@@ -68,13 +69,13 @@ constexpr Footprint kFootprint{C::kThreads, 1, SharedMemory<C>::kBytes};
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads)
-    attention_backward_mma(const __grid_constant__ MmaBackward<typename C::T> args) {
+    attention_backward_mma(const __grid_constant__ MmaBackward<typename C::T> args,
+                           const __grid_constant__ typename C::Score score) {
   using T = typename C::T;
   using Shared = SharedMemory<C>;
   constexpr int kQueries = C::kCols;
   constexpr int kPart = std::min(C::kSize, kWidestPart);
   const AttentionInputs<T>& in = args.in;
-  const typename C::Rule rule(args.terms);
   const Task task = args.schedule.task(blockIdx.x);
   const int first_key = task.row * C::kRows;
   const int first_col = kPart < C::kSize ? blockIdx.y * kPart : 0;
@@ -112,22 +113,22 @@ __global__ void __launch_bounds__(C::kThreads)
     fetch(step + 1, next);
     const PlannedTile after_next = task.tile(step + 2);
 
+    const TileScores<T, typename C::Score, PlanRows::keys, C::kShape> pairs(
+        score, {args.schedule, current, warp_row},
+        {task.head, first_key + warp_row, current.col * kQueries, next.col * kQueries});
+    const ColumnVectors vectors{Shared::shifts(stage), Shared::deltas(stage)};
+    pairs.prefetch();
     Accumulator<16, kQueries> p;
     multiply<C::kSize>(p, k, Shared::q(stage).view());
-    const TilePlace place{task.head, first_key + warp_row, current.col * kQueries,
-                          next.col * kQueries};
-    const auto slopes = rule.template adjust<PlanRows::keys>(p, place);
-    hide<C::kShape>(p, args.schedule, current, warp_row);
-    rule.to_weights(p, Shared::shifts(stage));
+    const auto weighed = pairs.weigh(p, vectors);
 
     Accumulator<16, kQueries> ds;
     multiply<C::kSize>(ds, v, Shared::dout(stage).view());
-    rule.to_product_gradients(ds, p, slopes, Shared::deltas(stage), place);
+    const auto weights = pairs.pass_back(ds, p, weighed, vectors);
 
     const RegisterTile<T, 16, kQueries> rounded_ds(ds);
     Shared::ds().store(warp_row, rounded_ds);
-    multiply<kQueries>(dv, RegisterTile<T, 16, kQueries>(p),
-                       Shared::dout(stage).transposed(0, first_col));
+    multiply<kQueries>(dv, weights, Shared::dout(stage).transposed(0, first_col));
     multiply<kQueries>(dk, rounded_ds, Shared::q(stage).transposed(0, first_col));
     __syncthreads();  // all of dSᵀ is there
     add_query_gradient<C>(args.work, task.head, current.col * kQueries, first_col);
@@ -137,7 +138,7 @@ __global__ void __launch_bounds__(C::kThreads)
     await_copies();  // the next stage has arrived, and every warp is done with this one and dSᵀ
   }
 
-  dk *= rule.scale();
+  dk *= score.scale.as();
   args.work.check(dk);
   Shared::k().write_through(warp_row, dk, args.dk[task.head].from(first_key, first_col));
   Shared::v().write_through(warp_row, dv, args.dv[task.head].from(first_key, first_col));

@@ -1,27 +1,29 @@
+#include "core/runtime/settings.hpp"
 #include "cuda/attention/ampere/arguments.cuh"
 #include "cuda/attention/key_splits.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/launch.hpp"
-#include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda::tensor_cores {
 namespace {
 
-constexpr Kernel<Decoding<>> kDecode(
-    "cuda/attention/ampere/decode.cuh", "attention_decode",
-    [](int) {
-      return every({half_types(), {64, 128, 256}});
-    },
-    kTiled);
+constexpr Kernel<Decoding<>, AnyScore> kDecode("cuda/attention/ampere/decode.cuh",
+                                               "attention_decode", attention_catalogue, kTiled);
 const Listed kListed{&kDecode};
+
+auto variant(const AttentionKind& kind) { return kDecode(kind.dtype, kind.size, kind.score); }
 
 }  // namespace
 
-void decode(const Context& context, const AttentionProblem& problem,
-            const AttentionOutputs& results) {
-  const AttentionKind kind = AttentionKind::of(problem);
-  const auto kernel = kDecode(kind.dtype, kind.size);
+bool decodes(const AttentionProblem& problem) {
+  return is_decoding(problem) && !problem.dropout.active() && thread_settings().tile == 0;
+}
+
+Variant decode_kernel(const AttentionKind& kind) { return variant(kind); }
+
+void decode(const Context& context, const ScoredProblem& problem, const AttentionOutputs& results) {
+  const auto kernel = variant(AttentionKind::of(problem));
   const TileShape shape{static_cast<int>(problem.q.size(2)), Decoding<>::kKeys};
   const bool shares_pattern =
       problem.pattern_batch(0) == problem.pattern_batch(problem.group() - 1);
@@ -36,13 +38,13 @@ void decode(const Context& context, const AttentionProblem& problem,
   launch(context, kernel, {.blocks = blocks, .layers = static_cast<unsigned>(splits)},
          {{context, problem},
           schedule,
-          {context, problem},
           pack_heads,
           pack_blocks,
           results.log_sum_exp.numel(),
           static_cast<int>(results.out.size(3)),
           context.use<float>(parts.out),
-          context.use<float>(parts.log_sum_exp)});
+          context.use<float>(parts.log_sum_exp)},
+         problem.parameter());
   merge_splits(context, problem, schedule, shape, parts, results);
 }
 

@@ -6,9 +6,12 @@
 #pragma once
 
 #include "cuda/attention/ampere/arguments.cuh"
-#include "cuda/attention/scores/score_tile.cuh"
+#include "cuda/attention/scores/score.cuh"
+#include "cuda/attention/scores/softmax.cuh"
+#include "cuda/attention/scores/visibility.cuh"
 #include "cuda/runtime/compiler/architecture.cuh"
 #include "cuda/tile/early_launch.cuh"
+#include "cuda/tile/shared_tile.cuh"
 
 namespace blksprs::cuda {
 
@@ -18,8 +21,9 @@ constexpr int kKeys = Decoding<>::kKeys;
 constexpr int kStages = 3;
 using Scores = Accumulator<16, kKeys>;
 
-template <class Element, int kHeadSize>
+template <class Element, int kHeadSize, class ScoreType>
 struct Config {
+  using Score = ScoreType;
   using T = Element;
   static constexpr int kSize = kHeadSize;
   using KeyTile = SharedTile<T, kKeys, kSize>;
@@ -48,28 +52,31 @@ __device__ RegisterTile<T, 16, kSize> read_queries(const MatrixStack<T>& q,
   return tile;
 }
 
-/// Products become scores, in powers of 2.
-__device__ void adjust(Scores& scores, const TermsView<float>& terms, const LaneRow (&rows)[2],
-                       int first_key) {
-  if (!terms.any) {
-    scores *= terms.scale * kLog2E;
-    return;
-  }
-  // A loop over a copy in memory, so that the terms' code stands once.
-  Scores copy = scores;
-#pragma unroll 1
+/// Products become scores, in powers of 2 for a softmax. A bad index gives NaN, so that the merge
+/// does the split again if the pair is visible.
+template <class Score>
+__device__ void to_scores(Scores& products, const Score& score, const LaneRow (&rows)[2],
+                          int first_key) {
+  constexpr float kUnit = Score::kTraits.softmax ? kLog2E : 1;
+  if constexpr (!Score::kTraits.is_given) return products *= score.scale.as() * kUnit;
+  // A loop over a copy in memory, so that the whole expression stands only twice.
+  Scores copy = products;
+#pragma unroll 2
   for (int n = 0; n < 2 * Scores::kLaneCols; ++n) {
     const LaneRow row = n % 2 == 0 ? rows[0] : rows[1];
-    const int key = min(first_key + Scores::first_col() + Scores::col_step(n / 2), terms.keys - 1);
+    const int key = min(first_key + Scores::first_col() + Scores::col_step(n / 2), score.keys - 1);
     float& x = copy.values[n % 2][n / 2];
-    x = saturated_sum(terms.score(x, row.head, row.query, key).value, kLog2E, 0);
+    ExactPair<float> pair(score, x, row.head, row.query, key);
+    x = saturated_sum(score.exact(pair).value, kUnit, 0);
+    if (pair.has_fault()) x = NAN;
   }
-  scores = copy;
+  products = copy;
 }
 
 template <class C>
 __global__ void __launch_bounds__(kWarpSize, 1)
-    attention_decode(const __grid_constant__ Decoding<typename C::T> args) {
+    attention_decode(const __grid_constant__ Decoding<typename C::T> args,
+                     const __grid_constant__ typename C::Score score) {
   using T = typename C::T;
   using KeyTile = typename C::KeyTile;
   constexpr int kSize = C::kSize;
@@ -104,7 +111,7 @@ __global__ void __launch_bounds__(kWarpSize, 1)
   }
   const auto q = read_queries<T, kSize>(args.in.q, rows);
   Accumulator<16, kSize> out;
-  OnlineSoftmax<16> softmax(1);
+  SoftmaxFor<typename C::Score, 16, false> softmax(1);
   for (int step = 0; step < task.tile_count; ++step) {
     __syncwarp();  // every lane is done with the last stage
     fetch(step + kStages - 1);
@@ -112,11 +119,11 @@ __global__ void __launch_bounds__(kWarpSize, 1)
     await_commits<kStages - 1>();
     Scores scores;
     multiply<kSize>(scores, q, k(step).view());
-    adjust(scores, args.terms, rows, tile.col * kKeys);
-    hide_unless(scores, [&](int row, int) {
+    to_scores(scores, score, rows, tile.col * kKeys);
+    VisibleBits<16, kKeys>([&](int row, int) {
       return args.schedule.mask_word(tile, {queries, kKeys},
                                      row < 8 ? rows[0].query : rows[1].query);
-    });
+    }).hide(scores, C::Score::kTraits.softmax ? -INFINITY : 0);
     softmax.absorb(scores).apply(out);
     multiply<kKeys>(out, RegisterTile<T, 16, kKeys>(scores), v(step).transposed());
   }

@@ -2,17 +2,16 @@
 #pragma once
 
 #include "cuda/attention/ampere/arguments.cuh"
-#include "cuda/attention/scores/rules.cuh"
+#include "cuda/attention/scores/tile_scores.cuh"
 #include "cuda/runtime/compiler/architecture.cuh"
 
 namespace blksprs::cuda {
 
 /// A block's warps share kRows rows of the plan evenly, and visit kCols columns at a time.
-template <class Element, int kHeadSize, int kTileRows, template <class> class RuleFor,
-          int kWarpCount>
+template <class Element, int kHeadSize, int kTileRows, class ScoreType, int kWarpCount>
 struct Tiling {
   using T = Element;
-  using Rule = RuleFor<T>;
+  using Score = ScoreType;
   static constexpr int kSize = kHeadSize;
   static constexpr TileShape kShape = mma_tile(kTileRows);
   static constexpr int kRows = kShape.rows;

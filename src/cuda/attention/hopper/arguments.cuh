@@ -27,7 +27,6 @@ struct WgmmaBackward {
   QuerySums work;
   MatrixStack<T> dk;
   MatrixStack<T> dv;
-  TermsView<float> terms;
 };
 
 template <class T = void>
@@ -40,7 +39,6 @@ struct WgmmaQueryGradients {
   TaskSource tasks;
   VectorWriter vectors;
   MatrixStack<T> dq;
-  float scale;
 };
 
 constexpr TileShape kSweptTile{16, 16};
@@ -75,7 +73,6 @@ struct SweptQueryGradients {
   MatrixStack<T> out;
   MatrixStack<T> dq;
   VectorWriter vectors;
-  float scale;
 };
 
 template <class T = void>
@@ -85,7 +82,6 @@ struct SweptKeyGradients {
   MatrixStack<T> dk;
   MatrixStack<T> dv;
   QueryVectors vectors;
-  float scale;
   uint32_t group;
 };
 

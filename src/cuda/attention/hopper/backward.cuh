@@ -11,7 +11,8 @@
 #pragma once
 
 #include "cuda/attention/hopper/arguments.cuh"
-#include "cuda/attention/scores/rules.cuh"
+#include "cuda/attention/query_fours.cuh"
+#include "cuda/attention/scores/tile_scores.cuh"
 #include "cuda/tile/pipeline.cuh"
 
 namespace blksprs::cuda {
@@ -24,11 +25,12 @@ constexpr int kFoursPerWarp = 16 * kPartSide / 4;
 
 enum class Passes { one, two };
 
-template <class Element, int kHeadSize, int kKeyCount, int kQueryCount,
-          template <class> class RuleFor, Passes kPasses>
+template <class Element, int kHeadSize, int kKeyCount, int kQueryCount, class ScoreType,
+          Passes kPasses>
 struct Config : Team<kKeyCount / kGroupRows, 2 * kGroupRows / kKeyCount> {
   using T = Element;
-  using Rule = RuleFor<T>;
+  using Score = ScoreType;
+  static constexpr bool kHasBias = Score::kTraits.bias_bytes > 0;
   static constexpr int kSize = kHeadSize;
   static constexpr int kKeys = kKeyCount;
   static constexpr int kQueries = kQueryCount;
@@ -104,7 +106,7 @@ __device__ void produce(const WgmmaBackward<typename C::T>& args, SharedMemory<C
     auto& vectors = shared.vectors[stage];
     Barrier& arrival = shared.query_ring.acquire(steps++);
     shared.tiles[stage] = tile;
-    if constexpr (C::Rule::kIsGeneral) shared.next_cols[stage] = next_col;
+    if constexpr (C::kHasBias) shared.next_cols[stage] = next_col;
     arrival.arrive_and_expect(sizeof(typename Shared::Queries) + sizeof(vectors));
     load_tile(shared.queries[stage].q.tile(), args.q, args.tasks.at(task, query), arrival);
     load_bytes(vectors.shifts, args.work.shifts + index, sizeof(vectors.shifts), arrival);
@@ -129,9 +131,11 @@ template <class C>
 class Consumer {
  public:
   using T = typename C::T;
+  using Score = typename C::Score;
 
-  __device__ Consumer(const WgmmaBackward<typename C::T>& args, SharedMemory<C>& shared, int warp)
-      : args_(args), shared_(shared), warp_(warp) {}
+  __device__ Consumer(const WgmmaBackward<typename C::T>& args, const Score& score,
+                      SharedMemory<C>& shared, int warp)
+      : args_(args), score_(score), shared_(shared), warp_(warp) {}
 
   __device__ void run() {
     for (uint32_t row = 0;; ++row) {
@@ -144,7 +148,7 @@ class Consumer {
       for (int left = task.tile_count; left > 0; --left, ++step_) visit(task, keys, dk, dv);
 
       // Only this warp reads its rows of V, so they are free as a way out.
-      dk *= rule().scale();
+      dk *= score_.scale.as();
       keys.v.tile().write_through(16 * warp_, dv, args_.dv[task.head].from(task.first_row));
       keys.v.tile().write_through(16 * warp_, dk, args_.dk[task.head].from(task.first_row));
       shared_.key_ring.release(row);
@@ -157,13 +161,12 @@ class Consumer {
   using Gradient = Accumulator<16, C::kSize>;
   using Rounded = RegisterTile<T, 16, C::kQueries>;
 
-  __device__ typename C::Rule rule() const { return typename C::Rule(args_.terms); }
-
   __device__ void visit(const Assignment& task, const Keys& keys, Gradient& dk, Gradient& dv) {
     const uint32_t stage = step_ % C::kStages;
     const auto q = shared_.queries[stage].q.tile();
     const auto dout = shared_.queries[stage].dout.tile();
-    const auto& vectors = shared_.vectors[stage];
+    const ColumnVectors vectors{shared_address(shared_.vectors[stage].shifts),
+                                shared_address(shared_.vectors[stage].deltas)};
     const int group_row = warp_ / 4 * kGroupRows;
     shared_.query_ring.await(step_);
     auto p = start_product<C::kSize, C::kQueries>(keys.k.tile().view(group_row), q.view());
@@ -171,24 +174,24 @@ class Consumer {
     const auto start_dp = [&] {
       start_adding<C::kSize, false>(ds, keys.v.tile().view(group_row), dout.view());
     };
-    constexpr bool kLate = C::Rule::kIsGeneral;  // its terms need the registers first
-    if constexpr (!kLate) start_dp();
+    if constexpr (!C::kHasBias) start_dp();  // a bias needs those registers first
     const PlannedTile tile = shared_.tiles[stage];
-    const TilePlace place{task.head, task.first_row + 16 * warp_, tile.col * C::kQueries,
-                          shared_.next_cols[stage] * C::kQueries};
+    const TileScores<T, Score, PlanRows::keys, C::kShape> pairs(
+        score_, {args_.tasks.schedule, tile, 16 * warp_},
+        {task.head, task.first_row + 16 * warp_, tile.col * C::kQueries,
+         shared_.next_cols[stage] * C::kQueries});
+    pairs.prefetch();
 
-    await_products<kLate ? 0 : 1>(p);
-    const auto slopes = rule().template adjust<PlanRows::keys>(p, place);
-    if constexpr (kLate) start_dp();
-    hide<C::kShape>(p, args_.tasks.schedule, tile, 16 * warp_);
-    rule().to_weights(p, shared_address(vectors.shifts));
+    await_products<C::kHasBias ? 0 : 1>(p);
+    const auto weighed = pairs.weigh(p, vectors);
     pin(p);
+    if constexpr (C::kHasBias) start_dp();
     shared_.query_ring.await(step_);  // over at once, but keeps the next wait behind the weights
     await_products(ds);
-    rule().to_product_gradients(ds, p, slopes, shared_address(vectors.deltas), place);
+    const Rounded weights = pairs.pass_back(ds, p, weighed, vectors);
 
     const Rounded rounded_ds(ds);
-    start_adding<C::kQueries>(dv, Rounded(p), dout.transposed());
+    start_adding<C::kQueries>(dv, weights, dout.transposed());
     if constexpr (C::kSumsDq) share(rounded_ds);
     start_adding<C::kQueries>(dk, rounded_ds, q.transposed());
     if constexpr (C::kSumsDq) {
@@ -245,6 +248,7 @@ class Consumer {
   }
 
   const WgmmaBackward<typename C::T>& args_;
+  const Score& score_;
   SharedMemory<C>& shared_;
   int warp_;
   uint32_t step_ = 0;
@@ -255,8 +259,10 @@ constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)}
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
-    attention_backward_wgmma(const __grid_constant__ WgmmaBackward<typename C::T> args) {
-  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args, args.q, args.k, args.v, args.dout);
+    attention_backward_wgmma(const __grid_constant__ WgmmaBackward<typename C::T> args,
+                             const __grid_constant__ typename C::Score score) {
+  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args, score, args.q, args.k, args.v,
+                                                       args.dout);
 }
 
 }  // namespace blksprs::cuda

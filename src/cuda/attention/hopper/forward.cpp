@@ -8,17 +8,17 @@
 namespace blksprs::cuda::hopper {
 namespace {
 
-constexpr Kernel<WgmmaForward<>> kForward("cuda/attention/hopper/forward.cuh",
-                                          "attention_forward_wgmma", variants_in<forward_kernels>,
-                                          kTiled);
+constexpr Kernel<WgmmaForward<>, AnyScore> kForward("cuda/attention/hopper/forward.cuh",
+                                                    "attention_forward_wgmma", attention_catalogue,
+                                                    kTiled);
 const Listed kListed{&kForward};
 
 auto variant(const AttentionKind& kind, TileShape tile) {
-  return kForward(kind.dtype, kind.size, tile.rows, kind.rule());
+  return kForward(kind.dtype, kind.size, tile.rows, kind.score);
 }
 Variants variants(const AttentionKind& kind, TileShape tile) { return {variant(kind, tile)}; }
 
-void run(const Context& context, const AttentionProblem& problem, TileShape tile,
+void run(const Context& context, const ScoredProblem& problem, TileShape tile,
          const AttentionOutputs& results) {
   const auto kernel = variant(AttentionKind::of(problem), tile);
   expect_tma_stores(results.out);
@@ -31,7 +31,8 @@ void run(const Context& context, const AttentionProblem& problem, TileShape tile
           tensor_map(context, problem.v, {tile.cols, 64}),
           tensor_map(context, results.out, {16, 64}),
           tasks,
-          {context, problem, results}});
+          {context, problem, results}},
+         problem.parameter());
 }
 
 TiledKernel<TiledForward> square(int side, double teraflops) {
@@ -41,8 +42,8 @@ TiledKernel<TiledForward> square(int side, double teraflops) {
 }  // namespace
 
 Kernels<TiledForward> forward_kernels(const AttentionKind& kind, int capability) {
-  if (capability != kHopper || kind.size > 128) return {};
-  if (!kind.is_plain) return {square(64, 300)};
+  if (capability != kHopper || kind.size > 128 || kind.score.traits.is_heavy) return {};
+  if (!kind.score.traits.is_light()) return {square(64, 300)};
   if (kind.size == 64) return {square(64, 520)};  // larger tiles are no faster
   return {square(128, 760), square(64, 560)};
 }

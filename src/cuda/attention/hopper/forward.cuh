@@ -9,7 +9,8 @@
 
 #include "cuda/attention/exact_rows.cuh"
 #include "cuda/attention/hopper/arguments.cuh"
-#include "cuda/attention/scores/rules.cuh"
+#include "cuda/attention/scores/softmax.cuh"
+#include "cuda/attention/scores/tile_scores.cuh"
 #include "cuda/tile/pipeline.cuh"
 
 namespace blksprs::cuda {
@@ -17,21 +18,21 @@ namespace blksprs::cuda {
 using namespace tile;
 
 /// As many small blocks as registers and shared memory allow.
-constexpr int blocks_for(int size, int side, bool is_general) {
-  return side > kGroupRows ? 1 : size == 64 && !is_general ? 3 : 2;
+constexpr int blocks_for(int size, int side, ScoreTraits score) {
+  return side > kGroupRows ? 1 : size == 64 && !score.drops ? 3 : 2;
 }
 
 /// Tiles are square.
-template <class Element, int kHeadSize, int kTileSide, template <class> class RuleFor>
-struct Config
-    : Team<kTileSide / kGroupRows, blocks_for(kHeadSize, kTileSide, RuleFor<Element>::kIsGeneral)> {
+template <class Element, int kHeadSize, int kTileSide, class ScoreType>
+struct Config : Team<kTileSide / kGroupRows, blocks_for(kHeadSize, kTileSide, ScoreType::kTraits)> {
   using T = Element;
-  using Rule = RuleFor<T>;
+  using Score = ScoreType;
   static constexpr int kSize = kHeadSize;
   static constexpr int kSide = kTileSide;
   static constexpr TileShape kShape{kSide, kSide};
   static constexpr int kQueryStages = kSize == 64 ? 2 : 1;
-  static constexpr int kStages = kSize == 64 ? 3 : 2;
+  static constexpr int kBiasBytes = 16 * kSide * Score::kTraits.bias_bytes;
+  static constexpr int kStages = kSize == 64 && kBiasBytes == 0 ? 3 : 2;
 };
 
 template <class C>
@@ -54,7 +55,7 @@ struct SharedMemory {
   Ring<C::kQueryStages> q_ring;
   Ring<C::kStages> k_ring;
   Ring<C::kStages> v_ring;
-  uint4 bias[C::kWarps][C::Rule::kIsGeneral ? BiasStage<C::kSide>::kBytes / 16 : 1];
+  uint4 bias[C::kWarps][std::max(C::kBiasBytes / 16, 1)];
 };
 
 template <class C>
@@ -83,7 +84,7 @@ __device__ void produce(const WgmmaForward<typename C::T>& args, SharedMemory<C>
         const Coordinates keys = args.tasks.at_keys(task, tile.col * C::kSide);
         Barrier& arrival = shared.k_ring.acquire(steps);
         shared.tiles[steps % C::kStages] = tile;
-        if constexpr (C::Rule::kIsGeneral) shared.next_cols[steps % C::kStages] = next_col;
+        if constexpr (C::kBiasBytes > 0) shared.next_cols[steps % C::kStages] = next_col;
         arrival.arrive_and_expect(Shared::Tile::kBytes);
         load_tile(shared.k[steps % C::kStages].tile(), args.k, keys, arrival);
         load_last_values();
@@ -100,11 +101,15 @@ __device__ void produce(const WgmmaForward<typename C::T>& args, SharedMemory<C>
 template <class C>
 class Consumer {
  public:
-  __device__ Consumer(const WgmmaForward<typename C::T>& args, SharedMemory<C>& shared, int warp)
+  using Score = typename C::Score;
+
+  __device__ Consumer(const WgmmaForward<typename C::T>& args, const Score& score,
+                      SharedMemory<C>& shared, int warp)
       : args_(args),
+        score_(score),
         shared_(shared),
         warp_(warp),
-        softmax_(rule().unit()),
+        softmax_(unit_of(score)),
         bias_(shared_address(shared.bias[warp])) {}
 
   __device__ void run() {
@@ -120,7 +125,7 @@ class Consumer {
       const uint32_t head = task_.head;
       const Coordinates target = args_.tasks.at(task_, query);
       const RowFactors inverses =
-          softmax_.finish(args_.attention, head, query, rule().kept_scale());
+          softmax_.finish(args_.attention, head, query, kept_scale_of(score_));
       begin_row();
       if (task_.is_end()) {
         start_values();
@@ -135,16 +140,14 @@ class Consumer {
     }
     if (!spoiled_.any()) return await_stores();
     await_stores_in_memory();
-    spoiled_.template redo<C::kSize, C::Rule::kIsGeneral>(
-        args_.attention, {args_.tasks.schedule, {C::kSide, C::kSide}});
+    spoiled_.template redo<C::kSize>(args_.attention, score_,
+                                     {args_.tasks.schedule, {C::kSide, C::kSide}});
   }
 
  private:
   using Scores = Accumulator<16, C::kSide>;
   using Weights = RegisterTile<typename C::T, 16, C::kSide>;
   using Queries = RegisterTile<typename C::T, 16, C::kSize>;
-
-  __device__ typename C::Rule rule() const { return typename C::Rule(args_.attention.terms); }
 
   __device__ void begin_row() {
     const uint32_t stage = row_ % C::kQueryStages;
@@ -153,24 +156,31 @@ class Consumer {
     q_ = Queries(shared_.q[stage].tile().view(16 * warp_));
     shared_.q_ring.release(row_++);
     tiles_left_ = task_.tile_count;
-    softmax_ = OnlineSoftmax<16>(rule().unit());
+    softmax_ = SoftmaxFor<Score, 16>(unit_of(score_));
   }
 
   __device__ Scores start_scores() {
     shared_.k_ring.await(step_);
+    if constexpr (Score::kTraits.has_terms) next_pairs().prefetch();
     return start_product<C::kSize, C::kSide>(q_, shared_.k[step_ % C::kStages].tile().view());
   }
 
-  __device__ RowFactors<16> weigh(Scores& scores) {
+  /// Of the tile whose keys have arrived. A row without tiles has one at column -1.
+  __device__ TileScores<typename C::T, Score, PlanRows::queries, C::kShape> next_pairs() const {
     const PlannedTile tile = shared_.tiles[step_ % C::kStages];
-    const TilePlace place{task_.head, task_.first_row + 16 * warp_, tile.col * C::kSide,
-                          shared_.next_cols[step_ % C::kStages] * C::kSide};
+    return {score_,
+            {args_.tasks.schedule, tile, 16 * warp_},
+            {task_.head, task_.first_row + 16 * warp_, max(tile.col, 0) * C::kSide,
+             shared_.next_cols[step_ % C::kStages] * C::kSide}};
+  }
+
+  __device__ RowFactors<16> weigh(Scores& scores) {
+    const auto pairs = next_pairs();
     shared_.k_ring.release(step_++);
     --tiles_left_;
-    rule().template adjust<PlanRows::queries>(scores, place, bias_);
-    hide<C::kShape>(scores, args_.tasks.schedule, tile, 16 * warp_);
+    pairs.to_scores(scores, bias_);
     const RowFactors decay = softmax_.absorb(scores);
-    rule().drop(scores, place);
+    pairs.drop(scores);
     return decay;
   }
 
@@ -194,6 +204,7 @@ class Consumer {
   }
 
   const WgmmaForward<typename C::T>& args_;
+  const Score& score_;
   SharedMemory<C>& shared_;
   int warp_;
   uint32_t row_ = 0;
@@ -202,7 +213,7 @@ class Consumer {
   Assignment task_;
   Queries q_{Unset{}};
   Weights weights_{Unset{}};
-  OnlineSoftmax<16> softmax_;
+  SoftmaxFor<Score, 16> softmax_;
   BiasStage<C::kSide> bias_;
   SpoiledQueries<16> spoiled_;
   Accumulator<16, C::kSize> out_;
@@ -213,8 +224,10 @@ constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)}
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
-    attention_forward_wgmma(const __grid_constant__ WgmmaForward<typename C::T> args) {
-  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args, args.q, args.k, args.v, args.out);
+    attention_forward_wgmma(const __grid_constant__ WgmmaForward<typename C::T> args,
+                            const __grid_constant__ typename C::Score score) {
+  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args, score, args.q, args.k, args.v,
+                                                       args.out);
 }
 
 }  // namespace blksprs::cuda

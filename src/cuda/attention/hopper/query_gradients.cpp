@@ -9,13 +9,13 @@
 namespace blksprs::cuda::hopper {
 namespace {
 
-constexpr Kernel<WgmmaQueryGradients<>> kByQueries("cuda/attention/hopper/query_gradients.cuh",
-                                                   "attention_query_gradients_wgmma",
-                                                   variants_in<backward_kernels>, kTiled);
+constexpr Kernel<WgmmaQueryGradients<>, AnyScore> kByQueries(
+    "cuda/attention/hopper/query_gradients.cuh", "attention_query_gradients_wgmma",
+    attention_catalogue, kTiled);
 const Listed kListed{&kByQueries};
 
 auto variant(const AttentionKind& kind, TileShape tile) {
-  return kByQueries(kind.dtype, kind.size, tile.rows, tile.cols);
+  return kByQueries(kind.dtype, kind.size, tile.rows, tile.cols, kind.score);
 }
 
 }  // namespace
@@ -24,24 +24,26 @@ Variant query_gradient_variant(const AttentionKind& kind, TileShape tile) {
   return variant(kind, tile);
 }
 
-void write_query_gradients(const Context& context, const AttentionProblem& problem, TileShape tile,
+void write_query_gradients(const Context& context, const ScoredProblem& problem, TileShape tile,
                            const Tensor& out, const Tensor& dout, const VectorMemory& vectors,
                            const Tensor& dq) {
   const auto kernel = variant(AttentionKind::of(problem), tile);
   const Tensor counter = task_counter(context);
-  TaskSource tasks(context, problem, PlanRows::queries, tile,
-                   loaded(context, kernel).footprint.blocks, counter);
-  tasks.schedule.descend();
-  launch(context, kernel, early(persistent_grid(context, kernel, tasks.schedule.task_count())),
-         {tensor_map(context, problem.q, {tile.rows, 64}),
-          tensor_map(context, dout, {tile.rows, 64}),
-          tensor_map(context, out, {tile.rows, 64}),
-          tensor_map(context, problem.k, {tile.cols, 64}),
-          tensor_map(context, problem.v, {tile.cols, 64}),
-          tasks,
-          vectors.view(),
-          {context, dq},
-          static_cast<float>(problem.scale)});
+  WgmmaQueryGradients<> args{tensor_map(context, problem.q, {tile.rows, 64}),
+                             tensor_map(context, dout, {tile.rows, 64}),
+                             tensor_map(context, out, {tile.rows, 64}),
+                             tensor_map(context, problem.k, {tile.cols, 64}),
+                             tensor_map(context, problem.v, {tile.cols, 64}),
+                             {context, problem, PlanRows::queries, tile,
+                              loaded(context, kernel).footprint.blocks, counter},
+                             vectors.view(),
+                             {context, dq}};
+  Schedule& schedule = args.tasks.schedule;
+  schedule.descend();
+  schedule.for_heads(problem.heads_take_turns(), [&] {
+    launch(context, kernel, early(persistent_grid(context, kernel, schedule.task_count())), args,
+           problem.parameter());
+  });
 }
 
 }  // namespace blksprs::cuda::hopper

@@ -1,6 +1,7 @@
 // dQ with wgmma and without atomics, in a pass of its own before the one for dK and dV:
 //   δ = rowsum(dO ∘ O) - dL        P = exp(scale Q Kᵀ - L)
 //   dS = P ∘ (dO Vᵀ - δ)           dQ += scale dS K
+// It also sums the gradients of what the score looks up.
 //
 // Tiling: a block takes rows of the plan until none is left, and each consumer warpgroup 64 of a
 // row's queries, whose Q, dO and dQ stay in its registers. The producer keeps a ring of K and V
@@ -15,13 +16,15 @@ namespace blksprs::cuda {
 
 using namespace tile;
 
-template <class Element, int kHeadSize, int kQueryCount, int kKeyCount>
+template <class Element, int kHeadSize, int kQueryCount, int kKeyCount, class ScoreType>
 struct Config : Team<kQueryCount / kGroupRows, 2 * kGroupRows / kQueryCount> {
   using T = Element;
+  using Score = ScoreType;
   static constexpr int kSize = kHeadSize;
   static constexpr int kQueries = kQueryCount;
   static constexpr int kKeys = kKeyCount;
   static constexpr TileShape kShape{kQueries, kKeys};
+  static constexpr int kBiasBytes = 16 * kKeys * Score::kTraits.bias_bytes;
 };
 
 template <class C>
@@ -32,8 +35,9 @@ struct SharedMemory {
   struct Keys {
     Storage<SharedTile<typename C::T, C::kKeys, C::kSize>> k, v;
   };
-  static constexpr int kStages =
-      std::min<int>((kMostTileBytes / C::kBlocks - sizeof(Queries)) / sizeof(Keys), 4);
+  static constexpr int kStages = std::min<int>(
+      (kMostTileBytes / C::kBlocks - sizeof(Queries) - C::kWarps * C::kBiasBytes) / sizeof(Keys),
+      4);
 
   __device__ void initialise() {
     query_ring.initialise(C::kWarps);
@@ -44,8 +48,10 @@ struct SharedMemory {
   Keys keys[kStages];
   Assignment task;
   PlannedTile tiles[kStages];
+  int next_cols[kStages];
   Ring<1> query_ring;
   Ring<kStages> key_ring;
+  uint4 bias[C::kWarps][std::max(C::kBiasBytes / 16, 1)];
 };
 
 template <class C>
@@ -63,12 +69,13 @@ __device__ void produce(const WgmmaQueryGradients<typename C::T>& args, SharedMe
         load_tile<Reuse::none>(shared.queries.dout.tile(), args.dout, at, arrival);
         load_tile<Reuse::none>(shared.queries.out.tile(), args.out, at, arrival);
       },
-      [&](const Assignment& task, PlannedTile tile, int) {
+      [&](const Assignment& task, PlannedTile tile, int next_col) {
         if (task.tile_count == 0) return;
         const uint32_t stage = steps % SharedMemory<C>::kStages;
         const Coordinates at = args.tasks.at_keys(task, tile.col * C::kKeys);
         Barrier& arrival = shared.key_ring.acquire(steps++);
         shared.tiles[stage] = tile;
+        if constexpr (C::kBiasBytes > 0) shared.next_cols[stage] = next_col;
         arrival.arrive_and_expect(sizeof(shared.keys[stage]));
         load_tile(shared.keys[stage].k.tile(), args.k, at, arrival);
         load_tile(shared.keys[stage].v.tile(), args.v, at, arrival);
@@ -82,9 +89,15 @@ __device__ void produce(const WgmmaQueryGradients<typename C::T>& args, SharedMe
 template <class C>
 class Consumer {
  public:
-  __device__ Consumer(const WgmmaQueryGradients<typename C::T>& args, SharedMemory<C>& shared,
-                      int warp)
-      : args_(args), shared_(shared), first_row_(16 * warp) {}
+  using Score = typename C::Score;
+
+  __device__ Consumer(const WgmmaQueryGradients<typename C::T>& args, const Score& score,
+                      SharedMemory<C>& shared, int warp)
+      : args_(args),
+        score_(score),
+        shared_(shared),
+        first_row_(16 * warp),
+        bias_(shared_address(shared.bias[warp])) {}
 
   __device__ void run() {
     for (uint32_t row = 0;; ++row) {
@@ -98,17 +111,23 @@ class Consumer {
       shared_.query_ring.release(row);
 
       Gradient dq;
-      if (task.tile_count > 0) sum_row(queries, task.tile_count, dq);
-      dq *= args_.scale;
+      if (task.tile_count > 0) sum_row({task.head, query, queries}, task.tile_count, dq);
+      dq.for_each([&](float& x, int r, int) { x *= queries.factor(r, score_.scale.as()); });
       write_fragments(args_.dq[task.head].from(query), dq);
       args_.vectors.check(dq);
     }
   }
 
  private:
-  using Queries = QueryRows<typename C::T, C::kSize>;
+  using Queries = QueryRows<typename C::T, C::kSize, Score::kTraits.learns>;
   using Gradient = Accumulator<16, C::kSize>;
   using Rounded = RegisterTile<typename C::T, 16, C::kKeys>;
+  struct Row {
+    uint32_t head;
+    int first_query;
+    const Queries& queries;
+    TileShares<C::kKeys, typename Score::FastTargets> shares{};
+  };
 
   template <class Tile>
   __device__ auto own_rows(const Storage<Tile>& storage) const {
@@ -117,31 +136,41 @@ class Consumer {
 
   /// dS crosses the loop's edge on purpose. Made and used within one turn, CUDA 13.0's ptxas puts
   /// it into the registers that hold Q, if both have one shape.
-  __device__ void sum_row(const Queries& queries, int tile_count, Gradient& dq) {
-    Rounded ds = score_gradients(queries);
+  __device__ void sum_row(Row row, int tile_count, Gradient& dq) {
+    Rounded ds = product_gradients(row);
     while (--tile_count > 0) {
       add_to(dq, ds);
-      ds = score_gradients(queries);
+      ds = product_gradients(row);
     }
     add_to(dq, ds);
+    row.shares.end_row(score_, row.head, row.first_query);
   }
 
   __device__ uint32_t stage() const { return step_ % SharedMemory<C>::kStages; }
 
-  __device__ Rounded score_gradients(const Queries& queries) {
+  __device__ Rounded product_gradients(Row& row) {
+    const Queries& queries = row.queries;
     const auto& [k, v] = shared_.keys[stage()];
     shared_.key_ring.await(step_);
     auto p = start_product<C::kSize, C::kKeys>(queries.q, k.tile().view());
     auto ds = start_product<C::kSize, C::kKeys>(queries.dout, v.tile().view());
     const PlannedTile tile = shared_.tiles[stage()];
+    const TileScores<typename C::T, Score, PlanRows::queries, C::kShape> pairs(
+        score_, {args_.tasks.schedule, tile, first_row_},
+        {row.head, row.first_query, tile.col * C::kKeys, shared_.next_cols[stage()] * C::kKeys});
+    pairs.prefetch();
 
-    await_products<1>(p);
-    hide<C::kShape>(p, args_.tasks.schedule, tile, first_row_);
-    queries.to_weights(p, args_.scale * kLog2E);
-    pin(p);
-    shared_.key_ring.await(step_);  // over at once, but keeps the next wait behind the weights
-    await_products(ds);
-    queries.to_score_gradients(ds, p);
+    if constexpr (Score::kTraits.learns) {
+      await_products(p, ds);
+      pairs.pass_back_and_share(ds, p, queries, bias_, row.shares);
+    } else {
+      await_products<1>(p);
+      const auto weighed = pairs.weigh(p, queries, bias_);
+      pin(p);
+      shared_.key_ring.await(step_);  // over at once, but keeps the next wait behind the weights
+      await_products(ds);
+      pairs.pass_back(ds, p, weighed, queries);
+    }
     return Rounded(ds);
   }
 
@@ -152,19 +181,22 @@ class Consumer {
   }
 
   const WgmmaQueryGradients<typename C::T>& args_;
+  const Score& score_;
   SharedMemory<C>& shared_;
   int first_row_;
   uint32_t step_ = 0;
+  BiasStage<C::kKeys> bias_;
 };
 
 template <class C>
 constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)};
 
 template <class C>
-__global__ void __launch_bounds__(C::kThreads, C::kBlocks) attention_query_gradients_wgmma(
-    const __grid_constant__ WgmmaQueryGradients<typename C::T> args) {
-  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args, args.q, args.dout, args.out, args.k,
-                                                       args.v);
+__global__ void __launch_bounds__(C::kThreads, C::kBlocks)
+    attention_query_gradients_wgmma(const __grid_constant__ WgmmaQueryGradients<typename C::T> args,
+                                    const __grid_constant__ typename C::Score score) {
+  produce_and_consume<C, SharedMemory<C>, Consumer<C>>(args, score, args.q, args.dout, args.out,
+                                                       args.k, args.v);
 }
 
 }  // namespace blksprs::cuda

@@ -1,4 +1,4 @@
-// The first of two passes, for a plain problem with heads of up to 128.
+// The first of two passes, for heads of up to 128.
 #pragma once
 
 #include "cuda/attention/paths.hpp"
@@ -10,7 +10,7 @@ namespace blksprs::cuda::hopper {
 Variant query_gradient_variant(const AttentionKind& kind, TileShape tile);
 
 /// Writes dq and the vectors, whose padding must divide the tile's 64 or 128 rows.
-void write_query_gradients(const Context& context, const AttentionProblem& problem, TileShape tile,
+void write_query_gradients(const Context& context, const ScoredProblem& problem, TileShape tile,
                            const Tensor& out, const Tensor& dout, const VectorMemory& vectors,
                            const Tensor& dq);
 

@@ -10,7 +10,8 @@
 
 #include "cuda/attention/exact_rows.cuh"
 #include "cuda/attention/hopper/arguments.cuh"
-#include "cuda/attention/scores/score_tile.cuh"
+#include "cuda/attention/scores/softmax.cuh"
+#include "cuda/attention/scores/tile_scores.cuh"
 #include "cuda/tile/pipeline.cuh"
 
 namespace blksprs::cuda {
@@ -69,23 +70,21 @@ struct Visit {
   __device__ View<true> scored_transposed() const { return {start() + lane.turned, 0}; }
   __device__ View<false> other() const { return {start() + lane.straight, Tile::kBytes}; }
   __device__ View<true> other_transposed() const { return {start() + lane.turned, Tile::kBytes}; }
-  __device__ uint32_t shifts() const { return shared_address(stage.shifts + first_row); }
-  __device__ uint32_t deltas() const { return shared_address(stage.deltas + first_row); }
+  __device__ ColumnVectors vectors() const {
+    return {shared_address(stage.shifts + first_row), shared_address(stage.deltas + first_row)};
+  }
   __device__ uint32_t start() const { return stage.scored.tile().corner(first_row, 0); }
 
-  /// own × scoredᵀ, with -∞ for the hidden pairs.
+  /// own × scoredᵀ.
   template <class T, int kSize>
-  __device__ Scores scores(const RegisterTile<T, kSide, kSize>& own) const {
+  __device__ Scores products(const RegisterTile<T, kSide, kSize>& own) const {
     Scores sums;
     multiply<kSize>(sums, own, scored());
-    hide<kSweptTile>(sums, schedule, tile, 0);
     return sums;
   }
 
-  const Schedule& schedule;
   const Stage& stage;
   LaneOffsets lane;
-  PlannedTile tile;
   int first_row;  ///< in the stage
 };
 
@@ -119,9 +118,12 @@ class TileReader {
   PlannedTile front_;
 };
 
-template <template <class, int> class PassOf, class T, int kSize, int kGroups>
+template <template <class, int, class> class PassOf, class Element, int kSize, int kGroups,
+          class ScoreType>
 struct Config : Team<kGroups> {
-  using Pass = PassOf<T, kSize>;
+  using T = Element;
+  using Score = ScoreType;
+  using Pass = PassOf<T, kSize, Score>;
   using Arguments = Sweep<typename Pass::Arguments>;
   static constexpr int kHeadSize = kSize;
   static constexpr int kRows = swept_rows(kSize);
@@ -175,7 +177,8 @@ __device__ void add_to_first_warp(typename C::Pass::Sums& sums, SharedMemory<C>&
 }
 
 template <class C>
-__device__ void consume(const typename C::Arguments& args, SharedMemory<C>& shared, int warp) {
+__device__ void consume(const typename C::Arguments& args, const typename C::Score& score,
+                        SharedMemory<C>& shared, int warp) {
   using Pass = typename C::Pass;
   using Stage = typename C::Stage;
   const Schedule& schedule = args.schedule;
@@ -187,7 +190,7 @@ __device__ void consume(const typename C::Arguments& args, SharedMemory<C>& shar
     const bool is_long = part < args.long_rows;
     const Task row =
         schedule.task_or_empty(head, is_long ? part : part + warp * (args.parts - args.long_rows));
-    Pass pass(args.pass, head, row.row * kSide);
+    Pass pass(args.pass, score, head, row.row * kSide);
     TileReader tiles(row, is_long ? warp : 0, is_long ? C::kWarps : 1);
     for (int col = 0; col * kSide < args.length; col += C::kRows / kSide, ++item) {
       const Stage& stage = shared.stages[item % C::kStages];
@@ -195,17 +198,19 @@ __device__ void consume(const typename C::Arguments& args, SharedMemory<C>& shar
       shared.ring.await(item);
       while (tiles.has_one_before(end)) {
         const PlannedTile tile = tiles.take();
-        pass.visit(args.pass, Visit<Stage>{schedule, stage, lane, tile, (tile.col - col) * kSide});
+        const TileScores<typename C::T, typename C::Score, Pass::kRows, kSweptTile> pairs(
+            score, {schedule, tile, 0}, {head, row.row * kSide, tile.col * kSide});
+        pass.visit(pairs, Visit<Stage>{stage, lane, (tile.col - col) * kSide});
       }
       shared.ring.release(item);
     }
     if (is_long) add_to_first_warp(pass.sums, shared, warp);
     if (is_long && warp > 0) return;
-    pass.finish(args.pass, head, row.row * kSide);
+    pass.finish(args.pass, score, head, row.row * kSide);
     if constexpr (Pass::kMaySpoil) spoiled.note(args.pass, head, row.row * kSide, pass.sums.out);
   });
   if constexpr (Pass::kMaySpoil)
-    spoiled.template redo<C::kHeadSize, false>(args.pass, {schedule, {kSide, kSide}});
+    spoiled.template redo<C::kHeadSize>(args.pass, score, {schedule, {kSide, kSide}});
 }
 
 template <class C>
@@ -213,12 +218,13 @@ constexpr Footprint kFootprint{C::kThreads, C::kBlocks, sizeof(SharedMemory<C>)}
 
 template <class C>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
-    attention_sweep(const __grid_constant__ typename C::Arguments args) {
+    attention_sweep(const __grid_constant__ typename C::Arguments args,
+                    const __grid_constant__ typename C::Score score) {
   C::template run<SharedMemory<C>>(
       [&](auto& shared, int warp) {
         if (warp == 0 && is_elected_lane()) produce(args, shared);
       },
-      [&](auto& shared, int warp) { consume(args, shared, warp); });
+      [&](auto& shared, int warp) { consume(args, score, shared, warp); });
 }
 
 }  // namespace blksprs::cuda

@@ -11,12 +11,12 @@ namespace blksprs::cuda::hopper {
 namespace {
 
 constexpr auto kFile = "cuda/attention/hopper/sweep_passes.cuh";
-constexpr Kernel<Sweep<AttentionArguments<>>> kOutput(kFile, "attention_sweep",
-                                                      variants_in<forward_sweeps>, kTiled);
-constexpr Kernel<Sweep<SweptQueryGradients<>>> kByQueries(kFile, "attention_sweep",
-                                                          variants_in<backward_sweeps>, kTiled);
-constexpr Kernel<Sweep<SweptKeyGradients<>>> kByKeys(kFile, "attention_sweep",
-                                                     variants_in<backward_sweeps>, kTiled);
+constexpr Kernel<Sweep<AttentionArguments<>>, AnyScore> kOutput(kFile, "attention_sweep",
+                                                                attention_catalogue, kTiled);
+constexpr Kernel<Sweep<SweptQueryGradients<>>, AnyScore> kByQueries(kFile, "attention_sweep",
+                                                                    attention_catalogue, kTiled);
+constexpr Kernel<Sweep<SweptKeyGradients<>>, AnyScore> kByKeys(kFile, "attention_sweep",
+                                                               attention_catalogue, kTiled);
 const Listed kListed{&kOutput, &kByQueries, &kByKeys};
 
 /// A TileGuard names these kernels by this many rows.
@@ -24,16 +24,16 @@ constexpr int kNamedRows = 256;
 
 template <class Arguments>
 struct Pass {
-  Pass(const Kernel<Sweep<Arguments>>& kernel, const char* name, const AttentionKind& kind,
-       PlanRows plan_rows, int groups)
-      : variant(kernel(name, kind.dtype, kind.size, groups)),
+  Pass(const Kernel<Sweep<Arguments>, AnyScore>& kernel, const char* name,
+       const AttentionKind& kind, PlanRows plan_rows, int groups)
+      : variant(kernel(name, kind.dtype, kind.size, groups, kind.score)),
         rows(plan_rows),
         warps(4 * groups),
         stage_rows(swept_rows(kind.size)) {}
 
   double sweeps_per_named_rows() const { return double{kNamedRows} / (warps * kSweptTile.rows); }
 
-  void run(const Context& context, const AttentionProblem& problem, const Tensor& scored,
+  void run(const Context& context, const ScoredProblem& problem, const Tensor& scored,
            const Tensor& other, const Arguments& arguments) const {
     const Schedule schedule(context, problem, rows, kSweptTile, warps);
     const int64_t heads = problem.all_heads();
@@ -51,10 +51,11 @@ struct Pass {
             static_cast<uint32_t>(scored.size(1)),
             static_cast<uint32_t>(problem.q.size(1) / scored.size(1)), static_cast<uint32_t>(heads),
             static_cast<uint32_t>(long_rows), static_cast<uint32_t>(parts),
-            static_cast<int>(scored.size(2))});
+            static_cast<int>(scored.size(2))},
+           problem.parameter());
   }
 
-  TypedVariant<Sweep<Arguments>> variant;
+  TypedVariant<Sweep<Arguments>, AnyScore> variant;
   PlanRows rows;
   int warps;
   int stage_rows;
@@ -71,35 +72,32 @@ Pass<SweptKeyGradients<>> key_pass(const AttentionKind& kind) {
   return {kByKeys, "KeyGradientPass", kind, PlanRows::keys, kind.size == 64 ? 3 : 2};
 }
 
-void forward(const Context& context, const AttentionProblem& problem, TileShape,
+void forward(const Context& context, const ScoredProblem& problem, TileShape,
              const AttentionOutputs& results) {
   output_pass(AttentionKind::of(problem))
       .run(context, problem, problem.k, problem.v, {context, problem, results});
 }
 
-void backward(const Context& context, const AttentionProblem& problem, TileShape,
+void backward(const Context& context, const ScoredProblem& problem, TileShape,
               const AttentionOutputs& results, const AttentionOutputs& incoming,
               const AttentionGradients& gradients) {
   const auto by_queries = query_pass(AttentionKind::of(problem));
   const auto by_keys = key_pass(AttentionKind::of(problem));
   load_together(context, std::array<Variant, 2>{by_queries.variant, by_keys.variant});
   const Tensor& dout = incoming.out;
-  const VectorMemory vectors(context, results, incoming, by_keys.stage_rows);
-  const auto scale = static_cast<float>(problem.scale);
+  const VectorMemory vectors(context, problem, results, incoming, by_keys.stage_rows);
   by_queries.run(context, problem, problem.k, problem.v,
                  {{context, problem.q},
                   {context, dout},
                   {context, results.out},
                   {context, gradients.dq},
-                  vectors.view(),
-                  scale});
+                  vectors.view()});
   by_keys.run(context, problem, problem.q, dout,
               {{context, problem.k},
                {context, problem.v},
                {context, gradients.dk},
                {context, gradients.dv},
                vectors.view(),
-               scale,
                static_cast<uint32_t>(problem.group())});
 }
 
@@ -111,7 +109,7 @@ Variants backward_variants(const AttentionKind& kind, TileShape) {
 }
 
 bool can_sweep(const AttentionKind& kind, int capability) {
-  return capability == kHopper && kind.is_plain && kind.size <= 128;
+  return capability == kHopper && kind.score.traits.is_light() && kind.size <= 128;
 }
 
 }  // namespace
@@ -123,7 +121,7 @@ Kernels<TiledForward> forward_sweeps(const AttentionKind& kind, int capability) 
 }
 
 Kernels<TiledBackward> backward_sweeps(const AttentionKind& kind, int capability) {
-  if (!can_sweep(kind, capability)) return {};
+  if (!can_sweep(kind, capability) || kind.score.traits.learns) return {};
   const double sweeps =
       query_pass(kind).sweeps_per_named_rows() + key_pass(kind).sweeps_per_named_rows();
   return {{backward, backward_variants, kSweptTile, 185, kNamedRows, sweeps}};

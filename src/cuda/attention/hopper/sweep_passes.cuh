@@ -10,7 +10,7 @@
 
 namespace blksprs::cuda {
 
-template <class T, int kSize>
+template <class T, int kSize, class Score>
 class OutputPass {
  public:
   static constexpr PlanRows kRows = PlanRows::queries;
@@ -19,23 +19,24 @@ class OutputPass {
   struct Sums {
     __device__ void add(const Sums& other) { softmax.merge(out, other.softmax, other.out); }
 
-    OnlineSoftmax<kSide> softmax;
+    SoftmaxFor<Score, kSide> softmax;
     Accumulator<kSide, kSize> out;
   } sums;
 
-  __device__ OutputPass(const Arguments& args, uint32_t head, int query)
-      : sums{OnlineSoftmax<kSide>(args.terms.scale * kLog2E), {}},
+  __device__ OutputPass(const Arguments& args, const Score& score, uint32_t head, int query)
+      : sums{SoftmaxFor<Score, kSide>(unit_of(score)), {}},
         q_(read_fragments<kSize>(args.in.q[head].from(query))) {}
 
-  template <class Visit>
-  __device__ void visit(const Arguments&, const Visit& tile) {
-    Scores p = tile.scores(q_);
+  template <class Pairs, class Visit>
+  __device__ void visit(const Pairs& pairs, const Visit& tile) {
+    Scores p = tile.products(q_);
+    pairs.to_scores(p);
     sums.softmax.absorb(p).apply(sums.out);
     multiply<kSide>(sums.out, RegisterTile<T, kSide, kSide>(p), tile.other_transposed());
   }
 
-  __device__ void finish(const Arguments& args, uint32_t head, int query) {
-    sums.softmax.finish(args, head, query).apply(sums.out);
+  __device__ void finish(const Arguments& args, const Score& score, uint32_t head, int query) {
+    sums.softmax.finish(args, head, query, kept_scale_of(score)).apply(sums.out);
     write_fragments(args.out[head].from(query), sums.out);
   }
 
@@ -43,7 +44,7 @@ class OutputPass {
   RegisterTile<T, kSide, kSize> q_;
 };
 
-template <class T, int kSize>
+template <class T, int kSize, class Score>
 class QueryGradientPass {
  public:
   static constexpr PlanRows kRows = PlanRows::queries;
@@ -52,23 +53,22 @@ class QueryGradientPass {
   using Sums = Accumulator<kSide, kSize>;
   Sums sums;
 
-  __device__ QueryGradientPass(const Arguments& args, uint32_t head, int query)
+  __device__ QueryGradientPass(const Arguments& args, const Score&, uint32_t head, int query)
       : rows_(args.vectors, head, query, read_fragments<kSize>(args.q[head].from(query)),
               read_fragments<kSize>(args.dout[head].from(query)),
               read_fragments<kSize>(args.out[head].from(query))) {}
 
-  template <class Visit>
-  __device__ void visit(const Arguments& args, const Visit& tile) {
+  template <class Pairs, class Visit>
+  __device__ void visit(const Pairs& pairs, const Visit& tile) {
     Scores ds;
     multiply<kSize>(ds, rows_.dout, tile.other());
-    Scores p = tile.scores(rows_.q);
-    rows_.to_weights(p, args.scale * kLog2E);
-    rows_.to_score_gradients(ds, p);
+    Scores p = tile.products(rows_.q);
+    pairs.pass_back(ds, p, pairs.weigh(p, rows_), rows_);
     multiply<kSide>(sums, RegisterTile<T, kSide, kSide>(ds), tile.scored_transposed());
   }
 
-  __device__ void finish(const Arguments& args, uint32_t head, int query) {
-    sums *= args.scale;
+  __device__ void finish(const Arguments& args, const Score& score, uint32_t head, int query) {
+    sums *= score.scale.as();
     args.vectors.check(sums);
     write_fragments(args.dq[head].from(query), sums);
   }
@@ -77,7 +77,7 @@ class QueryGradientPass {
   QueryRows<T, kSize> rows_;
 };
 
-template <class T, int kSize>
+template <class T, int kSize, class Score>
 class KeyGradientPass {
  public:
   static constexpr PlanRows kRows = PlanRows::keys;
@@ -93,23 +93,23 @@ class KeyGradientPass {
     Accumulator<kSide, kSize> dv;
   } sums;
 
-  __device__ KeyGradientPass(const Arguments& args, uint32_t head, int key)
+  __device__ KeyGradientPass(const Arguments& args, const Score&, uint32_t head, int key)
       : k_(read_fragments<kSize>(args.k[head / args.group].from(key))),
         v_(read_fragments<kSize>(args.v[head / args.group].from(key))) {}
 
-  template <class Visit>
-  __device__ void visit(const Arguments& args, const Visit& tile) {
-    Scores p = tile.scores(k_);
-    to_weights(p, args.scale * kLog2E, tile.shifts());
+  template <class Pairs, class Visit>
+  __device__ void visit(const Pairs& pairs, const Visit& tile) {
+    Scores p = tile.products(k_);
+    const auto weighed = pairs.weigh(p, tile.vectors());
     Scores ds;
     multiply<kSize>(ds, v_, tile.other());
-    to_score_gradients(ds, p, tile.deltas());
-    multiply<kSide>(sums.dv, RegisterTile<T, kSide, kSide>(p), tile.other_transposed());
+    multiply<kSide>(sums.dv, pairs.pass_back(ds, p, weighed, tile.vectors()),
+                    tile.other_transposed());
     multiply<kSide>(sums.dk, RegisterTile<T, kSide, kSide>(ds), tile.scored_transposed());
   }
 
-  __device__ void finish(const Arguments& args, uint32_t head, int key) {
-    sums.dk *= args.scale;
+  __device__ void finish(const Arguments& args, const Score& score, uint32_t head, int key) {
+    sums.dk *= score.scale.as();
     args.vectors.check(sums.dk);
     write_fragments(args.dk[head].from(key), sums.dk);
     write_fragments(args.dv[head].from(key), sums.dv);

@@ -19,13 +19,14 @@ struct Draft {
     return by_keys ? Rectangle{col, row, width, height} : Rectangle{row, col, height, width};
   }
 
-  /// A tile that overhangs the pattern is never full.
-  __device__ Coverage coverage(int64_t row, int col) const {
-    if (col >= ceil_div(col_extent, shape.cols)) return {false, false};
+  /// Of `count` tiles from a column on. Those that overhang the pattern are never full.
+  template <class Functions>
+  __device__ Coverage coverage(int64_t row, int64_t col, int count) const {
+    if (col * shape.cols >= col_extent) return {false, false};
     const Rectangle tile =
-        pairs(row % rows_per_batch * shape.rows, col * shape.cols, shape.rows, shape.cols);
-    const Coverage found = program.coverage(row / rows_per_batch, tile);
-    return {found.some, found.all && tile.queries * tile.keys == shape.rows * shape.cols};
+        pairs(row % rows_per_batch * shape.rows, col * shape.cols, shape.rows, count * shape.cols);
+    const Coverage found = program.coverage<Functions>(row / rows_per_batch, tile);
+    return {found.some, found.all && tile.queries * tile.keys == shape.rows * shape.cols * count};
   }
 
   PatternProgram program;

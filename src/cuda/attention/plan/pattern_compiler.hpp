@@ -5,7 +5,7 @@
 
 #include "core/pattern/pattern_node.hpp"
 #include "core/tensor/copy.hpp"
-#include "cuda/attention/plan/pattern_program.cuh"
+#include "cuda/attention/plan/functions.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace blksprs::cuda {
@@ -21,13 +21,24 @@ class PatternCompiler {
         root_(root),
         shape_(shape),
         grid_{static_cast<int>(ceil_div(root.queries, shape.rows)),
-              static_cast<int>(ceil_div(root.keys, shape.cols))} {}
+              static_cast<int>(ceil_div(root.keys, shape.cols))},
+        steps_(steps_of(root, 0)) {}
 
-  /// Valid for as long as the compiler lives.
+  const FunctionsType& functions() const { return type_; }
+
+  /// Call it once. The result is valid for as long as the compiler lives.
   PatternProgram compile() {
-    const Steps steps = steps_of(root_, 0);
-    const Tensor table = context_.upload_constant(steps.data(), steps.size() * sizeof(PatternStep));
-    return {held<PatternStep>(table), static_cast<int>(steps.size()), shape_, grid_};
+    for (PatternStep& step : steps_) {
+      if (step.kind != PatternStep::kFunction) continue;
+      const int n = step.function.member;
+      const std::vector<uint64_t> words = type_.words_of(context_, n, *functions_[n], memory_);
+      step.function.member = type_.members[n];
+      step.function.words =
+          held<uint64_t>(context_.upload_constant(words.data(), words.size() * sizeof(uint64_t)));
+    }
+    const Tensor table =
+        context_.upload_constant(steps_.data(), steps_.size() * sizeof(PatternStep));
+    return {held<PatternStep>(table), static_cast<int>(steps_.size()), shape_, grid_};
   }
 
  private:
@@ -75,6 +86,11 @@ class PatternCompiler {
       step.kind = PatternStep::kFlags;
       step.layout = {context_, flags->layout};
       step.flags = held<uint8_t>(flags->flags.on(device));
+    } else if (const auto* term = std::get_if<FunctionTerm>(&leaf.term)) {
+      step.kind = PatternStep::kFunction;
+      step.function = {static_cast<int>(functions_.size()),
+                       static_cast<uint32_t>(term->function->extents()[1])};
+      functions_.push_back(term->function.get());
     } else {
       step.kind = PatternStep::kBitmap;
       step.words = held<uint64_t>(std::get<BitmapTerm>(leaf.term).words.on(device));
@@ -101,6 +117,9 @@ class PatternCompiler {
   TileShape shape_;
   TileShape grid_;
   std::vector<Tensor> memory_;
+  std::vector<const MaskFunction*> functions_;
+  Steps steps_;
+  const FunctionsType& type_ = FunctionsType::of(functions_);
 };
 
 }  // namespace blksprs::cuda

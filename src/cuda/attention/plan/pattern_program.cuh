@@ -13,9 +13,16 @@ struct IdRange {
   int64_t most;
 };
 
+/// A mask function: which member of the planner's `Functions` it is, and its words.
+struct FunctionView {
+  int member = 0;
+  uint32_t heads = 1;
+  const uint64_t* words = nullptr;
+};
+
 /// A term, with the fields of its kind, or an operator.
 struct PatternStep {
-  enum Kind { kBand, kSegments, kLayout, kFlags, kBitmap, kNot, kAnd, kOr };
+  enum Kind { kBand, kSegments, kLayout, kFlags, kBitmap, kFunction, kNot, kAnd, kOr };
 
   Kind kind;
   /// The term's query for the pattern's query 0.
@@ -34,6 +41,7 @@ struct PatternStep {
   LayoutView layout{};
   const uint8_t* flags = nullptr;
   const uint64_t* words = nullptr;
+  FunctionView function{};
 };
 
 /// Pairs from (query, key) on, all inside the pattern.
@@ -58,18 +66,33 @@ struct Coverage {
   bool all;
 };
 
+/// A bit for each of up to 64 pairs in one row or one column.
+template <class Sees>
+__device__ uint64_t bits_where(Rectangle line, Sees sees) {
+  const int down = line.queries > 1;
+  uint64_t bits = 0;
+#pragma unroll 8
+  for (int n = 0; n < line.queries * line.keys; ++n)
+    bits |= uint64_t{sees(line.query + n * down, line.key + n * (1 - down))} << n;
+  return bits;
+}
+
+/// `Functions` are the FunctionTerms of functions.cuh.
 class PatternProgram {
  public:
   PatternProgram(const PatternStep* steps, int count, TileShape shape, TileShape grid)
       : steps_(steps), count_(count), shape_(shape), grid_(grid) {}
 
-  /// For the part of a tile that lies inside the pattern.
+  /// For the part of a tile, or of a run of tiles, that lies inside the pattern.
+  template <class Functions>
   __device__ Coverage coverage(uint32_t batch, Rectangle tile) const {
+    const bool is_run = tile.queries > shape_.rows || tile.keys > shape_.cols;
     const int row = tile.query / shape_.rows;
     const int col = tile.key / shape_.cols;
     return evaluate<Coverage>(batch, tile, [&](const PatternStep& term, int64_t own, Rectangle at) {
       if (term.kind == PatternStep::kBand) return band_coverage(term.band, at);
-      if (term.kind == PatternStep::kBitmap) return Coverage{true, false};
+      if (term.kind == PatternStep::kFunction) return Functions::coverage(term.function, own, at);
+      if (term.kind == PatternStep::kBitmap || is_run) return Coverage{true, false};
       if (term.kind == PatternStep::kSegments) {
         return id_coverage(term.query_ranges[own * grid_.rows + row],
                            term.key_ranges[own * grid_.cols + col]);
@@ -80,6 +103,7 @@ class PatternProgram {
   }
 
   /// A bit for each of up to 64 pairs in one row or one column. Bits beyond them are unspecified.
+  template <class Functions>
   __device__ uint64_t bits(uint32_t batch, Rectangle line) const {
     return evaluate<uint64_t>(batch, line, [](const PatternStep& term, int64_t own, Rectangle at) {
       switch (term.kind) {
@@ -99,6 +123,7 @@ class PatternProgram {
                         j % 64 &
                     1) != 0;
           });
+        case PatternStep::kFunction: return Functions::bits(term.function, own, at);
         default: return block_bits(term, own, at);
       }
     });
@@ -153,16 +178,6 @@ class PatternProgram {
       coverage.all &= count >= cols && layout.block_cols[rest.begin + cols - 1] < first_col + cols;
     }
     return coverage;
-  }
-
-  template <class Sees>
-  __device__ static uint64_t bits_where(Rectangle line, Sees sees) {
-    const int down = line.queries > 1;
-    uint64_t bits = 0;
-#pragma unroll 8
-    for (int n = 0; n < line.queries * line.keys; ++n)
-      bits |= uint64_t{sees(line.query + n * down, line.key + n * (1 - down))} << n;
-    return bits;
   }
 
   /// Block by block, for a layout or for flags.

@@ -10,8 +10,9 @@ namespace blksprs::cuda {
 namespace {
 
 constexpr auto kFile = "cuda/attention/plan/planner.cuh";
-constexpr Kernel<Draft> kListTiles(kFile, "plan_list_tiles");
-constexpr Kernel<Draft> kFillMasks(kFile, "plan_fill_masks");
+Variants without_functions(int) { return every({{FunctionsType::of({})}}); }
+constexpr Kernel<Draft> kListTiles(kFile, "plan_list_tiles", without_functions);
+constexpr Kernel<Draft> kFillMasks(kFile, "plan_fill_masks", without_functions);
 constexpr Kernel<Draft> kDropHidden(kFile, "plan_drop_hidden_tiles");
 constexpr Kernel<Draft, PlannedRow*> kSortRows(kFile, "plan_sort_rows");
 const Listed kListed{&kIdRanges, &kListTiles, &kFillMasks, &kDropHidden, &kSortRows};
@@ -21,14 +22,15 @@ constexpr int64_t kMostGuessedBytes = int64_t{512} << 20;
 
 TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows plan_rows,
                     TileShape shape) {
-  load_together(context,
-                std::array<Variant, 4>{kListTiles(), kFillMasks(), kDropHidden(), kSortRows()});
   const PatternNode& node = node_of(pattern);
   const bool by_keys = plan_rows == PlanRows::keys;
   const auto row_extent = static_cast<int>(by_keys ? node.keys : node.queries);
   const auto col_extent = static_cast<int>(by_keys ? node.queries : node.keys);
   const int64_t rows_per_batch = ceil_div(row_extent, shape.rows);
   PatternCompiler compiler(context, node, in_pattern(plan_rows, shape));
+  const FunctionsType& functions = compiler.functions();
+  load_together(context, std::array<Variant, 4>{kListTiles(functions), kFillMasks(functions),
+                                                kDropHidden(), kSortRows()});
   const Tensor totals = context.allocate_zeros({2, 2}, DType::i64);
   Draft draft{compiler.compile(),
               shape,
@@ -42,7 +44,7 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
 
   PlanCapacity room = plan_capacity(pattern, in_pattern(plan_rows, shape));
   if (room.tiles + room.partial * shape.mask_words() > kMostGuessedBytes / 8) {
-    launch(context, kListTiles(), warp_per_row, draft);
+    launch(context, kListTiles(functions), warp_per_row, draft);
     const auto found = totals.to_vector<int64_t>();
     room = {found[0], found[1]};
     ++draft.totals;
@@ -57,11 +59,11 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
   draft.pending = context.use<Pending>(pending);
   draft.masks = context.use<uint64_t>(plan.masks);
 
-  launch(context, kListTiles(), warp_per_row, draft);
+  launch(context, kListTiles(functions), warp_per_row, draft);
   if (room.partial > 0) {
     constexpr int64_t kMostWarps = 1 << 14;
-    launch(context, kFillMasks(), thread_per_item(std::min(room.partial, kMostWarps) * kWarpSize),
-           draft);
+    launch(context, kFillMasks(functions),
+           thread_per_item(std::min(room.partial, kMostWarps) * kWarpSize), draft);
     launch(context, kDropHidden(), warp_per_row, draft);
   }
   launch(context, kSortRows(), warp_per_row, draft, context.use<PlannedRow>(plan.rows));
@@ -75,6 +77,10 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
 }
 
 }  // namespace
+
+Variants mask_kernels(const FunctionsType& functions) {
+  return {kListTiles(functions), kFillMasks(functions), lookup_check_kernel(functions)};
+}
 
 TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape) {
   const PatternNode& node = node_of(pattern);

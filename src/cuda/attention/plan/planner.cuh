@@ -2,12 +2,13 @@
 // sized by a bound. Each tile is judged absent, partial or full from the pattern's terms; partial
 // ones get a mask, which may show that they are absent or full after all.
 //
-// Tiling: a warp lists a row of tiles, a lane judging every 32nd. A warp then works out one mask, a
-// lane every 32nd word. Last, a warp finds a row's rank by counting the longer ones.
+// Tiling: a warp lists a row of tiles, a lane judging every 32nd, and before that runs of 32 and of
+// 1,024 tiles, to skip those that are absent. A warp then works out one mask, a lane every 32nd
+// word. Last, a warp finds a row's rank by counting the longer ones.
 #pragma once
 
 #include "cuda/attention/plan/draft.cuh"
-#include "cuda/tile/ptx.cuh"
+#include "cuda/attention/plan/functions.cuh"
 
 namespace blksprs::cuda {
 
@@ -38,35 +39,55 @@ __device__ int64_t claim(int64_t& total, int count) {
   return __shfl_sync(kAllLanes, first, 0);
 }
 
-template <class = void>
+/// Calls `visit(col, its coverage)` in every lane, for 32 tiles of a row at a time. It looks at 32
+/// runs of `kRun` tiles from the `first` on, and passes over runs in which nothing is visible.
+template <class Functions, int kRun, class Visit>
+__device__ void for_each_candidate(const Draft& draft, int64_t row, int64_t first, Visit visit) {
+  const int64_t col = first + lane_index() * kRun;
+  if constexpr (kRun == 1) {
+    visit(static_cast<int>(col), draft.coverage<FunctionTerms<Functions>>(row, col, 1));
+  } else {
+    // A few runs are sooner visited than judged.
+    const bool are_few = draft.col_extent <= 4 * kRun * draft.shape.cols;
+    const bool is_open = are_few ? col * draft.shape.cols < draft.col_extent
+                                 : draft.coverage<FunctionTerms<Functions>>(row, col, kRun).some;
+    for (uint32_t runs = __ballot_sync(kAllLanes, is_open); runs != 0; runs &= runs - 1)
+      for_each_candidate<Functions, kRun / kWarpSize>(draft, row, first + (__ffs(runs) - 1) * kRun,
+                                                      visit);
+  }
+}
+
+template <class Functions>
 __global__ void plan_list_tiles(const __grid_constant__ Draft draft) {
   const int64_t row = item_index() / kWarpSize;
   if (row >= draft.row_count) return;
+  const auto along_row = [&](auto visit) {
+    constexpr int kRun = kWarpSize * kWarpSize;
+    for (int64_t first = 0; first * draft.shape.cols < draft.col_extent; first += kWarpSize * kRun)
+      for_each_candidate<Functions, kRun>(draft, row, first, visit);
+  };
   int count = 0;
   int partial = 0;
-  for (int first = 0; first * draft.shape.cols < draft.col_extent; first += kWarpSize) {
-    const Coverage found = draft.coverage(row, first + lane_index());
+  along_row([&](int, Coverage found) {
     count += __popc(__ballot_sync(kAllLanes, found.some));
     partial += __popc(__ballot_sync(kAllLanes, found.some && !found.all));
-  }
+  });
   int64_t next_tile = claim(draft.totals->tiles, count);
   int64_t next_mask = claim(draft.totals->partial, partial);
   if (draft.rows == nullptr) return;
   if (lane_index() == 0)
     draft.rows[row] = {next_tile, count, static_cast<int32_t>(row % draft.rows_per_batch)};
 
-  for (int first = 0; first * draft.shape.cols < draft.col_extent; first += kWarpSize) {
-    const int col = first + lane_index();
-    const Coverage found = draft.coverage(row, col);
+  along_row([&](int col, Coverage found) {
     const int64_t tile = place_if(found.some, next_tile);
     const int64_t mask = place_if(found.some && !found.all, next_mask);
     if (found.some)
       draft.tiles[tile] = {col, found.all ? PlannedTile::kFull : static_cast<int32_t>(mask)};
     if (found.some && !found.all) draft.pending[mask] = {tile, row};
-  }
+  });
 }
 
-template <class = void>
+template <class Functions>
 __global__ void plan_fill_masks(const __grid_constant__ Draft draft) {
   const TileShape shape = draft.shape;
   const int64_t warps = int64_t{gridDim.x} * kBlockThreads / kWarpSize;
@@ -80,8 +101,9 @@ __global__ void plan_fill_masks(const __grid_constant__ Draft draft) {
           tile.col * shape.cols + word % shape.words_per_row() * 64, 1, min(shape.cols, 64));
       uint64_t bits = 0;
       if (line.queries > 0 && line.keys > 0) {
-        bits = draft.program.bits(pending.row / draft.rows_per_batch, line) &
-               ~uint64_t{0} >> (64 - line.queries * line.keys);
+        bits =
+            draft.program.bits<FunctionTerms<Functions>>(pending.row / draft.rows_per_batch, line) &
+            ~uint64_t{0} >> (64 - line.queries * line.keys);
       }
       draft.masks[mask * shape.mask_words() + word] = bits;
       visible += __popcll(bits);

@@ -1,12 +1,15 @@
 #pragma once
 
 #include "core/pattern/plan.hpp"
-#include "cuda/runtime/context.hpp"
+#include "cuda/attention/plan/functions.hpp"
 
 namespace blksprs::cuda {
 
 /// A pattern's plan, for the context's stream. Cached. That of a pattern made from GPU tensors is
 /// worked out on the GPU.
 TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape);
+
+/// The kernels that are compiled for a pattern's mask functions.
+Variants mask_kernels(const FunctionsType& functions);
 
 }  // namespace blksprs::cuda

@@ -53,6 +53,15 @@ class Schedule {
     for (first_rank_ = 0; first_rank_ < rows_per_head_; ++first_rank_) launch();
   }
 
+  /// Calls `launch()` once or, `in_turn`, with the schedule cut down to one head at a time.
+  template <class Launch>
+  void for_heads(bool in_turn, Launch launch) {
+    if (!in_turn) return launch();
+    const uint32_t count = heads_;
+    heads_ = last_heads_ = 1;
+    for (first_head_ = 0; first_head_ < count; ++first_head_) launch();
+  }
+
   __device__ Task task(uint32_t index) const {
     uint32_t head = index % heads_;
     uint32_t rank = index / heads_;
@@ -65,18 +74,13 @@ class Schedule {
       head = first_head + index % together;
       rank = outliers_ + index / together;
     }
-    return task(descends_ ? heads_ - 1 - head : head, first_rank_ + rank);
+    return task(first_head_ + (descends_ ? heads_ - 1 - head : head), first_rank_ + rank);
   }
 
   /// The `rank`-th longest row of a head.
   __device__ Task task(uint32_t head, uint32_t rank) const {
     const PlannedRow row = rows_[pattern_batch_(head) * rows_per_head_ + rank];
     return {head, row.row, row.tile_count, tiles_ + row.first_tile};
-  }
-
-  /// The rows of the heads from `first_head` on, head after head.
-  __device__ Task task_from(uint32_t first_head, uint32_t index) const {
-    return task(first_head + index / rows_per_head_, index % rows_per_head_);
   }
 
   /// A head's `rank`-th longest row, or past the last an empty row below the matrix.
@@ -101,6 +105,7 @@ class Schedule {
   uint32_t heads_;
   uint32_t ranks_;
   uint32_t first_rank_ = 0;
+  uint32_t first_head_ = 0;
   uint32_t outliers_;
   uint32_t last_heads_;
   bool descends_ = false;

@@ -2,18 +2,21 @@
 #pragma once
 
 #include "cuda/attention/scores/lane_pairs.cuh"
+#include "cuda/tile/shared_tile.cuh"
 
 namespace blksprs::cuda {
 
 /// Where this tile and the next lie. Each 16×16 part is inside one block.
 template <int kCols>
 class BiasQuarters {
+  static_assert(kCols <= 64);
+
  public:
   enum Which { kThis = 0, kNext = 16 };
 
   /// Each lane looks up one quarter.
-  template <PlanRows kRows>
-  __device__ BiasQuarters(const LanePairs<kRows, kCols>& pairs, const PairOffsets& offsets)
+  template <class Pairs>
+  __device__ BiasQuarters(const Pairs& pairs, const PairOffsets& offsets)
       : pitch_(offsets.pitch()) {
     const int lane = tile::lane_index();
     const int col = lane < kNext ? pairs.place().col : pairs.place().next_col;
@@ -40,42 +43,32 @@ class BiasQuarters {
 };
 
 /// A warp's own shared memory, through which the bias of tiles by queries arrives a tile ahead.
+/// It has the score's `bias_bytes` for each of 16 × kCols pairs.
 template <int kCols>
 class BiasStage {
  public:
-  static constexpr int kBytes = 16 * kCols * sizeof(float);
-
   __device__ explicit BiasStage(uint32_t address) : address_(address) {}
 
-  /// For each tile of a row in turn.
-  template <class Element>
-  __device__ void add(tile::Accumulator<16, kCols>& scores,
-                      const LanePairs<PlanRows::queries, kCols>& pairs, const PairOffsets& offsets,
-                      const Element* bias, float factor) {
-    const Quarters quarters(pairs, offsets);
-    if (!is_filled_) fetch(quarters, Quarters::kThis, bias);
+  /// Calls `f(bias_at)`, where `bias_at(r, c)` is that of a value. For each tile of a row in turn.
+  template <class Pairs, class Element, class F>
+  __device__ void with_values(const Pairs& pairs, const PairOffsets& offsets, const Element* bias,
+                              F f) {
+    using Tile = tile::Accumulator<16, kCols>;
+    const BiasQuarters<kCols> quarters(pairs, offsets);
+    if (!is_filled_) fetch(quarters, quarters.kThis, bias);
     tile::await_warp_commits();
-#pragma unroll
-    for (int c = 0; c < kRuns; ++c) {
+    f([&](int r, int c) {
       const uint32_t upper =
-          address_of<Element>(scores.row(0), c) + scores.first_col() * sizeof(Element);
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        const auto pair = convert_pack<float>(
-            tile::shared_at<Pack<Element, 2>>(upper + r * 8 * kCols * sizeof(Element)));
-        // The lowest bias must not become -∞, which would pass for hidden.
-        float* const x = &scores.values[r][2 * c];
-        x[0] = tile::saturated_sum(pair[0], factor, x[0]);
-        x[1] = tile::saturated_sum(pair[1], factor, x[1]);
-      }
-    }
+          address_of<Element>(Tile::row(0), c / 2) + Tile::first_col() * sizeof(Element);
+      const auto pair = tile::shared_at<Pack<Element, 2>>(upper + r * 8 * kCols * sizeof(Element));
+      return convert<float>(pair[c % 2]);
+    });
     __syncwarp();  // every lane has read
     is_filled_ = pairs.place().next_col >= 0;
-    if (is_filled_) fetch(quarters, Quarters::kNext, bias);
+    if (is_filled_) fetch(quarters, quarters.kNext, bias);
   }
 
  private:
-  using Quarters = BiasQuarters<kCols>;
   /// Of eight keys, in a row.
   static constexpr int kRuns = kCols / 8;
 
@@ -85,7 +78,7 @@ class BiasStage {
     return address_ + (row * kRuns + (c ^ row % kRuns)) * 8 * sizeof(Element);
   }
 
-  template <class Element>
+  template <class Quarters, class Element>
   __device__ void fetch(const Quarters& quarters, typename Quarters::Which which,
                         const Element* bias) const {
     const uint32_t lane = tile::lane_index();
@@ -108,10 +101,10 @@ class BiasStage {
 
 /// The bias of tiles by keys, for which shared memory has no room. L2 is asked a tile ahead.
 struct DirectBias {
-  template <int kCols, class Element>
-  __device__ void add(tile::Accumulator<16, kCols>& scores,
-                      const LanePairs<PlanRows::keys, kCols>& pairs, const PairOffsets& offsets,
-                      const Element* bias, float factor) const {
+  template <class Score, int kCols, class Element, class F>
+  __device__ void with_values(const LanePairs<Score, PlanRows::keys, kCols>& pairs,
+                              const PairOffsets& offsets, const Element* bias, F f) const {
+    using Tile = tile::Accumulator<16, kCols>;
     using Quarters = BiasQuarters<kCols>;
     const Quarters quarters(pairs, offsets);
     const uint32_t stored = quarters.stored();
@@ -125,12 +118,11 @@ struct DirectBias {
     const Element* parts[kCols / 16];
 #pragma unroll
     for (int n = 0; n < kCols / 16; ++n)
-      parts[n] = bias + quarters.part_of(Quarters::kThis, 0, 2 * n) + scores.first_col() * pitch +
-                 scores.row(0);
-    scores.for_each([&](float& x, int r, int c) {
-      const Element* at = parts[c / 4] + scores.col_step(c % 4) * pitch + 8 * r;
-      x += convert<float>(stored >> (c / 2 * 2 + r) & 1 ? tile::load_constant(at) : Element{}) *
-           factor;
+      parts[n] = bias + quarters.part_of(Quarters::kThis, 0, 2 * n) + Tile::first_col() * pitch +
+                 Tile::row(0);
+    f([&](int r, int c) {
+      const Element* at = parts[c / 4] + Tile::col_step(c % 4) * pitch + 8 * r;
+      return convert<float>(stored >> (c / 2 * 2 + r) & 1 ? tile::load_constant(at) : Element{});
     });
   }
 };

@@ -1,59 +1,159 @@
-#include "cuda/attention/scores/terms.cuh"
+#include "cuda/attention/scores/terms.hpp"
 
-#include "core/kernels/attention/attention.hpp"
-#include "cuda/runtime/context.hpp"
+#include <algorithm>
+
+#include "blksprs/runtime.hpp"
+#include "cuda/runtime/index_faults.hpp"
+#include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda {
+namespace {
+
+constexpr auto kFile = "cuda/attention/scores/terms.cuh";
+/// No built-in score has terms.
+Variants none(int) { return {}; }
+constexpr Kernel<AnyScore, uint32_t> kTabulate(kFile, "attention_tabulate", none);
+constexpr Kernel<AnyScore, uint32_t> kUntabulate(kFile, "attention_untabulate", none);
+constexpr Kernel<void*, void*, int64_t> kRoundExact(kFile, "attention_round_exact_sums",
+                                                    [](int) { return every({wide_floats()}); });
+const Listed kListed{&kRoundExact};
+
+/// Of a FixedPoint.
+constexpr int64_t kExactWords = 4;
+
+Factor factor_of(double value) { return {value, static_cast<float>(value)}; }
+
+ScoreArguments arguments_of(const Context& context, const AttentionProblem& problem,
+                            const Tensor& dbias) {
+  const auto padded = [](int64_t length) {
+    return static_cast<uint32_t>(round_up(length, ScoreArguments::kPadding));
+  };
+  ScoreArguments arguments{factor_of(problem.scale),
+                           factor_of(problem.dropout.scale),
+                           problem.dropout,
+                           static_cast<uint32_t>(problem.q.size(1)),
+                           static_cast<int>(problem.q.size(2)),
+                           static_cast<int>(problem.k.size(2)),
+                           padded(problem.q.size(2)),
+                           padded(problem.k.size(2))};
+  if (const AnyTensor& bias = problem.score.bias; bias.defined()) {
+    arguments.bias = context.use(bias.values());
+    arguments.bias_offsets = {context, problem, bias.values()};
+  }
+  if (dbias.defined()) {
+    arguments.dbias = context.use(dbias);
+    arguments.dbias_offsets = {context, problem, dbias};
+    arguments.dbias_is_shared = problem.score.bias_is_shared();
+  }
+  return arguments;
+}
+
+}  // namespace
 
 PairOffsets::PairOffsets(const Context& context, const AttentionProblem& problem,
                          const Tensor& values) {
-  if (!values.defined()) return;
-  const ScoreTerms& terms = problem.terms;
-  const Shape own = leading(terms.bias.shape(), 2);
+  const ScoreFunction& score = problem.score;
+  const Shape own = leading(score.bias.shape(), 2);
   Shape strides = leading(values.strides(), 2);
-  if (terms.bias.is_sparse()) {
-    layout_ = {context, terms.bias.sparse().layout()};
+  if (score.bias.is_sparse()) {
+    layout_ = {context, score.bias.sparse().layout()};
     strides = contiguous_strides(own);
   }
-  batch_ = {terms.batch, {broadcast_strides(own, strides, terms.batch)}};
+  batch_ = {score.batch, {broadcast_strides(own, strides, score.batch)}};
   pitch_ = values.strides()[values.dim() - 2];
-  if (terms.bias.is_sparse()) return;
-  if (values.size(-2) != problem.q.size(2)) pitch_ = 0;
-  if (values.size(-1) != problem.k.size(2)) key_bits_ = kEqualCols - 1;
 }
 
-template <class Scalar>
-TermsView<Scalar>::TermsView(const Context& context, const AttentionProblem& problem)
-    : scale(static_cast<Scalar>(problem.scale)),
-      cap(static_cast<Scalar>(problem.terms.cap)),
-      kept_scale(static_cast<Scalar>(problem.dropout.scale)),
-      dropout(problem.dropout),
-      any(problem.terms.any()),
-      queries(static_cast<int>(problem.q.size(2))),
-      keys(static_cast<int>(problem.k.size(2))),
-      bias(context, problem.terms.bias.values()),
-      bias_offsets(context, problem, problem.terms.bias.values()),
-      slopes(context.use_if_defined<Scalar>(problem.terms.slopes)),
-      products(context.use_if_defined<Scalar>(problem.terms.products)),
-      query_coordinates(context.use_if_defined<int64_t>(problem.terms.query_coordinates)),
-      key_coordinates(context.use_if_defined<int64_t>(problem.terms.key_coordinates)),
-      table_rows(products != nullptr ? problem.terms.products.size(2) : 0),
-      relation_count(static_cast<int>(problem.terms.relations.size())) {
-  std::ranges::copy(problem.terms.relations, relations);
+ScoredProblem::ScoredProblem(const Context& context, AttentionProblem problem, bool has_terms,
+                             const ScoreGradients& gradients)
+    : AttentionProblem(std::move(problem)),
+      dsinks(gradients.dsinks),
+      context_(context),
+      type_(ScoreType::of(*this)) {
+  static_cast<ScoreArguments&>(parameter_) = arguments_of(context, *this, gradients.dbias);
+  if (type_.may_fault) parameter_.faults = per_device<IndexFaults>(context).channel(context);
+  std::vector<const void*> addresses(type_.term_values(static_cast<int>(type_.terms.size())));
+  for (int n = 0; n < std::ssize(gradients.dtables); ++n) {
+    const Tensor& sums = gradients.dtables[n];
+    if (!sums.defined()) continue;
+    addresses[ScoreType::table_sums(n)] = context.use(sums);
+    // An element of a small table may get millions of shares, too many for f32's own tolerance.
+    const bool is_small = sums.numel() <= all_heads() * (q.size(2) + k.size(2));
+    if (!type_.traits.may_sum_exactly || !(is_deterministic() || is_small)) continue;
+    exact_sums_.emplace_back(sums, context.allocate_zeros({sums.numel(), kExactWords}, DType::i64));
+    addresses[ScoreType::table_sums(n) + 1] = context.use(exact_sums_.back().second);
+  }
+  if (has_terms && type_.traits.has_terms) add_terms(addresses, !gradients.dtables.empty());
+
+  const std::vector<uint64_t> words =
+      words_for(context, type_.words, score.formula.numbers, score.formula.tables, addresses);
+  std::copy_n(words.begin(), std::min<size_t>(words.size(), kMostNearWords), parameter_.near);
+  if (words.size() <= kMostNearWords) return;
+  words_ = context.upload_constant(words.data(), words.size() * sizeof(uint64_t));
+  parameter_.all = context.use<uint64_t>(words_);
 }
 
-template <class Scalar>
-TermSums<Scalar>::TermSums(const Context& context, const AttentionProblem& problem,
-                           const TermGradients& gradients)
-    : dbias(context, gradients.dbias),
-      dbias_offsets(context, problem, gradients.dbias),
-      dbias_is_shared(gradients.dbias.defined() && problem.bias_is_shared()),
-      dproducts(context.use_if_defined<Scalar>(gradients.dproducts)),
-      dslopes(context.use_if_defined<Scalar>(gradients.dslopes)) {}
+void ScoredProblem::add_terms(std::vector<const void*>& addresses, bool with_gradients) {
+  struct Part {
+    int address;
+    int64_t bytes;
+  };
+  std::vector<Part> values;
+  std::vector<Part> sums;
+  for (int n = 0; n < std::ssize(type_.terms); ++n) {
+    const auto [place, dtype, learns] = type_.terms[n];
+    const int64_t entries = round_up(all_heads() * parameter_.entries(place), 16);
+    values.push_back({type_.term_values(n), entries * element_size(dtype)});
+    if (!learns || !with_gradients) continue;
+    sums.push_back({type_.term_sums(n), entries * element_size(DType::f32)});
+    if (type_.traits.may_sum_exactly)
+      sums.push_back({type_.term_sums(n) + 1, entries * kExactWords * element_size(DType::i64)});
+  }
+  const auto place = [&](const std::vector<Part>& parts, auto allocate) {
+    int64_t bytes = 0;
+    for (const Part& part : parts) bytes += part.bytes;
+    Tensor memory = (context_.*allocate)({bytes / 4}, DType::f32);
+    const auto* next = context_.use<const std::byte>(memory);
+    for (const Part& part : parts) addresses[part.address] = std::exchange(next, next + part.bytes);
+    return memory;
+  };
+  terms_ = place(values, &Context::allocate);
+  if (!sums.empty()) term_sums_ = place(sums, &Context::allocate_zeros);
+}
 
-template TermsView<float>::TermsView(const Context&, const AttentionProblem&);
-template TermsView<double>::TermsView(const Context&, const AttentionProblem&);
-template TermSums<float>::TermSums(const Context&, const AttentionProblem&, const TermGradients&);
-template TermSums<double>::TermSums(const Context&, const AttentionProblem&, const TermGradients&);
+bool ScoredProblem::heads_take_turns() const {
+  return parameter_.dbias_is_shared && is_deterministic();
+}
+
+Grid ScoredProblem::term_grid() const {
+  Grid grid = early({});
+  for (const ScoreType::Term& term : type_.terms) {
+    grid.blocks =
+        std::max(grid.blocks, thread_per_item(all_heads() * parameter_.entries(term.place)).blocks);
+    grid.layers = std::max(grid.layers, static_cast<unsigned>(term.place) + 1);
+  }
+  return grid;
+}
+
+void ScoredProblem::tabulate() const {
+  if (terms_.defined()) launch(context_, kTabulate(type_), term_grid(), parameter_, all_heads());
+}
+
+void ScoredProblem::finish_gradients() const {
+  if (term_sums_.defined())
+    launch(context_, kUntabulate(type_), term_grid(), parameter_, all_heads());
+  for (const auto& [values, exact] : exact_sums_) {
+    launch(context_, kRoundExact(values.dtype()), thread_per_item(values.numel()),
+           context_.use(values), context_.use(exact), values.numel());
+  }
+}
+
+Variants ScoredProblem::kernels(const ScoreType& type, DType dtype) {
+  Variants all;
+  if (is_half(dtype) && type.traits.has_terms) all.push_back(kTabulate(type));
+  if (is_half(dtype) && std::ranges::any_of(type.terms, &ScoreType::Term::learns))
+    all.push_back(kUntabulate(type));
+  if (type.traits.may_sum_exactly) all.push_back(kRoundExact(compute_type(dtype)));
+  return all;
+}
 
 }  // namespace blksprs::cuda

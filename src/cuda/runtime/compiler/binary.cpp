@@ -54,15 +54,14 @@ Binary unpacked(const std::string& entry) {
   return binary;
 }
 
-int capability_named(std::string_view architecture) {
+int capability_named(std::string_view op, std::string_view architecture) {
   std::string names;
   for (const int capability : known_capabilities()) {
     const std::string name = Target(capability).architecture;
     if (architecture == name || architecture == formatted("sm_{}", capability)) return capability;
     names += (names.empty() ? "" : ", ") + name;
   }
-  fail("precompile_kernels", "expected an architecture that this NVRTC knows ({}), got \"{}\"",
-       names, architecture);
+  fail(op, "expected an architecture that this NVRTC knows ({}), got \"{}\"", names, architecture);
 }
 
 }  // namespace
@@ -77,11 +76,12 @@ Program program_for(const Variant& variant) {
   return {variant.name(),
           formatted("#include \"{}\"\n"
                     "#include \"{}\"\n"
+                    "namespace blksprs::cuda {{\n{}}}\n"
                     "using namespace blksprs::cuda;\n"
                     "static_assert(kTakes<decltype(&{}){}>, \"the launcher passes other types\");\n"
                     "constexpr Footprint kOwn = {};\n"
                     "static_assert(kOwn.fits(kLimits), \"the kernel does not fit this GPU\");\n",
-                    kChecksFile, kernel.file, instance, passed,
+                    kChecksFile, kernel.file, variant.generated_source(), instance, passed,
                     kernel.is_tiled ? formatted("kFootprint<{}>", config) : "{}"),
           {"&" + instance, "&told<kOwn.threads, kOwn.blocks, kOwn.shared_bytes>"}};
 }
@@ -124,27 +124,31 @@ void side_by_side(size_t count, int threads, const std::function<void(size_t)>& 
   for (auto& helper : helpers) helper.get();
 }
 
+void precompile(std::string_view op, std::string_view architecture,
+                const std::function<Variants(int capability)>& listed,
+                const std::function<bool(std::string_view)>& wanted) {
+  const Target target(capability_named(op, architecture));
+  Variants variants = listed(target.capability);
+  if (wanted)
+    std::erase_if(variants, [&](const Variant& variant) { return !wanted(variant.name()); });
+  const KernelCache cache = kernel_cache();
+  if (cache.folder.empty() && !variants.empty()) fail(op, "the kernel cache is turned off");
+  std::atomic<size_t> bytes = 0;
+  side_by_side(variants.size(), thread_count(), [&](size_t n) {
+    constexpr size_t kMostBesideImage = 4096;
+    bytes += binary_for(variants[n], target, IfUnwritable::fail).image.size() + kMostBesideImage;
+    if (bytes > cache.max_bytes)
+      fail(op, "these kernels need more than the cache's {} bytes", cache.max_bytes);
+  });
+}
+
 }  // namespace cuda
 
 KernelCounts kernel_counts() { return {cuda::compiled_count, cuda::cached_count}; }
 
 void precompile_kernels(std::string_view architecture,
                         const std::function<bool(std::string_view)>& wanted) {
-  using namespace cuda;
-  constexpr std::string_view kOp = "precompile_kernels";
-  const Target target(capability_named(architecture));
-  Variants variants = catalogue(target.capability);
-  if (wanted)
-    std::erase_if(variants, [&](const Variant& variant) { return !wanted(variant.name()); });
-  const KernelCache cache = kernel_cache();
-  if (cache.folder.empty() && !variants.empty()) fail(kOp, "the kernel cache is turned off");
-  std::atomic<size_t> bytes = 0;
-  side_by_side(variants.size(), thread_count(), [&](size_t n) {
-    constexpr size_t kMostBesideImage = 4096;
-    bytes += binary_for(variants[n], target, IfUnwritable::fail).image.size() + kMostBesideImage;
-    if (bytes > cache.max_bytes)
-      fail(kOp, "these kernels need more than the cache's {} bytes", cache.max_bytes);
-  });
+  cuda::precompile("precompile_kernels", architecture, cuda::catalogue, wanted);
 }
 
 }  // namespace blksprs

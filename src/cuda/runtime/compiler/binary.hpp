@@ -30,4 +30,9 @@ Binary binary_for(const Variant& variant, const Target& target, IfUnwritable pol
 /// starts no more, and throws that one.
 void side_by_side(size_t count, int threads, const std::function<void(size_t)>& job);
 
+/// As `precompile_kernels`, for the variants that are `listed`.
+void precompile(std::string_view op, std::string_view architecture,
+                const std::function<Variants(int capability)>& listed,
+                const std::function<bool(std::string_view)>& wanted);
+
 }  // namespace blksprs::cuda

@@ -16,9 +16,17 @@ std::vector<const KernelSource*>& listed_kernels() {
 
 std::string Variant::argument_list() const {
   std::string list;
-  for (const auto& [word, number] : std::span(arguments).first(count))
+  for (const auto& [word, number, generated] : std::span(arguments).first(count))
     list += (list.empty() ? "" : ", ") + (word != nullptr ? word : std::to_string(number));
   return list;
+}
+
+std::string Variant::generated_source() const {
+  std::string source;
+  for (const TemplateArgument& argument : arguments) {
+    if (argument.generated != nullptr) source += argument.generated->source;
+  }
+  return source;
 }
 
 std::string Variant::name() const {

@@ -14,18 +14,28 @@
 
 namespace blksprs::cuda {
 
-/// A number, a truth value, an element type, or a literal that names something in the kernel's
-/// file.
+/// A struct that the library writes at run time, from an expression. It lives for good.
+struct GeneratedType {
+  /// No other source has it.
+  std::string name;
+  /// It may use what the kernel's file includes.
+  std::string source;
+};
+
+/// A number, a truth value, an element type, a generated type, or a literal that names something in
+/// the kernel's file.
 struct TemplateArgument {
   constexpr TemplateArgument(int value = 0) : number(value) {}
   constexpr TemplateArgument(const char* literal) : word(literal) {}
   constexpr TemplateArgument(bool value) : word(value ? "true" : "false") {}
   constexpr TemplateArgument(DType dtype) : word(&detail::traits_of(dtype).name.front()) {}
+  TemplateArgument(const GeneratedType& type) : word(type.name.c_str()), generated(&type) {}
 
   bool operator==(const TemplateArgument&) const = default;
 
   const char* word = nullptr;
   int number = 0;
+  const GeneratedType* generated = nullptr;
 };
 
 struct KernelSource;
@@ -38,6 +48,8 @@ struct Variant {
   std::string argument_list() const;
   /// Such as "softmax_rows<f32, 4>".
   std::string name() const;
+  /// That of its generated types.
+  std::string generated_source() const;
   bool operator==(const Variant&) const = default;
 
   const KernelSource* kernel = nullptr;
@@ -58,8 +70,9 @@ struct KernelSource {
   /// From src/.
   std::string_view file;
   std::string_view name;
-  /// All that its launcher may ask for on a GPU of this compute capability; any other is an Error.
-  /// A variant that names no kernel is this one's, and those of other kernels are passed over.
+  /// All that its launcher may ask for on a GPU of this compute capability; any other is an Error,
+  /// unless it has a generated type. A variant that names no kernel is this one's, and those of
+  /// other kernels are passed over.
   Variants (*variants)(int capability) = [](int) { return Variants(1); };
   /// A tiled kernel's only template argument is its file's `Config`, which gets the variant's
   /// arguments. The file's `kFootprint` of that sets the threads and the shared memory.
@@ -84,7 +97,7 @@ class Kernel : public KernelSource {
   }
 
   template <class... Arguments>
-  TypedVariant<Parameters...> operator()(Arguments... arguments) const {
+  TypedVariant<Parameters...> operator()(const Arguments&... arguments) const {
     return {{this, sizeof...(Arguments), {arguments...}}};
   }
 

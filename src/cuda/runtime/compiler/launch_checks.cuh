@@ -21,6 +21,10 @@ template <class Host, size_t kBytes>
 struct Passed {
   template <class Device>
   static constexpr bool kFits = kStandsFor<Host, Device> && sizeof(Device) == kBytes;
+  /// A kernel may take only the start of what is passed.
+  template <class Device>
+  requires std::is_same_v<typename Device::PassedAs, Host>
+  static constexpr bool kFits<Device> = sizeof(Host) == kBytes && sizeof(Device) <= kBytes;
 };
 
 template <class Kernel, class... Arguments>

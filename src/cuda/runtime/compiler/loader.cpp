@@ -57,7 +57,7 @@ using Key = std::pair<int, Variant>;  // with the device's index
 struct KeyHash {
   size_t operator()(const Key& key) const noexcept {
     auto hash = reinterpret_cast<uintptr_t>(key.second.kernel);
-    for (const auto& [word, number] : key.second.arguments)
+    for (const auto& [word, number, generated] : key.second.arguments)
       hash = hash * 31 + reinterpret_cast<uintptr_t>(word) + number;
     return hash;
   }
@@ -85,6 +85,7 @@ const LoadedKernel* find(const Context& context, const Variant& variant) {
 
 /// What is not listed could be neither compiled ahead nor checked without a GPU.
 void require_listed(const Variant& variant, int capability) {
+  if (!variant.generated_source().empty()) return;
   const Variants listed = variants_of(*variant.kernel, capability);
   if (std::ranges::find(listed, variant.argument_list(), &Variant::argument_list) == listed.end())
     fail("launch", "{} is not among its kernel's variants", variant.name());

@@ -1,0 +1,187 @@
+// How every tensor-core kernel gets from a warp's tile of products to scores and weights, and back.
+// With s a pair's score, c its derivative by the scaled product, and D the dropout factor:
+//   p = exp(s - L)        ds = p (D dp - δ)        dproduct / scale = c ds
+// Without a softmax, p = s and ds = D dp.
+#pragma once
+
+#include "cuda/attention/scores/bias_tile.cuh"
+#include "cuda/attention/scores/dropout.cuh"
+#include "cuda/attention/scores/visibility.cuh"
+
+namespace blksprs::cuda {
+
+/// In a tile by keys, each query's shift and δ, from vectors in shared memory.
+struct ColumnVectors {
+  __device__ float shift(int, int c) const { return entry(shifts, c); }
+  __device__ float delta(int, int c) const { return entry(deltas, c); }
+
+  __device__ static float entry(uint32_t vector, int c) {
+    using Tile = tile::Accumulator<16, 16>;
+    const auto pair =
+        tile::shared_at<float2>(vector + (Tile::first_col() + Tile::col_step(c / 2 * 2)) * 4);
+    return c % 2 == 0 ? pair.x : pair.y;
+  }
+
+  uint32_t shifts;
+  uint32_t deltas;
+};
+
+/// From what `to_scores` leaves to powers of 2. Plain products are scaled in that same step.
+template <class Score>
+__device__ float unit_of(const Score& score) {
+  return Score::kTraits.is_given ? kLog2E : score.scale.as() * kLog2E;
+}
+
+/// What the forward pass multiplies its sums by.
+template <class Score>
+__device__ float kept_scale_of(const Score& score) {
+  return Score::kTraits.drops ? score.kept_scale.as() : 1;
+}
+
+/// T is q's type. A `Bias` is the warp's BiasStage by queries, and a DirectBias by keys. `Vectors`
+/// give `shift(r, c)`, which is L in powers of 2, and `delta(r, c)`.
+template <class T, class Score, PlanRows kRows, TileShape kShape>
+class TileScores {
+  static constexpr int kCols = kShape.cols;
+  static constexpr ScoreTraits kTraits = Score::kTraits;
+  /// Then the weights alone carry the gradient, and stay in f32 until it is known.
+  static constexpr bool kIsAdditive = kTraits.has_unit_slope && kTraits.softmax;
+
+ public:
+  using Tile = tile::Accumulator<16, kCols>;
+  using Rounded = tile::RegisterTile<T, 16, kCols>;
+
+  __device__ TileScores(const Score& score, const TileMask<kShape>& mask, TilePlace place)
+      : score_(score), mask_(mask), pairs_(score, place) {}
+
+  __device__ void prefetch() const { pairs_.prefetch(); }
+
+  /// Products become scores, of which the hidden ones get no weight. Only the plain score takes
+  /// more than 16 rows.
+  template <int kWarpRows, class Bias = DirectBias>
+  __device__ void to_scores(tile::Accumulator<kWarpRows, kCols>& products, Bias&& bias = {}) const {
+    if constexpr (kTraits.is_given || !kTraits.softmax) {
+      with_bias(bias, [&](auto bias_at) {
+        by_columns([&](int r, int c) {
+          float& x = products.values[r][c];
+          x = pairs_.scored(x, bias_at(r, c), r, c).value;
+        });
+      });
+    }
+    mask_.hide(products, kTraits.softmax ? -INFINITY : 0);
+  }
+
+  /// For the forward pass, which scales its sums.
+  template <int kWarpRows>
+  __device__ void drop(tile::Accumulator<kWarpRows, kCols>& weights) const {
+    if constexpr (kTraits.drops) {
+      const Kept kept(score_, pairs_.place());
+      weights.for_each([&](float& x, int r, int c) { x = kept.unscaled(x, r, c); });
+    }
+  }
+
+  /// The part of backward that does not need dP. Products become p c.
+  template <class Vectors, class Bias = DirectBias>
+  __device__ auto weigh(Tile& products, const Vectors& vectors, Bias&& bias = {}) const {
+    Weighed weighed{{score_, pairs_.place()}};
+    if constexpr (kIsAdditive) {
+      to_scores(products, bias);
+      by_columns([&](int r, int c) {
+        float& x = products.values[r][c];
+        x = tile::fast_exp2(x * unit_of(score_) - vectors.shift(r, c));
+      });
+    } else {
+      with_bias(bias, [&](auto bias_at) {
+        mask_.with_visibility([&](auto sees) {
+          Tile weights(tile::Unset{});
+          by_columns([&](int r, int c) {
+            float& x = products.values[r][c];
+            const auto scored = pairs_.scored(x, bias_at(r, c), r, c);
+            const float p = weight(scored.value, vectors, r, c);
+            weights.values[r][c] = weighed.kept.scaled(sees(r, c) ? p : 0, r, c);
+            x = sees(r, c) ? (kTraits.softmax ? p * scored.slope : scored.slope) : 0;
+          });
+          weighed.weights = Rounded(weights);
+        });
+      });
+    }
+    return weighed;
+  }
+
+  /// The rest: dP becomes the gradient of the scaled products. Returns P ∘ D.
+  template <class Weighed, class Vectors>
+  __device__ Rounded pass_back(Tile& dp, Tile& factors, const Weighed& weighed,
+                               const Vectors& vectors) const {
+    by_columns([&](int r, int c) {
+      float& x = dp.values[r][c];
+      x = centred(weighed.kept.scaled(x, r, c), vectors, r, c) * factors.values[r][c];
+    });
+    if constexpr (!kIsAdditive) return weighed.weights;
+    factors.for_each([&](float& x, int r, int c) { x = weighed.kept.scaled(x, r, c); });
+    return Rounded(factors);
+  }
+
+  /// Both parts at once, by queries, for a score that learns. Each pair adds to the `shares`.
+  template <class Vectors, class Bias, class Shares>
+  __device__ void pass_back_and_share(Tile& dp, const Tile& products, const Vectors& vectors,
+                                      Bias& bias, Shares& shares) const {
+    const Kept kept(score_, pairs_.place());
+    shares.begin_tile();
+    with_bias(bias, [&](auto bias_at) {
+      mask_.with_visibility([&](auto sees) {
+        by_columns([&](int r, int c) {
+          const auto scored = pairs_.scored(products.values[r][c], bias_at(r, c), r, c);
+          float& x = dp.values[r][c];
+          float ds = centred(kept.scaled(x, r, c), vectors, r, c);
+          if constexpr (kTraits.softmax) ds *= weight(scored.value, vectors, r, c);
+          shares.add(score_, scored, ds, sees(r, c), r, c);
+          x = sees(r, c) ? ds * scored.slope : 0;
+        });
+      });
+    });
+    shares.end_tile(score_, pairs_);
+  }
+
+ private:
+  using Kept = KeptWeights<Score, kRows, kCols>;
+  struct Weighed {
+    Kept kept;
+    /// Unset for an additive score.
+    Rounded weights{tile::Unset{}};
+  };
+
+  /// What was read for a column is then soon dead.
+  template <class F>
+  __device__ static void by_columns(F f) {
+#pragma unroll
+    for (int c = 0; c < Tile::kLaneCols; c += 2) {
+#pragma unroll
+      for (int n = 0; n < 4; ++n) f(n / 2, c + n % 2);
+    }
+  }
+
+  template <class Bias, class F>
+  __device__ void with_bias(Bias& bias, F f) const {
+    if constexpr (kTraits.bias_bytes == 0) {
+      f([](int, int) { return 0.0F; });
+    } else {
+      bias.with_values(pairs_, score_.bias_offsets,
+                       static_cast<const typename Score::Bias*>(score_.bias), f);
+    }
+  }
+
+  template <class Vectors>
+  __device__ static float weight(float score, const Vectors& vectors, int r, int c) {
+    return kTraits.softmax ? tile::fast_exp2(score * kLog2E - vectors.shift(r, c)) : score;
+  }
+  template <class Vectors>
+  __device__ static float centred(float dp, const Vectors& vectors, int r, int c) {
+    return kTraits.softmax ? dp - vectors.delta(r, c) : dp;
+  }
+
+  const Score& score_;
+  TileMask<kShape> mask_;
+  LanePairs<Score, kRows, kCols> pairs_;
+};
+
+}  // namespace blksprs::cuda
