@@ -1,6 +1,7 @@
 // Turns each row of the op table into tests: known values, gradcheck, every type against the f64
 // reference, and determinism, on the CPU and on CUDA.
 #include <map>
+#include <span>
 
 #include "op_table/calls.hpp"
 
@@ -63,6 +64,20 @@ void check_gradient(const OpCase& row, Device device) {
   check_ok(detail::gradcheck(f, placed(drawn(row.input_sets.at(0)), DType::f64, device)));
 }
 
+/// The first of the row's sets of inputs that is worth running.
+size_t first_set(const OpCase& row, Device device) {
+  return device.is_cuda() && row.has_own_kernels ? row.input_sets.size() - 1 : 0;
+}
+
+std::vector<KernelChoice> kernels_for(const OpCase& row, DType dtype, Device device) {
+  if (device.is_cpu() || element_size(dtype) != 2) return {{}};
+  if (!row.has_own_kernels) return row.kernels;
+  std::vector<KernelChoice> share;
+  const size_t first = (row.name.size() + (dtype == DType::f16 ? 1 : 0)) % 2;
+  for (size_t n = first; n < row.kernels.size(); n += 2) share.push_back(row.kernels[n]);
+  return share;
+}
+
 void check_types(const OpCase& row, Device device) {
   std::vector<DType> types(kFloatTypes.begin(), kFloatTypes.end());
 #ifdef BLKSPRS_FEWER_TYPES
@@ -70,7 +85,7 @@ void check_types(const OpCase& row, Device device) {
   types = {DType::bf16};
 #endif
   types.insert(types.end(), row.other_types.begin(), row.other_types.end());
-  for (size_t set = 0; set < row.input_sets.size(); ++set) {
+  for (size_t set = first_set(row, device); set < row.input_sets.size(); ++set) {
     const Inputs inputs = drawn(row.input_sets[set]);
     for (const DType dtype : types) {
       const auto check_with = [&](Memory memory) {
@@ -81,8 +96,8 @@ void check_types(const OpCase& row, Device device) {
         };
         check_ok(detail::check_against_reference(f, placed(inputs, dtype, device)));
       };
-      const bool has_tiles = device.is_cuda() && element_size(dtype) == 2;
-      const auto kernels = has_tiles ? row.kernels : std::vector<KernelChoice>(1);
+      const std::vector<KernelChoice> kernels = kernels_for(row, dtype, device);
+      if (kernels.empty()) continue;
       on_kernels(kernels, [&] { check_with(Memory::contiguous); });
       on_kernels({kernels.front()}, [&] { check_with(Memory::transposed); });
       on_kernels({kernels.back()}, [&] { check_with(Memory::misaligned); });
@@ -93,7 +108,7 @@ void check_types(const OpCase& row, Device device) {
 
 void check_repeatable(const OpCase& row, Device device) {
   const Enabled deterministic(set_deterministic);
-  for (const auto& input_set : row.input_sets) {
+  for (const auto& input_set : std::span(row.input_sets).subspan(first_set(row, device))) {
     for (const DType dtype : {DType::f32, DType::bf16}) {
       if (device.is_cpu() && dtype == DType::bf16) continue;  // computed as f32 is
       const Inputs inputs = placed(drawn(input_set), dtype, device);

@@ -72,6 +72,12 @@ struct OpCase {
     kernels = std::move(choices);
     return *this;
   }
+  /// For a row whose CUDA kernels are compiled for it alone, which is most of its tests' time. They
+  /// then take only the last set of inputs, and each kernel only one of f16 and bf16.
+  OpCase& with_own_kernels() {
+    has_own_kernels = true;
+    return *this;
+  }
 
   std::string name;
   Function f;
@@ -80,6 +86,7 @@ struct OpCase {
   std::vector<std::vector<Input>> input_sets;
   std::vector<DType> other_types;
   bool differentiable = true;
+  bool has_own_kernels = false;
   std::vector<KernelChoice> kernels{{}};
 };
 

@@ -137,7 +137,7 @@ struct TableSummary {
   /// With `kLevels`, the number of all cells.
   static constexpr int64_t first_cell(int64_t elements, int level) {
     int64_t cells = 0;
-    for (int n = 0; n < level; ++n) cells += ceil_div(elements, cell_size(n));
+    for (int n = 0; n < kLevels; ++n) cells += n < level ? ceil_div(elements, cell_size(n)) : 0;
     return cells;
   }
 

@@ -85,10 +85,10 @@ double microseconds(const Context& context, const ScoredProblem& problem,
 template <class Pass>
 class Choice {
  public:
-  Choice(const Context& context, const ScoredProblem& problem)
+  Choice(const Context& context, const ScoredProblem& problem, const AttentionKind& kind)
       : context_(context),
         problem_(problem),
-        kind_(AttentionKind::of(problem)),
+        kind_(kind),
         kernels_(usable_kernels<Pass>(context, kind_)) {
     if (thread_settings().tile > 0) kernels_ = {kernels_.front()};
   }
@@ -138,15 +138,20 @@ class Choice {
 
 /// The first call of a kind compiles its backward's kernels beside its own, to wait only once.
 void compile_both_passes(const Context& context, const ScoredProblem& problem) {
-  const AttentionKind kind = AttentionKind::of(problem);
-  per_device<Cache<bool>>(context).get(
-      {static_cast<int64_t>(kind.dtype), kind.size, reinterpret_cast<intptr_t>(&kind.score)}, [&] {
-        load_together(context, joined({Choice<TiledForward>(context, problem).kernels_to_compile(),
-                                       Choice<TiledBackward>(context, problem).kernels_to_compile(),
-                                       ScoredProblem::kernels(kind.score, kind.dtype),
-                                       {redo_kernel(kind)}}));
-        return true;
-      });
+  const AttentionKind forward = AttentionKind::of(problem);
+  const AttentionKind backward =
+      problem.score.learns() ? AttentionKind::of(problem, ScoreType::of(problem, true)) : forward;
+  const CacheKey key{static_cast<int64_t>(backward.dtype), backward.size,
+                     reinterpret_cast<intptr_t>(&backward.score)};
+  per_device<Cache<bool>>(context).get(key, [&] {
+    load_together(context,
+                  joined({Choice<TiledForward>(context, problem, forward).kernels_to_compile(),
+                          Choice<TiledBackward>(context, problem, backward).kernels_to_compile(),
+                          ScoredProblem::kernels(forward.score, forward.dtype),
+                          ScoredProblem::kernels(backward.score, backward.dtype),
+                          {redo_kernel(backward)}}));
+    return true;
+  });
 }
 
 template <class Pass>
@@ -161,11 +166,11 @@ Variants kernels_of_pass(const AttentionKind& kind, int capability) {
 
 }  // namespace
 
-Variants kernels_for(const AttentionKind& kind, int capability) {
+Variants kernels_for(const AttentionKind& kind, Direction direction, int capability) {
+  if (direction == Direction::backward)
+    return joined({kernels_of_pass<TiledBackward>(kind, capability), {redo_kernel(kind)}});
   return joined({kernels_of_pass<TiledForward>(kind, capability),
-                 kernels_of_pass<TiledBackward>(kind, capability),
-                 kind.score.traits.drops ? Variants() : Variants{decode_kernel(kind)},
-                 {redo_kernel(kind)}});
+                 kind.score.traits.drops ? Variants() : Variants{decode_kernel(kind)}});
 }
 
 void forward(const Context& context, const ScoredProblem& problem,
@@ -173,14 +178,14 @@ void forward(const Context& context, const ScoredProblem& problem,
   if (decodes(problem)) return decode(context, problem, results);
   if (problem.for_backward) compile_both_passes(context, problem);
   problem.tabulate();
-  Choice<TiledForward>(context, problem).run_best(results);
+  Choice<TiledForward>(context, problem, AttentionKind::of(problem)).run_best(results);
 }
 
 void backward(const Context& context, const ScoredProblem& problem, const AttentionOutputs& results,
               const AttentionOutputs& incoming, const AttentionGradients& gradients) {
   problem.tabulate();
-  const TileShape tile =
-      Choice<TiledBackward>(context, problem).run_best(results, incoming, gradients);
+  const TileShape tile = Choice<TiledBackward>(context, problem, AttentionKind::of(problem))
+                             .run_best(results, incoming, gradients);
   redo_gradients(context, problem, tile, results, incoming, gradients);
 }
 

@@ -25,15 +25,15 @@ const Listed kListed{&kForward<void>,     &kForward<double>, &kByQueries<void>,
                      &kByQueries<double>, &kByKeys<void>,    &kByKeys<double>};
 
 template <class T>
-Variants kernels_as(const AttentionKind& kind) {
-  return {kForward<T>(kind.dtype, kind.score), kByQueries<T>(kind.dtype, kind.score),
-          kByKeys<T>(kind.dtype, kind.score)};
+Variants kernels_as(const AttentionKind& kind, Direction direction) {
+  if (direction == Direction::forward) return {kForward<T>(kind.dtype, kind.score)};
+  return {kByQueries<T>(kind.dtype, kind.score), kByKeys<T>(kind.dtype, kind.score)};
 }
 
 }  // namespace
 
-Variants kernels_for(const AttentionKind& kind) {
-  return kind.dtype == DType::f64 ? kernels_as<double>(kind) : kernels_as<void>(kind);
+Variants kernels_for(const AttentionKind& kind, Direction direction) {
+  return (kind.dtype == DType::f64 ? kernels_as<double> : kernels_as<void>)(kind, direction);
 }
 
 void forward(const Context& context, const ScoredProblem& problem,

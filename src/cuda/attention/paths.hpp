@@ -57,8 +57,10 @@ using Kernels = std::vector<TiledKernel<Pass>>;
 template <class Pass>
 using Family = Kernels<Pass>(const AttentionKind& kind, int capability);
 
-/// All that a kind of call may launch, but for its plan.
-Variants kernels_for(const AttentionKind& kind, int capability);
+enum class Direction { forward, backward };
+
+/// All that a problem may launch, but for its plan.
+Variants kernels_for(const AttentionProblem& problem, int capability);
 /// The same for every kind whose score is the scaled product.
 Variants attention_catalogue(int capability);
 
@@ -86,7 +88,7 @@ namespace tensor_cores {
 Forward forward;
 Backward backward;
 
-Variants kernels_for(const AttentionKind& kind, int capability);
+Variants kernels_for(const AttentionKind& kind, Direction direction, int capability);
 
 bool decodes(const AttentionProblem& problem);
 /// For a problem that `decodes`. It reads no terms.
@@ -102,7 +104,7 @@ Variant redo_kernel(const AttentionKind& kind);
 namespace pairwise {
 Forward forward;
 Backward backward;
-Variants kernels_for(const AttentionKind& kind);
+Variants kernels_for(const AttentionKind& kind, Direction direction);
 }  // namespace pairwise
 
 }  // namespace blksprs::cuda

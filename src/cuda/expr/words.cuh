@@ -8,6 +8,8 @@ namespace blksprs::cuda {
 /// The first `kNear` words travel with a kernel's arguments.
 template <int kNear>
 struct Words {
+  static constexpr int kNearWords = kNear;
+
   template <class T, int kIndex>
   __device__ T word() const {
     uint64_t bits = 0;
@@ -21,7 +23,7 @@ struct Words {
     return value;
   }
 
-  /// Null unless there are more.
+  /// Null unless there are more than that.
   const uint64_t* all = nullptr;
   uint64_t near[std::max(kNear, 1)];
 };

@@ -94,7 +94,7 @@ __device__ void produce_and_consume(const Arguments& args, const Score& score,
         if (warp > 0 || !is_elected_lane()) return;
         (prefetch(maps), ...);
         await_last_kernel();
-        produce(args, shared);
+        produce(args, score, shared);
       },
       [&](Shared& shared, int warp) {
         await_last_kernel();

@@ -74,9 +74,6 @@ __device__ T load_constant(const T* source) {
   return value;
 }
 
-__device__ inline void prefetch_to_l1(const void* source) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(source));
-}
 __device__ inline void prefetch_to_l2(const void* source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }

@@ -59,7 +59,8 @@ Variants generated_variants(int capability) {
   const Tensor table = x.flatten();
   const auto score = [&](const AttentionPair& p) {
     Expr total = tanh(p.score);
-    for (const Expr& index : {p.head, p.query, p.key, p.query - p.key, p.query + p.key})
+    for (const Expr& index :
+         {p.head, p.query, p.key, p.query - p.key, p.query + p.key, minimum(p.query + p.key, 9)})
       total += lookup(table, index);
     return total;
   };
@@ -70,8 +71,8 @@ Variants generated_variants(int capability) {
     return lookup(table, floor_divide(p.query, p.key + 1)) < 0.5 * p.key;
   });
   const MaskFunction* function = std::get<FunctionTerm>(node_of(mask).term).function.get();
-  return joined({kernels_for(AttentionKind::of(problem, ScoreType::of(problem)), capability),
-                 mask_kernels(FunctionsType::of(std::array{function}))});
+  return joined(
+      {kernels_for(problem, capability), mask_kernels(FunctionsType::of(std::array{function}))});
 }
 
 /// One variant of each kernel, and another one for each architecture.

@@ -168,8 +168,9 @@ OpCase& add_mix(OpTable& table, const std::string& name, const Mix& mix, int64_t
     const Tensor out = matmul(weights, for_each_head(x[2], mix.group));
     return mix.log_sum_exp ? joined(out, log(sum(exp(scores), -1))) : out;
   };
-  return table.row("attention " + name, fused)
-      .equals(composed)
+  OpCase& row = table.row("attention " + name, fused);
+  if (mix.bias_block != 0 || mix.relations > 0 || mix.alibi || mix.soft_cap) row.with_own_kernels();
+  return row.equals(composed)
       .on(inputs_of(mix, 3, 5, 2, 1))
       .on(inputs_of(mix, queries, keys, mix.size, mix.size == 64 ? 64 : 24))
       .on_every(kScoreKernels);

@@ -65,7 +65,8 @@ OpCase& add_row(OpTable& table, const std::string& name, const Idea& idea, Exten
       .equals([=](Args x) { return matmul(dense_weights(idea, x), for_each_head(x[2])); })
       .on(inputs_of(idea, 3, 5, 2))
       .on(inputs_of(idea, extents.queries, extents.keys, extents.size))
-      .on_every(kScoreKernels);
+      .on_every(kScoreKernels)
+      .with_own_kernels();
 }
 
 std::vector<Input> no_tables(int64_t, int64_t) { return {}; }
@@ -134,6 +135,19 @@ Idea by_pair() {
           [](Args x, const Tensor& s) { return s * x[3] + x[4].transpose(0, 1); }};
 }
 
+/// Its index is the same throughout the tiles that lie far from the diagonal.
+Idea clamped() {
+  return {[](int64_t queries, int64_t) {
+            return std::vector{normal({queries, 4})};
+          },
+          [](Args x) -> AttentionOptions {
+            return {.score = [table = x[3]](const auto& p) {
+              return p.score + lookup(table, p.query, minimum(p.position - p.key, 3));
+            }};
+          },
+          [](Args x, const Tensor& s) { return s + gather(x[3], 1, clamp(distances(s), 0, 3)); }};
+}
+
 Idea sigmoid_weights() {
   return {no_tables,
           [](Args) -> AttentionOptions {
@@ -188,6 +202,8 @@ void add_weights_row(OpTable& table, const std::string& name, const Idea& idea) 
 void add_attention_score_rows(OpTable& table) {
   add_row(table, "with a forget gate", forget_gate());
   add_row(table, "with a table of distances", by_distance(), {.size = 64});
+  add_row(table, "with a table of clamped distances for each query", clamped(),
+          {.size = 64, .queries = 260, .keys = 300});
   add_row(table, "with temperatures", temperatures());
   add_row(table, "with two tables of pairs", by_pair(), {.size = 64});
   add_row(table, "with sigmoid weights", sigmoid_weights()).on_every(kAttentionKernels);
@@ -213,7 +229,8 @@ void add_attention_score_rows(OpTable& table) {
                log(sum(exp(dense_scores(capped, x)), -1, true)) / 4;
       })
       .on(inputs_of(capped, 3, 5, 2))
-      .on(inputs_of(capped, 90, 70, 64));
+      .on(inputs_of(capped, 90, 70, 64))
+      .with_own_kernels();
 
   add_weights_row(table, "with a table of distances", by_distance());
   add_weights_row(table, "with two tables of pairs", by_pair());

@@ -117,13 +117,13 @@ DEVICE_TEST("a score may have dropout beside it, and the built-in options before
     const auto f = [](const Tensor& qkv, const Tensor& gate, const Tensor& sinks) {
       return attention(qkv[0], qkv[1], qkv[2], Pattern::causal(130),
                        {.dropout = 0.25,
-                        .alibi_slopes = alibi_slopes(2, qkv.device()) / 8,
+                        .alibi_slopes = alibi_slopes(12, qkv.device()) / 8,
                         .score = [&](auto p) { return p.score * sigmoid(lookup(gate, p.key)); },
                         .sinks = sinks});
     };
-    check_ok(check_against_reference(f, Tensor::randn({3, 2, 130, 64}, options),
+    check_ok(check_against_reference(f, Tensor::randn({3, 12, 130, 64}, options),
                                      Tensor::randn({130}, options),
-                                     Tensor::randn({2}, options) + 4));
+                                     Tensor::randn({12}, options) + 4));
   });
 }
 
@@ -327,4 +327,16 @@ TEST_CASE("a misused score is an Error in the user's terms") {
     return terms[0];
   };
   CHECK_ERROR("attention: expected an expression of at most 1024", attend({.score = wide}));
+}
+
+GPU_TEST("relative embeddings are right in tiles whose distances are all clamped") {
+  const auto f = [](const Tensor& x, const Tensor& table) {
+    const Tensor at = Tensor::arange(400, {DType::i64, x.device()});
+    return attention(x[0], x[1], x[2], Pattern::full(400, 400),
+                     {.relative = RelativeEmbeddings{table, {{at, at, -2, 2}}}});
+  };
+  const Options options{DType::f16, Device::cuda()};
+  const Tensor x = Tensor::randn({3, 2, 400, 128}, options);
+  const Tensor table = Tensor::randn({5, 128}, options) * 0.1;
+  on_kernels(kScoreKernels, [&] { check_ok(check_against_reference(f, x, table)); });
 }

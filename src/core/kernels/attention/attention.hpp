@@ -72,6 +72,9 @@ struct AttentionGradients {
 
 /// Contiguous zeros, to which kernels add; undefined for what does not learn.
 struct ScoreGradients {
+  /// Of the bias or a table.
+  bool any() const { return dbias.defined() || std::ranges::any_of(dtables, &Tensor::defined); }
+
   /// Like the bias's values, but in the compute type if the bias is shared.
   Tensor dbias{};
   /// Like each table, in the compute type.

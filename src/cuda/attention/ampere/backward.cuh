@@ -117,7 +117,6 @@ __global__ void __launch_bounds__(C::kThreads)
         score, {args.schedule, current, warp_row},
         {task.head, first_key + warp_row, current.col * kQueries, next.col * kQueries});
     const ColumnVectors vectors{Shared::shifts(stage), Shared::deltas(stage)};
-    pairs.prefetch();
     Accumulator<16, kQueries> p;
     multiply<C::kSize>(p, k, Shared::q(stage).view());
     const auto weighed = pairs.weigh(p, vectors);

@@ -88,7 +88,6 @@ __global__ void __launch_bounds__(C::kThreads)
     const TileScores<T, Score, PlanRows::queries, C::kShape> pairs(
         score, {args.schedule, current, warp_row},
         {task.head, first_query + warp_row, current.col * kKeys, next.col * kKeys});
-    pairs.prefetch();
     Accumulator<kWarpRows, kKeys> scores;
     multiply<C::kSize>(scores, q, Shared::k(step % 2).view());
     pairs.to_scores(scores, bias);

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/hopper/term_stages.cuh"
 #include "cuda/attention/query_fours.cuh"
 #include "cuda/attention/scores/tile_scores.cuh"
 #include "cuda/tile/pipeline.cuh"
@@ -82,10 +83,15 @@ struct SharedMemory {
   Ring<C::kKeyStages> key_ring;
   Ring<C::kStages> query_ring;
   Barrier ds_written;
+  TermStages<typename C::Score, PlanRows::keys, C::kShape, C::kStages,
+             room_for_terms(C::kBlocks, sizeof(keys) + sizeof(queries) + sizeof(ds) + sizeof(dq) +
+                                            sizeof(vectors))>
+      terms;
 };
 
 template <class C>
-__device__ void produce(const WgmmaBackward<typename C::T>& args, SharedMemory<C>& shared) {
+__device__ void produce(const WgmmaBackward<typename C::T>& args, const typename C::Score& score,
+                        SharedMemory<C>& shared) {
   using Shared = SharedMemory<C>;
   uint32_t rows = 0;
   uint32_t steps = 0;
@@ -107,7 +113,9 @@ __device__ void produce(const WgmmaBackward<typename C::T>& args, SharedMemory<C
     Barrier& arrival = shared.query_ring.acquire(steps++);
     shared.tiles[stage] = tile;
     if constexpr (C::kHasBias) shared.next_cols[stage] = next_col;
-    arrival.arrive_and_expect(sizeof(typename Shared::Queries) + sizeof(vectors));
+    arrival.arrive_and_expect(sizeof(typename Shared::Queries) + sizeof(vectors) +
+                              shared.terms.kBytes);
+    shared.terms.load(stage, score, task.head, task.first_row, query, arrival);
     load_tile(shared.queries[stage].q.tile(), args.q, args.tasks.at(task, query), arrival);
     load_bytes(vectors.shifts, args.work.shifts + index, sizeof(vectors.shifts), arrival);
     load_tile(shared.queries[stage].dout.tile(), args.dout, args.tasks.at(task, query), arrival);
@@ -176,11 +184,11 @@ class Consumer {
     };
     if constexpr (!C::kHasBias) start_dp();  // a bias needs those registers first
     const PlannedTile tile = shared_.tiles[stage];
-    const TileScores<T, Score, PlanRows::keys, C::kShape> pairs(
+    const auto pairs = tile_scores<T, PlanRows::keys, C::kShape>(
         score_, {args_.tasks.schedule, tile, 16 * warp_},
         {task.head, task.first_row + 16 * warp_, tile.col * C::kQueries,
-         shared_.next_cols[stage] * C::kQueries});
-    pairs.prefetch();
+         shared_.next_cols[stage] * C::kQueries},
+        shared_.terms.slices(stage, score_, task.head, task.first_row, tile.col * C::kQueries));
 
     await_products<C::kHasBias ? 0 : 1>(p);
     const auto weighed = pairs.weigh(p, vectors);

@@ -9,6 +9,7 @@
 
 #include "cuda/attention/exact_rows.cuh"
 #include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/hopper/term_stages.cuh"
 #include "cuda/attention/scores/softmax.cuh"
 #include "cuda/attention/scores/tile_scores.cuh"
 #include "cuda/tile/pipeline.cuh"
@@ -56,10 +57,16 @@ struct SharedMemory {
   Ring<C::kStages> k_ring;
   Ring<C::kStages> v_ring;
   uint4 bias[C::kWarps][std::max(C::kBiasBytes / 16, 1)];
+  /// One more stage than K has, since they are read after K is released.
+  TermStages<typename C::Score, PlanRows::queries, C::kShape, C::kStages + 1,
+             room_for_terms(C::kBlocks,
+                            sizeof(q) + sizeof(k) + sizeof(v) + sizeof(out) + sizeof(bias))>
+      terms;
 };
 
 template <class C>
-__device__ void produce(const WgmmaForward<typename C::T>& args, SharedMemory<C>& shared) {
+__device__ void produce(const WgmmaForward<typename C::T>& args, const typename C::Score& score,
+                        SharedMemory<C>& shared) {
   using Shared = SharedMemory<C>;
   uint32_t rows = 0;
   uint32_t steps = 0;
@@ -85,8 +92,9 @@ __device__ void produce(const WgmmaForward<typename C::T>& args, SharedMemory<C>
         Barrier& arrival = shared.k_ring.acquire(steps);
         shared.tiles[steps % C::kStages] = tile;
         if constexpr (C::kBiasBytes > 0) shared.next_cols[steps % C::kStages] = next_col;
-        arrival.arrive_and_expect(Shared::Tile::kBytes);
+        arrival.arrive_and_expect(Shared::Tile::kBytes + shared.terms.kBytes);
         load_tile(shared.k[steps % C::kStages].tile(), args.k, keys, arrival);
+        shared.terms.load(steps, score, task.head, task.first_row, max(keys.row, 0), arrival);
         load_last_values();
         last_keys = keys;
         ++steps;
@@ -161,21 +169,17 @@ class Consumer {
 
   __device__ Scores start_scores() {
     shared_.k_ring.await(step_);
-    if constexpr (Score::kTraits.has_terms) next_pairs().prefetch();
     return start_product<C::kSize, C::kSide>(q_, shared_.k[step_ % C::kStages].tile().view());
   }
 
-  /// Of the tile whose keys have arrived. A row without tiles has one at column -1.
-  __device__ TileScores<typename C::T, Score, PlanRows::queries, C::kShape> next_pairs() const {
-    const PlannedTile tile = shared_.tiles[step_ % C::kStages];
-    return {score_,
-            {args_.tasks.schedule, tile, 16 * warp_},
-            {task_.head, task_.first_row + 16 * warp_, max(tile.col, 0) * C::kSide,
-             shared_.next_cols[step_ % C::kStages] * C::kSide}};
-  }
-
   __device__ RowFactors<16> weigh(Scores& scores) {
-    const auto pairs = next_pairs();
+    const PlannedTile tile = shared_.tiles[step_ % C::kStages];
+    const int key = max(tile.col, 0) * C::kSide;  // a row without tiles has one at column -1
+    const auto pairs = tile_scores<typename C::T, PlanRows::queries, C::kShape>(
+        score_, {args_.tasks.schedule, tile, 16 * warp_},
+        {task_.head, task_.first_row + 16 * warp_, key,
+         shared_.next_cols[step_ % C::kStages] * C::kSide},
+        shared_.terms.slices(step_, score_, task_.head, task_.first_row, key));
     shared_.k_ring.release(step_++);
     --tiles_left_;
     pairs.to_scores(scores, bias_);

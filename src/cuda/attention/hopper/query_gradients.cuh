@@ -9,6 +9,7 @@
 #pragma once
 
 #include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/hopper/term_stages.cuh"
 #include "cuda/attention/query_rows.cuh"
 #include "cuda/tile/pipeline.cuh"
 
@@ -35,9 +36,11 @@ struct SharedMemory {
   struct Keys {
     Storage<SharedTile<typename C::T, C::kKeys, C::kSize>> k, v;
   };
-  static constexpr int kStages = std::min<int>(
-      (kMostTileBytes / C::kBlocks - sizeof(Queries) - C::kWarps * C::kBiasBytes) / sizeof(Keys),
-      4);
+  static constexpr int kFixedBytes = sizeof(Queries) + C::kWarps * C::kBiasBytes;
+  /// Terms take the place of a fourth stage.
+  static constexpr int kStages =
+      std::min<int>((kMostTileBytes / C::kBlocks - kFixedBytes) / sizeof(Keys),
+                    C::Score::kTraits.has_terms ? 3 : 4);
 
   __device__ void initialise() {
     query_ring.initialise(C::kWarps);
@@ -52,10 +55,14 @@ struct SharedMemory {
   Ring<1> query_ring;
   Ring<kStages> key_ring;
   uint4 bias[C::kWarps][std::max(C::kBiasBytes / 16, 1)];
+  TermStages<typename C::Score, PlanRows::queries, C::kShape, kStages,
+             room_for_terms(C::kBlocks, kFixedBytes + sizeof(keys))>
+      terms;
 };
 
 template <class C>
-__device__ void produce(const WgmmaQueryGradients<typename C::T>& args, SharedMemory<C>& shared) {
+__device__ void produce(const WgmmaQueryGradients<typename C::T>& args,
+                        const typename C::Score& score, SharedMemory<C>& shared) {
   uint32_t rows = 0;
   uint32_t steps = 0;
   args.tasks.for_each(
@@ -76,7 +83,8 @@ __device__ void produce(const WgmmaQueryGradients<typename C::T>& args, SharedMe
         Barrier& arrival = shared.key_ring.acquire(steps++);
         shared.tiles[stage] = tile;
         if constexpr (C::kBiasBytes > 0) shared.next_cols[stage] = next_col;
-        arrival.arrive_and_expect(sizeof(shared.keys[stage]));
+        arrival.arrive_and_expect(sizeof(shared.keys[stage]) + shared.terms.kBytes);
+        shared.terms.load(stage, score, task.head, task.first_row, at.row, arrival);
         load_tile(shared.keys[stage].k.tile(), args.k, at, arrival);
         load_tile(shared.keys[stage].v.tile(), args.v, at, arrival);
       });
@@ -155,10 +163,11 @@ class Consumer {
     auto p = start_product<C::kSize, C::kKeys>(queries.q, k.tile().view());
     auto ds = start_product<C::kSize, C::kKeys>(queries.dout, v.tile().view());
     const PlannedTile tile = shared_.tiles[stage()];
-    const TileScores<typename C::T, Score, PlanRows::queries, C::kShape> pairs(
+    const auto pairs = tile_scores<typename C::T, PlanRows::queries, C::kShape>(
         score_, {args_.tasks.schedule, tile, first_row_},
-        {row.head, row.first_query, tile.col * C::kKeys, shared_.next_cols[stage()] * C::kKeys});
-    pairs.prefetch();
+        {row.head, row.first_query, tile.col * C::kKeys, shared_.next_cols[stage()] * C::kKeys},
+        shared_.terms.slices(stage(), score_, row.head, row.first_query - first_row_,
+                             tile.col * C::kKeys));
 
     if constexpr (Score::kTraits.learns) {
       await_products(p, ds);

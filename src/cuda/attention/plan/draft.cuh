@@ -20,8 +20,10 @@ struct Draft {
   }
 
   /// Of `count` tiles from a column on. Those that overhang the pattern are never full.
+  /// It is called from many places, and a cold start would spend its time fetching their copies.
   template <class Functions>
-  __device__ Coverage coverage(int64_t row, int64_t col, int count) const {
+  __device__ __attribute__((noinline)) Coverage coverage(int64_t row, int64_t col,
+                                                         int count) const {
     if (col * shape.cols >= col_extent) return {false, false};
     const Rectangle tile =
         pairs(row % rows_per_batch * shape.rows, col * shape.cols, shape.rows, count * shape.cols);

@@ -12,8 +12,11 @@ constexpr auto kFile = "cuda/attention/plan/functions.cuh";
 constexpr Kernel<Values, int64_t, void*> kSummarise(kFile, "plan_summarise_table", [](int) {
   return every({{DType::f64, DType::i64}});
 });
-constexpr Kernel<FunctionView, int64_t, int, int, FaultChannel> kCheck(kFile, "plan_check_lookups");
+constexpr Kernel<FunctionView, const uint64_t*, int64_t, int, int, FaultChannel> kCheck(
+    kFile, "plan_check_lookups");
 const Listed kListed{&kSummarise};
+
+constexpr size_t kMostWordsInRegisters = 24;
 
 /// All that a function's source depends on: its code, and its tables' types.
 using Structure = std::pair<Code, std::vector<DType>>;
@@ -37,18 +40,20 @@ FunctionsType written(const std::vector<Structure>& structures) {
       return formatted("{}    return {};\n", statements,
                        writer.operand(result[0], "bool", arithmetic));
     };
+    const std::string sees = body(Arithmetic::accurate);
+    const std::string bound = body(Arithmetic::bounds);
     members += formatted(
-        "  struct Function{} : Words<0> {{\n"
-        "  template <class At> __device__ bool sees(At& at) const {{\n{}  }}\n",
-        n, body(Arithmetic::accurate));
-    members +=
-        formatted("  __device__ IntegerBounds bound(MaskRegion& at) const {{\n{}  }}\n  }};\n",
-                  body(Arithmetic::bounds));
-    visits += formatted("    if (view.member == {0}) f(Function{0}{{{{view.words}}}});\n", n);
+        "  struct Function{} : Words<{}> {{\n"
+        "  template <class At> __device__ bool sees(At& at) const {{\n{}  }}\n"
+        "  __device__ IntegerBounds bound(MaskRegion& at) const {{\n{}  }}\n  }};\n",
+        n, std::min(writer.words().size(), kMostWordsInRegisters), sees, bound);
+    visits += formatted(
+        "    if (view.member == {0}) f(function_at<Function{0}>(words + view.first_word));\n", n);
     type.words.push_back(writer.words());
   }
   members += formatted(
-      "  template <class F> __device__ static void visit(const FunctionView& view, F f) {{\n{}  "
+      "  template <class F> __device__ static void visit(const FunctionView& view, const u64* "
+      "words, F f) {{\n{}  "
       "}}\n",
       visits);
   type.name = structures.empty()
@@ -91,7 +96,8 @@ Tensor summary_of(const Tensor& table) {
   const int64_t cells = TableSummary::first_cell(table.numel(), TableSummary::kLevels);
   Tensor summary = context.allocate({cells, 2}, DType::i64);
   launch(context, kSummarise(is_floating(table.dtype()) ? DType::f64 : DType::i64),
-         thread_per_item(cells * kWarpSize), {context, table}, table.numel(), context.use(summary));
+         early(thread_per_item(cells * kWarpSize)), {context, table}, table.numel(),
+         context.use(summary));
   return summary;
 }
 
@@ -107,7 +113,7 @@ void check_lookups(const MaskFunction& mask) {
   const auto [batch, heads, queries, keys] = mask.extents();
   launch(context, kCheck(type),
          thread_per_item(batch * heads * ceil_div(queries, kStripQueries) * kWarpSize),
-         {0, static_cast<uint32_t>(heads), context.use<uint64_t>(uploaded)}, batch * heads, queries,
+         {0, static_cast<uint32_t>(heads)}, context.use<uint64_t>(uploaded), batch * heads, queries,
          keys, per_device<IndexFaults>(context).channel(context));
 }
 

@@ -2,7 +2,7 @@
 // of a pattern, with a member type for each that has Words and
 //   bool sees(at)             for one pair
 //   IntegerBounds bound(at)   for a region
-// `Functions::visit(view, f)` calls f with the one that the view names.
+// `Functions::visit(view, words, f)` calls f with the one that the view names.
 //
 // The kernels here serve a function when it is made. A warp summarises one cell of a table; or it
 // checks 64 queries, its lanes bounding a tile of 64 keys each and evaluating those in doubt.
@@ -13,6 +13,7 @@
 #include "cuda/expr/functions.cuh"
 #include "cuda/expr/tables.cuh"
 #include "cuda/expr/words.cuh"
+#include "cuda/tile/early_launch.cuh"
 
 namespace blksprs::cuda {
 
@@ -55,23 +56,38 @@ __device__ inline void check_divisor(MaskRegion& at, IntegerBounds divisor) {
   at.may_fault |= divisor.holds(0);
 }
 
+/// With its first words in registers.
+template <class Function>
+__device__ Function function_at(const uint64_t* words) {
+  Function function{{words}};
+#pragma unroll
+  for (int n = 0; n < Function::kNearWords; ++n) function.near[n] = tile::load_constant(words + n);
+  return function;
+}
+
 /// As a PatternProgram asks.
 template <class Functions>
 struct FunctionTerms {
-  __device__ static Coverage coverage(const FunctionView& view, uint32_t batch, Rectangle at) {
+  __device__ static Coverage coverage(const FunctionView& view, const uint64_t* words,
+                                      uint32_t batch, Rectangle at) {
     MaskRegion region(view, batch, at);
     IntegerBounds sees{};
-    Functions::visit(view, [&](const auto& function) { sees = function.bound(region); });
+    Functions::visit(view, words, [&](const auto& function) { sees = function.bound(region); });
     return {sees.most != 0, sees.least != 0};
   }
 
-  __device__ static uint64_t bits(const FunctionView& view, uint32_t batch, Rectangle line) {
+  __device__ static uint64_t bits(const FunctionView& view, const uint64_t* words, uint32_t batch,
+                                  Rectangle line) {
     uint64_t bits = 0;
-    Functions::visit(view, [&](const auto& function) {
-      bits = bits_where(line, [&](int query, int key) {
+    Functions::visit(view, words, [&](const auto& function) {
+      const auto sees = [&](int query, int key) {
         MaskPair<Unchecked> pair(view, batch, query, key);
         return function.sees(pair);
-      });
+      };
+      // Apart, each direction does the other's work only once.
+      bits = line.queries > 1
+                 ? bits_where(line, [&](int query, int) { return sees(query, line.key); })
+                 : bits_where(line, [&](int, int key) { return sees(line.query, key); });
     });
     return bits;
   }
@@ -80,6 +96,7 @@ struct FunctionTerms {
 /// T is double or int64_t.
 template <class T>
 __global__ void plan_summarise_table(Values table, int64_t elements, void* summary) {
+  await_last_kernel();
   const int64_t cell = item_index() / kWarpSize;
   if (cell >= TableSummary::first_cell(elements, TableSummary::kLevels)) return;
   int level = 0;
@@ -99,8 +116,8 @@ __global__ void plan_summarise_table(Values table, int64_t elements, void* summa
 }
 
 template <class Functions>
-__global__ void plan_check_lookups(FunctionView view, int64_t batches, int queries, int keys,
-                                   FaultChannel faults) {
+__global__ void plan_check_lookups(FunctionView view, const uint64_t* words, int64_t batches,
+                                   int queries, int keys, FaultChannel faults) {
   constexpr int kSide = 64;
   const int64_t strip = item_index() / kWarpSize;
   const int64_t strips = ceil_div(queries, kSide);
@@ -109,7 +126,7 @@ __global__ void plan_check_lookups(FunctionView view, int64_t batches, int queri
   for (int left = tile::lane_index() * kSide; left < keys; left += kWarpSize * kSide) {
     const Rectangle at{top, left, min(kSide, queries - top), min(kSide, keys - left)};
     MaskRegion region(view, strip / strips, at);
-    Functions::visit(view, [&](const auto& function) {
+    Functions::visit(view, words, [&](const auto& function) {
       function.bound(region);
       for (int n = 0; region.may_fault && n < at.queries * at.keys; ++n) {
         MaskPair<Checked> pair(view, strip / strips, top + n / at.keys, left + n % at.keys);

@@ -1,6 +1,8 @@
 // Turns a pattern into a PatternProgram, and holds the memory that the program reads.
 #pragma once
 
+#include <cstring>
+#include <utility>
 #include <vector>
 
 #include "core/pattern/pattern_node.hpp"
@@ -24,25 +26,52 @@ class PatternCompiler {
               static_cast<int>(ceil_div(root.keys, shape.cols))},
         steps_(steps_of(root, 0)) {}
 
+  /// The pattern's, but with an extent of 1 wherever no term differs. The program takes its batch
+  /// indices over these axes.
+  const Shape& batch() const { return batch_; }
   const FunctionsType& functions() const { return type_; }
 
   /// Call it once. The result is valid for as long as the compiler lives.
   PatternProgram compile() {
+    const size_t step_words = steps_.size() * sizeof(PatternStep) / sizeof(uint64_t);
+    std::vector<uint64_t> all(step_words);
     for (PatternStep& step : steps_) {
       if (step.kind != PatternStep::kFunction) continue;
-      const int n = step.function.member;
+      const int n = std::exchange(step.function.member, type_.members[step.function.member]);
+      step.function.first_word = static_cast<int>(all.size() - step_words);
       const std::vector<uint64_t> words = type_.words_of(context_, n, *functions_[n], memory_);
-      step.function.member = type_.members[n];
-      step.function.words =
-          held<uint64_t>(context_.upload_constant(words.data(), words.size() * sizeof(uint64_t)));
+      all.insert(all.end(), words.begin(), words.end());
     }
-    const Tensor table =
-        context_.upload_constant(steps_.data(), steps_.size() * sizeof(PatternStep));
+    std::memcpy(all.data(), steps_.data(), steps_.size() * sizeof(PatternStep));
+    const Tensor table = context_.upload_constant(all.data(), all.size() * sizeof(uint64_t));
     return {held<PatternStep>(table), static_cast<int>(steps_.size()), shape_, grid_};
   }
 
  private:
   using Steps = std::vector<PatternStep>;
+
+  /// With the root's number of axes.
+  Shape distinct_batch(const PatternNode& node) const {
+    if (const auto* term = std::get_if<LastQueriesTerm>(&node.term))
+      return distinct_batch(*term->operand);
+    if (const auto* term = std::get_if<NotTerm>(&node.term)) return distinct_batch(*term->operand);
+    Shape batch = node.batch;
+    if (const auto* term = std::get_if<FunctionTerm>(&node.term);
+        term != nullptr && !batch.empty()) {
+      const Code& code = term->function->formula().code;
+      if (!code.uses(Variable::batch)) std::fill(batch.begin(), batch.end() - 1, 1);
+      if (!code.uses(Variable::head)) batch.back() = 1;
+    }
+    batch.resize(root_.batch.size(), 1);
+    if (const auto* term = std::get_if<BinaryTerm>(&node.term)) {
+      const Shape left = distinct_batch(*term->left.node);
+      const Shape right = distinct_batch(*term->right.node);
+      for (size_t axis = 0; axis < batch.size(); ++axis) {
+        if (left[axis] == 1 && right[axis] == 1) batch[axis] = 1;
+      }
+    }
+    return batch;
+  }
 
   Steps steps_of(const PatternNode& node, int first_query) {
     if (const auto* term = std::get_if<LastQueriesTerm>(&node.term))
@@ -64,10 +93,9 @@ class PatternCompiler {
   }
 
   PatternStep step_of(const PatternNode& leaf, int first_query) {
-    Shape batch = leaf.batch;
-    batch.resize(root_.batch.size(), 1);
-    PatternStep step{PatternStep::kBand, first_query, map_to_groups(batch, root_.batch),
-                     leaf.queries, leaf.keys};
+    const Shape batch = distinct_batch(leaf);
+    PatternStep step{PatternStep::kBand, first_query, map_to_groups(batch, batch_), leaf.queries,
+                     leaf.keys};
     const Device device = context_.device();
     if (const auto* band = std::get_if<BandTerm>(&leaf.term)) {
       step.band = *band;
@@ -88,8 +116,9 @@ class PatternCompiler {
       step.flags = held<uint8_t>(flags->flags.on(device));
     } else if (const auto* term = std::get_if<FunctionTerm>(&leaf.term)) {
       step.kind = PatternStep::kFunction;
-      step.function = {static_cast<int>(functions_.size()),
-                       static_cast<uint32_t>(term->function->extents()[1])};
+      step.function = {
+          static_cast<int>(functions_.size()),
+          static_cast<uint32_t>(leaf.batch.empty() ? 1 : batch[leaf.batch.size() - 1])};
       functions_.push_back(term->function.get());
     } else {
       step.kind = PatternStep::kBitmap;
@@ -116,6 +145,7 @@ class PatternCompiler {
   const PatternNode& root_;
   TileShape shape_;
   TileShape grid_;
+  Shape batch_ = distinct_batch(root_);
   std::vector<Tensor> memory_;
   std::vector<const MaskFunction*> functions_;
   Steps steps_;

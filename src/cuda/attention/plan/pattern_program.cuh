@@ -13,11 +13,12 @@ struct IdRange {
   int64_t most;
 };
 
-/// A mask function: which member of the planner's `Functions` it is, and its words.
+/// A mask function: which member of the planner's `Functions` it is, and its words, which follow
+/// the steps.
 struct FunctionView {
   int member = 0;
   uint32_t heads = 1;
-  const uint64_t* words = nullptr;
+  int first_word = 0;
 };
 
 /// A term, with the fields of its kind, or an operator.
@@ -91,7 +92,8 @@ class PatternProgram {
     const int col = tile.key / shape_.cols;
     return evaluate<Coverage>(batch, tile, [&](const PatternStep& term, int64_t own, Rectangle at) {
       if (term.kind == PatternStep::kBand) return band_coverage(term.band, at);
-      if (term.kind == PatternStep::kFunction) return Functions::coverage(term.function, own, at);
+      if (term.kind == PatternStep::kFunction)
+        return Functions::coverage(term.function, words(), own, at);
       if (term.kind == PatternStep::kBitmap || is_run) return Coverage{true, false};
       if (term.kind == PatternStep::kSegments) {
         return id_coverage(term.query_ranges[own * grid_.rows + row],
@@ -105,7 +107,7 @@ class PatternProgram {
   /// A bit for each of up to 64 pairs in one row or one column. Bits beyond them are unspecified.
   template <class Functions>
   __device__ uint64_t bits(uint32_t batch, Rectangle line) const {
-    return evaluate<uint64_t>(batch, line, [](const PatternStep& term, int64_t own, Rectangle at) {
+    return evaluate<uint64_t>(batch, line, [&](const PatternStep& term, int64_t own, Rectangle at) {
       switch (term.kind) {
         case PatternStep::kBand:
           return bits_where(at, [band = term.band](int i, int j) {
@@ -123,7 +125,7 @@ class PatternProgram {
                         j % 64 &
                     1) != 0;
           });
-        case PatternStep::kFunction: return Functions::bits(term.function, own, at);
+        case PatternStep::kFunction: return Functions::bits(term.function, words(), own, at);
         default: return block_bits(term, own, at);
       }
     });
@@ -132,6 +134,10 @@ class PatternProgram {
  private:
   /// The longer operand comes first, so the stack grows with the logarithm of the steps.
   static constexpr int kDeepest = 32;
+
+  __device__ const uint64_t* words() const {
+    return reinterpret_cast<const uint64_t*>(steps_ + count_);
+  }
 
   template <class Value, class OfTerm>
   __device__ Value evaluate(uint32_t batch, Rectangle at, OfTerm of_term) const {

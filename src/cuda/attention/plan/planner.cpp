@@ -14,7 +14,7 @@ Variants without_functions(int) { return every({{FunctionsType::of({})}}); }
 constexpr Kernel<Draft> kListTiles(kFile, "plan_list_tiles", without_functions);
 constexpr Kernel<Draft> kFillMasks(kFile, "plan_fill_masks", without_functions);
 constexpr Kernel<Draft> kDropHidden(kFile, "plan_drop_hidden_tiles");
-constexpr Kernel<Draft, PlannedRow*> kSortRows(kFile, "plan_sort_rows");
+constexpr Kernel<Draft, BatchMap, int64_t, PlannedRow*> kSortRows(kFile, "plan_sort_rows");
 const Listed kListed{&kIdRanges, &kListTiles, &kFillMasks, &kDropHidden, &kSortRows};
 
 /// If the bound asks for more, the host waits for the true size instead.
@@ -38,11 +38,14 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
               row_extent,
               col_extent,
               static_cast<uint32_t>(rows_per_batch),
-              node.batch.numel() * rows_per_batch,
+              compiler.batch().numel() * rows_per_batch,
               context.use<PlanCapacity>(totals)};
-  const Grid warp_per_row = thread_per_item(draft.row_count * kWarpSize);
+  const Grid warp_per_row = early(thread_per_item(draft.row_count * kWarpSize));
+  const int64_t all_rows = node.batch.numel() * rows_per_batch;
+  const int64_t copies = all_rows / draft.row_count;
 
   PlanCapacity room = plan_capacity(pattern, in_pattern(plan_rows, shape));
+  room = {room.tiles / copies, room.partial / copies};
   if (room.tiles + room.partial * shape.mask_words() > kMostGuessedBytes / 8) {
     launch(context, kListTiles(functions), warp_per_row, draft);
     const auto found = totals.to_vector<int64_t>();
@@ -50,7 +53,7 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
     ++draft.totals;
   }
   const auto words = [&](int64_t count) { return context.allocate({count}, DType::i64); };
-  TilePlan plan{rows_per_batch, words(2 * draft.row_count), words(room.tiles),
+  TilePlan plan{rows_per_batch, words(2 * all_rows), words(room.tiles),
                 words(room.partial * shape.mask_words())};
   const Tensor unsorted = words(2 * draft.row_count);
   const Tensor pending = words(2 * room.partial);
@@ -61,12 +64,15 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
 
   launch(context, kListTiles(functions), warp_per_row, draft);
   if (room.partial > 0) {
-    constexpr int64_t kMostWarps = 1 << 14;
+    constexpr int64_t kMostThreads = 1 << 19;
+    const auto threads = static_cast<unsigned>(
+        std::min<int64_t>(round_up(shape.mask_words(), kWarpSize), kBlockThreads));
     launch(context, kFillMasks(functions),
-           thread_per_item(std::min(room.partial, kMostWarps) * kWarpSize), draft);
+           early({std::min(room.partial, kMostThreads / threads), threads}), draft);
     launch(context, kDropHidden(), warp_per_row, draft);
   }
-  launch(context, kSortRows(), warp_per_row, draft, context.use<PlannedRow>(plan.rows));
+  launch(context, kSortRows(), early(thread_per_item(all_rows * kWarpSize)), draft,
+         BatchMap(compiler.batch(), node.batch), all_rows, context.use<PlannedRow>(plan.rows));
 
   // The host never sees the rows. A layout's are alike; among others a few may be global.
   if (!std::holds_alternative<LayoutTerm>(node.term)) {

@@ -3,12 +3,13 @@
 // ones get a mask, which may show that they are absent or full after all.
 //
 // Tiling: a warp lists a row of tiles, a lane judging every 32nd, and before that runs of 32 and of
-// 1,024 tiles, to skip those that are absent. A warp then works out one mask, a lane every 32nd
+// 1,024 tiles, to skip those that are absent. A block then works out one mask, a thread each
 // word. Last, a warp finds a row's rank by counting the longer ones.
 #pragma once
 
 #include "cuda/attention/plan/draft.cuh"
 #include "cuda/attention/plan/functions.cuh"
+#include "cuda/tile/early_launch.cuh"
 
 namespace blksprs::cuda {
 
@@ -59,6 +60,7 @@ __device__ void for_each_candidate(const Draft& draft, int64_t row, int64_t firs
 
 template <class Functions>
 __global__ void plan_list_tiles(const __grid_constant__ Draft draft) {
+  await_last_kernel();
   const int64_t row = item_index() / kWarpSize;
   if (row >= draft.row_count) return;
   const auto along_row = [&](auto visit) {
@@ -89,13 +91,13 @@ __global__ void plan_list_tiles(const __grid_constant__ Draft draft) {
 
 template <class Functions>
 __global__ void plan_fill_masks(const __grid_constant__ Draft draft) {
+  await_last_kernel();
   const TileShape shape = draft.shape;
-  const int64_t warps = int64_t{gridDim.x} * kBlockThreads / kWarpSize;
-  for (int64_t mask = item_index() / kWarpSize; mask < draft.totals->partial; mask += warps) {
+  for (int64_t mask = blockIdx.x; mask < draft.totals->partial; mask += gridDim.x) {
     const Pending pending = draft.pending[mask];
     PlannedTile& tile = draft.tiles[pending.tile];
     int visible = 0;
-    for (int word = lane_index(); word < shape.mask_words(); word += kWarpSize) {
+    for (int word = threadIdx.x; word < shape.mask_words(); word += blockDim.x) {
       const Rectangle line = draft.pairs(
           pending.row % draft.rows_per_batch * shape.rows + word / shape.words_per_row(),
           tile.col * shape.cols + word % shape.words_per_row() * 64, 1, min(shape.cols, 64));
@@ -108,14 +110,15 @@ __global__ void plan_fill_masks(const __grid_constant__ Draft draft) {
       draft.masks[mask * shape.mask_words() + word] = bits;
       visible += __popcll(bits);
     }
-    visible = reduce_lanes(visible, Plus());
-    if (lane_index() == 0 && visible == 0) tile.mask = PlannedTile::kHidden;
-    if (lane_index() == 0 && visible == shape.rows * shape.cols) tile.mask = PlannedTile::kFull;
+    visible = reduce_row(visible, Plus());
+    if (threadIdx.x == 0 && visible == 0) tile.mask = PlannedTile::kHidden;
+    if (threadIdx.x == 0 && visible == shape.rows * shape.cols) tile.mask = PlannedTile::kFull;
   }
 }
 
 template <class = void>
 __global__ void plan_drop_hidden_tiles(const __grid_constant__ Draft draft) {
+  await_last_kernel();
   const int64_t n = item_index() / kWarpSize;
   if (n >= draft.row_count) return;
   const PlannedRow row = draft.rows[n];
@@ -133,10 +136,16 @@ __global__ void plan_drop_hidden_tiles(const __grid_constant__ Draft draft) {
   if (lane_index() == 0) draft.rows[n].tile_count = static_cast<int32_t>(kept);
 }
 
+/// Each of the pattern's batch entries gets the rows of the draft's that it equals.
 template <class = void>
-__global__ void plan_sort_rows(const __grid_constant__ Draft draft, PlannedRow* sorted) {
-  const int64_t n = item_index() / kWarpSize;
-  if (n >= draft.row_count) return;
+__global__ void plan_sort_rows(const __grid_constant__ Draft draft,
+                               const __grid_constant__ BatchMap equals, int64_t all_rows,
+                               PlannedRow* sorted) {
+  await_last_kernel();
+  const int64_t target = item_index() / kWarpSize;
+  if (target >= all_rows) return;
+  const int64_t n =
+      equals(target / draft.rows_per_batch) * draft.rows_per_batch + target % draft.rows_per_batch;
   const PlannedRow own = draft.rows[n];
   int rank = 0;
   for (int other = lane_index(); other < draft.rows_per_batch; other += kWarpSize) {
@@ -144,7 +153,7 @@ __global__ void plan_sort_rows(const __grid_constant__ Draft draft, PlannedRow* 
     rank += count > own.tile_count || (count == own.tile_count && other < own.row);
   }
   rank = reduce_lanes(rank, Plus());
-  if (lane_index() == 0) sorted[n - own.row + rank] = own;
+  if (lane_index() == 0) sorted[target - own.row + rank] = own;
 }
 
 }  // namespace blksprs::cuda

@@ -50,10 +50,12 @@ struct Factor {
 struct ScoreArguments {
   /// Terms are padded to whole tiles, with the values on the matrix's edge.
   static constexpr int kPadding = 128;
+  /// A head's one value is repeated, since TMA copies no less.
+  static constexpr int kHeadEntries = 16;
 
   /// Of a term, for one head.
   constexpr uint32_t entries(Place place) const {
-    if (place == Place::head) return 1;
+    if (place == Place::head) return kHeadEntries;
     return (place != Place::key ? padded_queries : 0) + (place != Place::query ? padded_keys : 0);
   }
   __device__ int64_t entry(Place place, uint32_t head, uint32_t query, uint32_t key) const {
@@ -104,6 +106,8 @@ struct ScoreTraits {
   /// Whether the derivative by the scaled product is always 1.
   bool has_unit_slope = true;
   bool has_terms = false;
+  /// How many indices of its lookups may be the same throughout a tile, as a clamped distance is.
+  int steady_indices = 0;
   /// Of an element; 0 without a bias.
   int bias_bytes = 0;
   /// Whether the bias or a table learns.

@@ -101,8 +101,8 @@ class BiasStage {
 
 /// The bias of tiles by keys, for which shared memory has no room. L2 is asked a tile ahead.
 struct DirectBias {
-  template <class Score, int kCols, class Element, class F>
-  __device__ void with_values(const LanePairs<Score, PlanRows::keys, kCols>& pairs,
+  template <int kCols, class Element, class F>
+  __device__ void with_values(const LanePairs<PlanRows::keys, kCols>& pairs,
                               const PairOffsets& offsets, const Element* bias, F f) const {
     using Tile = tile::Accumulator<16, kCols>;
     using Quarters = BiasQuarters<kCols>;

@@ -87,6 +87,35 @@ std::vector<int> terms_in(const Code& code, int result) {
   return terms;
 }
 
+std::vector<int> steady_indices_in(const Code& code, int result) {
+  const std::vector<Place> places = places_in(code);
+  const std::vector<int> terms = terms_in(code, result);
+  const auto is_steady = [&](int index) {
+    const std::vector<bool> needed = code.needed_for(std::array{index}, terms);
+    bool is_clamped = false;
+    for (int value = 0; value <= index; ++value) {
+      const Instruction& step = code[value];
+      if (!needed[value]) continue;
+      const bool is_simple = step.form == Instruction::kFunction && step.op() <= ElementOp::select;
+      if (step.kind == ValueKind::floating || (places[value] == Place::pair && !is_simple))
+        return false;
+      is_clamped |= step.is(ElementOp::minimum) || step.is(ElementOp::maximum) ||
+                    places[value] == Place::distance;
+    }
+    return is_clamped;
+  };
+  std::vector<int> indices;
+  for (int value = 0; value <= result; ++value) {
+    if (code[value].form != Instruction::kLoad || places[value] != Place::pair) continue;
+    for (const int index : code[code[value].operands[0]].operands) {
+      const bool varies = places[index] == Place::pair || places[index] == Place::distance;
+      if (varies && std::ranges::count(indices, index) == 0 && is_steady(index))
+        indices.push_back(index);
+    }
+  }
+  return indices;
+}
+
 int add_nan_for_faults(Code& code, int result) {
   const std::vector<bool> spreads = spreading_nan(code, result);
   std::vector<int> faults;

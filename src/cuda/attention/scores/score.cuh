@@ -13,9 +13,11 @@
 //     void untabulate(at) const;        // from their gradients to those of the tables
 //   };
 //
+// If it has steady indices, it also has `bound_indices` for a tile, and `fast_where_steady`.
 // The compiler drops whichever derivatives a kernel does not use.
 #pragma once
 
+#include "core/expr/bounds.cuh"
 #include "core/kernels/attention/attention.cuh"
 #include "cuda/attention/scores/arguments.cuh"
 #include "cuda/expr/approximations.cuh"

@@ -64,6 +64,7 @@ struct Analysis {
     const std::vector<int> loads = learning_loads(code, structure.tables_learn);
     const int guarded = add_nan_for_faults(code, result);
     terms = terms_in(code, guarded);
+    steady = steady_indices_in(code, guarded);
     places = places_in(code);
     const std::vector<bool> learns = leads_to(code, loads);
 
@@ -92,6 +93,7 @@ struct Analysis {
 
   Code code;
   std::vector<int> terms;
+  std::vector<int> steady;
   std::vector<Place> places;
   Differentiated exact;
   Differentiated fast;
@@ -109,6 +111,7 @@ class Author {
                     structure.drops,
                     analysis_.has_unit_slope,
                     !analysis_.terms.empty(),
+                    static_cast<int>(analysis_.steady.size()),
                     structure.bias_type ? element_size(*structure.bias_type) : 0,
                     !analysis_.exact.inputs.empty(),
                     structure.may_sum_exactly,
@@ -129,9 +132,12 @@ class Author {
 
   ScoreType write() {
     std::string members = declarations();
-    members += scoring("exact", "ExactTargets", analysis_.exact, false);
+    members += targets("ExactTargets", analysis_.exact, false);
+    members += scoring("exact", analysis_.exact, Arithmetic::accurate, {});
     if (structure_.real == DType::f32) {
-      members += scoring("fast", "FastTargets", analysis_.fast, true);
+      members += targets("FastTargets", analysis_.fast, true);
+      members += scoring("fast", analysis_.fast, Arithmetic::approximate, read_terms());
+      if (!analysis_.steady.empty()) members += steady_forms();
       members += by_place("tabulate", &Author::tabulating);
       members += by_place("untabulate", &Author::untabulating);
     }
@@ -174,52 +180,73 @@ class Author {
   }
 
   std::string declarations() const {
-    const auto& [is_given, softmax, drops, has_unit_slope, has_terms, bias_bytes, learns,
-                 may_sum_exactly, is_heavy] = type_.traits;
+    const auto& [is_given, softmax, drops, has_unit_slope, has_terms, steady_indices, bias_bytes,
+                 learns, may_sum_exactly, is_heavy] = type_.traits;
     std::vector<std::string> terms;
     terms.reserve(term_names_.size());
     for (const auto& [term, name] : term_names_) terms.push_back(name);
     return formatted(
-        "  static constexpr ScoreTraits kTraits{{{}, {}, {}, {}, {}, {}, {}, {}, {}}};\n"
+        "  static constexpr ScoreTraits kTraits{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};\n"
         "  using Bias = {};\n"
         "  using Terms = List<{}>;\n",
-        is_given, softmax, drops, has_unit_slope, has_terms, bias_bytes, learns, may_sum_exactly,
-        is_heavy, structure_.bias_type ? to_string(*structure_.bias_type) : "void", list_of(terms));
+        is_given, softmax, drops, has_unit_slope, has_terms, steady_indices, bias_bytes, learns,
+        may_sum_exactly, is_heavy, structure_.bias_type ? to_string(*structure_.bias_type) : "void",
+        list_of(terms));
   }
 
-  std::string scoring(std::string_view name, std::string_view targets_name,
-                      const Differentiated& score, bool reads_terms) {
-    const std::string real = to_string(structure_.real);
-    std::vector<int> results{score.value, score.slope};
-    std::vector<std::string> targets;
-    std::vector<std::string> partials;
-    for (size_t n = 0; n < score.inputs.size(); ++n) {
-      const int input = score.inputs[n];
+  std::string targets(std::string_view name, const Differentiated& score, bool reads_terms) {
+    std::vector<std::string> all;
+    for (const int input : score.inputs) {
       const bool is_term = reads_terms && term_names_.contains(input);
       const bool is_bias = code_[input].is(Variable::bias);
       const Place place = is_term ? analysis_.places[input] : is_bias ? Place::bias : Place::pair;
       const int word = is_term ? term_sums_word(input) : is_bias ? -1 : table_sums_word(input);
-      targets.push_back(formatted("Target<{}, {}, {}>", place_name(place), n, word));
-      results.push_back(score.partials[n]);
-      const std::string offset =
-          place == Place::pair ? writer_.value_as(code_[input].operands[0], "i64") : "0";
-      partials.push_back(
-          formatted("{{{}, {}}}", writer_.value_as(score.partials[n], real), offset));
+      all.push_back(formatted("Target<{}, {}, {}>", place_name(place), all.size(), word));
     }
+    return formatted("  using {} = List<{}>;\n", name, list_of(all));
+  }
+
+  std::map<int, std::string> read_terms() const {
     std::map<int, std::string> given;
-    for (const auto& [term, type] : term_names_) {
-      if (reads_terms) given[term] = formatted("at({}())", type);
+    for (const auto& [term, type] : term_names_) given[term] = formatted("at({}())", type);
+    return given;
+  }
+
+  std::string scoring(std::string_view name, const Differentiated& score, Arithmetic arithmetic,
+                      const std::map<int, std::string>& given) {
+    const std::string real = to_string(structure_.real);
+    std::vector<int> results{score.value, score.slope};
+    std::vector<std::string> partials;
+    for (size_t n = 0; n < score.inputs.size(); ++n) {
+      const Instruction& input = code_[score.inputs[n]];
+      const bool has_offset = input.form == Instruction::kLoad && !given.contains(score.inputs[n]);
+      results.push_back(score.partials[n]);
+      partials.push_back(formatted("{{{}, {}}}", writer_.value_as(score.partials[n], real),
+                                   has_offset ? writer_.value_as(input.operands[0], "i64") : "0"));
     }
-    const std::string body = writer_.statements(
-        reads_terms ? Arithmetic::approximate : Arithmetic::accurate, results, given);
+    const std::string body = writer_.statements(arithmetic, results, given);
     const std::string value = writer_.value_as(score.value, real);
+    const bool is_called = arithmetic == Arithmetic::approximate && type_.traits.is_heavy;
     return formatted(
-        "  using {} = List<{}>;\n"
         "  template <class At> __device__ {}Scored<{}, {}> {}(At& at) const {{\n"
         "{}    return {{{}, {}, {{{}}}}};\n  }}\n",
-        targets_name, list_of(targets), reads_terms && type_.traits.is_heavy ? "__noinline__ " : "",
-        real, targets.size(), name, body, value, writer_.value_as(score.slope, real),
-        list_of(partials));
+        is_called ? "__noinline__ " : "", real, partials.size(), name, body, value,
+        writer_.value_as(score.slope, real), list_of(partials));
+  }
+
+  std::string steady_forms() {
+    std::map<int, std::string> given = read_terms();
+    std::vector<std::string> bounds;
+    for (const int index : analysis_.steady) {
+      given[index] = formatted("at.steady[{}].least", bounds.size());
+      bounds.push_back(formatted("v{}", index));
+    }
+    const std::string body = writer_.statements(Arithmetic::bounds, analysis_.steady, read_terms());
+    return formatted(
+               "  template <class At> __device__ auto bound_indices(At& at) const {{\n"
+               "{}    return std::array<IntegerBounds, {}>{{{{{}}}}};\n  }}\n",
+               body, bounds.size(), list_of(bounds)) +
+           scoring("fast_where_steady", analysis_.fast, Arithmetic::approximate, given);
   }
 
   std::string by_place(std::string_view name,
@@ -286,15 +313,16 @@ const ScoreType& ScoreType::plain(DType dtype, bool drops) {
   return type_for({compute_type(dtype), drops});
 }
 
-const ScoreType& ScoreType::of(const AttentionProblem& problem) {
+const ScoreType& ScoreType::of(const AttentionProblem& problem, bool with_gradients) {
   const ScoreFunction& score = problem.score;
   Structure structure{compute_type(problem.q.dtype()), problem.dropout.active(), score.softmax,
                       score.formula.code};
   for (const Tensor& table : score.formula.tables) structure.table_types.push_back(table.dtype());
-  structure.tables_learn = score.tables_learn;
+  structure.tables_learn =
+      with_gradients ? score.tables_learn : std::vector<bool>(score.tables_learn.size());
   if (score.bias.defined()) structure.bias_type = score.bias.dtype();
-  structure.bias_learns = score.bias_learns;
-  structure.may_sum_exactly = std::ranges::count(score.tables_learn, true) > 0 &&
+  structure.bias_learns = with_gradients && score.bias_learns;
+  structure.may_sum_exactly = std::ranges::count(structure.tables_learn, true) > 0 &&
                               (is_deterministic() || problem.q.dtype() == DType::f32);
   return type_for(structure);
 }

@@ -9,8 +9,9 @@
 namespace blksprs::cuda {
 
 struct ScoreType : GeneratedType {
-  /// Written once for each structure, and kept for good.
-  static const ScoreType& of(const AttentionProblem& problem);
+  /// Written once for each structure, and kept for good. Forward needs none `with_gradients`, so
+  /// its kernels are the same whatever learns.
+  static const ScoreType& of(const AttentionProblem& problem, bool with_gradients);
   /// The scaled product itself, for q's type.
   static const ScoreType& plain(DType dtype, bool drops);
 

@@ -68,7 +68,7 @@ ScoredProblem::ScoredProblem(const Context& context, AttentionProblem problem, b
     : AttentionProblem(std::move(problem)),
       dsinks(gradients.dsinks),
       context_(context),
-      type_(ScoreType::of(*this)) {
+      type_(ScoreType::of(*this, gradients.any())) {
   static_cast<ScoreArguments&>(parameter_) = arguments_of(context, *this, gradients.dbias);
   if (type_.may_fault) parameter_.faults = per_device<IndexFaults>(context).channel(context);
   std::vector<const void*> addresses(type_.term_values(static_cast<int>(type_.terms.size())));
@@ -82,7 +82,7 @@ ScoredProblem::ScoredProblem(const Context& context, AttentionProblem problem, b
     exact_sums_.emplace_back(sums, context.allocate_zeros({sums.numel(), kExactWords}, DType::i64));
     addresses[ScoreType::table_sums(n) + 1] = context.use(exact_sums_.back().second);
   }
-  if (has_terms && type_.traits.has_terms) add_terms(addresses, !gradients.dtables.empty());
+  if (has_terms && type_.traits.has_terms) add_terms(addresses);
 
   const std::vector<uint64_t> words =
       words_for(context, type_.words, score.formula.numbers, score.formula.tables, addresses);
@@ -92,7 +92,7 @@ ScoredProblem::ScoredProblem(const Context& context, AttentionProblem problem, b
   parameter_.all = context.use<uint64_t>(words_);
 }
 
-void ScoredProblem::add_terms(std::vector<const void*>& addresses, bool with_gradients) {
+void ScoredProblem::add_terms(std::vector<const void*>& addresses) {
   struct Part {
     int address;
     int64_t bytes;
@@ -101,9 +101,9 @@ void ScoredProblem::add_terms(std::vector<const void*>& addresses, bool with_gra
   std::vector<Part> sums;
   for (int n = 0; n < std::ssize(type_.terms); ++n) {
     const auto [place, dtype, learns] = type_.terms[n];
-    const int64_t entries = round_up(all_heads() * parameter_.entries(place), 16);
+    const int64_t entries = all_heads() * parameter_.entries(place);
     values.push_back({type_.term_values(n), entries * element_size(dtype)});
-    if (!learns || !with_gradients) continue;
+    if (!learns) continue;
     sums.push_back({type_.term_sums(n), entries * element_size(DType::f32)});
     if (type_.traits.may_sum_exactly)
       sums.push_back({type_.term_sums(n) + 1, entries * kExactWords * element_size(DType::i64)});

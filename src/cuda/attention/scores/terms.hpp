@@ -31,7 +31,7 @@ class ScoredProblem : public AttentionProblem {
   Tensor dsinks;
 
  private:
-  void add_terms(std::vector<const void*>& addresses, bool with_gradients);
+  void add_terms(std::vector<const void*>& addresses);
   Grid term_grid() const;
 
   const Context& context_;

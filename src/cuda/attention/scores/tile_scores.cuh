@@ -6,6 +6,7 @@
 
 #include "cuda/attention/scores/bias_tile.cuh"
 #include "cuda/attention/scores/dropout.cuh"
+#include "cuda/attention/scores/tile_scorer.cuh"
 #include "cuda/attention/scores/visibility.cuh"
 
 namespace blksprs::cuda {
@@ -40,7 +41,8 @@ __device__ float kept_scale_of(const Score& score) {
 
 /// T is q's type. A `Bias` is the warp's BiasStage by queries, and a DirectBias by keys. `Vectors`
 /// give `shift(r, c)`, which is L in powers of 2, and `delta(r, c)`.
-template <class T, class Score, PlanRows kRows, TileShape kShape>
+template <class T, class Score, PlanRows kRows, TileShape kShape,
+          class Slices = GlobalSlices<Score, kRows, kShape>>
 class TileScores {
   static constexpr int kCols = kShape.cols;
   static constexpr ScoreTraits kTraits = Score::kTraits;
@@ -51,10 +53,12 @@ class TileScores {
   using Tile = tile::Accumulator<16, kCols>;
   using Rounded = tile::RegisterTile<T, 16, kCols>;
 
+  __device__ TileScores(const Score& score, const TileMask<kShape>& mask, TilePlace place,
+                        const Slices& slices)
+      : score_(score), mask_(mask), pairs_(score, place), slices_(slices) {}
   __device__ TileScores(const Score& score, const TileMask<kShape>& mask, TilePlace place)
-      : score_(score), mask_(mask), pairs_(score, place) {}
-
-  __device__ void prefetch() const { pairs_.prefetch(); }
+      : TileScores(score, mask, place, {score, place.head, place.row - mask.first_row, place.col}) {
+  }
 
   /// Products become scores, of which the hidden ones get no weight. Only the plain score takes
   /// more than 16 rows.
@@ -62,10 +66,15 @@ class TileScores {
   __device__ void to_scores(tile::Accumulator<kWarpRows, kCols>& products, Bias&& bias = {}) const {
     if constexpr (kTraits.is_given || !kTraits.softmax) {
       with_bias(bias, [&](auto bias_at) {
-        by_columns([&](int r, int c) {
-          float& x = products.values[r][c];
-          x = pairs_.scored(x, bias_at(r, c), r, c).value;
-        });
+        const auto apply = [&](auto score_of) {
+          by_columns([&](int r, int c) {
+            float& x = products.values[r][c];
+            x = score_of(x, bias_at(r, c), r, c).value;
+          });
+        };
+        const Scorer scorer(score_, pairs_, slices_, mask_.first_row);
+        if (scorer.is_steady()) return apply(scorer.template form<true>());
+        if constexpr (kTraits.steady_indices > 0) apply(scorer.template form<false>());
       });
     }
     mask_.hide(products, kTraits.softmax ? -INFINITY : 0);
@@ -92,11 +101,11 @@ class TileScores {
       });
     } else {
       with_bias(bias, [&](auto bias_at) {
-        mask_.with_visibility([&](auto sees) {
+        in_simplest_form([&](auto score_of, auto sees) {
           Tile weights(tile::Unset{});
           by_columns([&](int r, int c) {
             float& x = products.values[r][c];
-            const auto scored = pairs_.scored(x, bias_at(r, c), r, c);
+            const auto scored = score_of(x, bias_at(r, c), r, c);
             const float p = weight(scored.value, vectors, r, c);
             weights.values[r][c] = weighed.kept.scaled(sees(r, c) ? p : 0, r, c);
             x = sees(r, c) ? (kTraits.softmax ? p * scored.slope : scored.slope) : 0;
@@ -128,9 +137,9 @@ class TileScores {
     const Kept kept(score_, pairs_.place());
     shares.begin_tile();
     with_bias(bias, [&](auto bias_at) {
-      mask_.with_visibility([&](auto sees) {
+      in_simplest_form([&](auto score_of, auto sees) {
         by_columns([&](int r, int c) {
-          const auto scored = pairs_.scored(products.values[r][c], bias_at(r, c), r, c);
+          const auto scored = score_of(products.values[r][c], bias_at(r, c), r, c);
           float& x = dp.values[r][c];
           float ds = centred(kept.scaled(x, r, c), vectors, r, c);
           if constexpr (kTraits.softmax) ds *= weight(scored.value, vectors, r, c);
@@ -143,6 +152,7 @@ class TileScores {
   }
 
  private:
+  using Scorer = TileScorer<Score, kRows, kShape, Slices>;
   using Kept = KeptWeights<Score, kRows, kCols>;
   struct Weighed {
     Kept kept;
@@ -158,6 +168,16 @@ class TileScores {
 #pragma unroll
       for (int n = 0; n < 4; ++n) f(n / 2, c + n % 2);
     }
+  }
+
+  /// Calls `f(score_of, sees)`, where `sees(r, c)` tells whether a value is visible. Most tiles are
+  /// full and steady, and get a copy of f of their own.
+  template <class F>
+  __device__ void in_simplest_form(F f) const {
+    const Scorer scorer(score_, pairs_, slices_, mask_.first_row);
+    if (mask_.tile.mask == PlannedTile::kFull && scorer.is_steady())
+      return f(scorer.template form<true>(), [](int, int) { return true; });
+    f(scorer.template form<false>(), mask_.template bits<16>());
   }
 
   template <class Bias, class F>
@@ -181,7 +201,17 @@ class TileScores {
 
   const Score& score_;
   TileMask<kShape> mask_;
-  LanePairs<Score, kRows, kCols> pairs_;
+  LanePairs<kRows, kCols> pairs_;
+  Slices slices_;
 };
+
+/// For slices of any kind.
+template <class T, PlanRows kRows, TileShape kShape, class Score, class Slices>
+__device__ TileScores<T, Score, kRows, kShape, Slices> tile_scores(const Score& score,
+                                                                   const TileMask<kShape>& mask,
+                                                                   TilePlace place,
+                                                                   const Slices& slices) {
+  return {score, mask, place, slices};
+}
 
 }  // namespace blksprs::cuda

@@ -164,30 +164,37 @@ struct TileShare<kCols, Place::bias, kWord> : NoShare {
   tile::Accumulator<16, kCols> shares{tile::Unset{}};
 };
 
+/// Two lookups may add to one table, and each needs a type of its own.
+template <int kCols, Place kPlace, int kIndex, int kWord>
+struct IndexedShare : TileShare<kCols, kPlace, kWord> {};
+
 /// Those of all a score's targets, over one row of tiles.
 template <int kCols, class Targets>
 struct TileShares;
 
 template <int kCols, Place... kPlaces, int... kIndices, int... kWords>
 struct TileShares<kCols, List<Target<kPlaces, kIndices, kWords>...>>
-    : TileShare<kCols, kPlaces, kWords>... {
-  __device__ void begin_tile() { (TileShare<kCols, kPlaces, kWords>::begin_tile(), ...); }
+    : IndexedShare<kCols, kPlaces, kIndices, kWords>... {
+  __device__ void begin_tile() {
+    (IndexedShare<kCols, kPlaces, kIndices, kWords>::begin_tile(), ...);
+  }
 
   template <class Score, class Scored>
   __device__ void add(const Score& score, const Scored& scored, float ds, bool sees, int r, int c) {
-    (TileShare<kCols, kPlaces, kWords>::add(score, sees ? ds * scored.partials[kIndices].slope : 0,
-                                            scored.partials[kIndices].offset, r, c),
+    (IndexedShare<kCols, kPlaces, kIndices, kWords>::add(
+         score, sees ? ds * scored.partials[kIndices].slope : 0, scored.partials[kIndices].offset,
+         r, c),
      ...);
   }
 
   template <class Score, class Pairs>
   __device__ void end_tile(const Score& score, const Pairs& pairs) {
-    (TileShare<kCols, kPlaces, kWords>::end_tile(score, pairs), ...);
+    (IndexedShare<kCols, kPlaces, kIndices, kWords>::end_tile(score, pairs), ...);
   }
 
   template <class Score>
   __device__ void end_row(const Score& score, uint32_t head, int first_query) {
-    (TileShare<kCols, kPlaces, kWords>::end_row(score, head, first_query), ...);
+    (IndexedShare<kCols, kPlaces, kIndices, kWords>::end_row(score, head, first_query), ...);
   }
 };
 

@@ -42,14 +42,6 @@ struct TileMask {
     if (tile.mask != PlannedTile::kFull) bits<kRows>().hide(values, hidden);
   }
 
-  /// Calls `f(sees)`, where `sees(r, c)` tells of a value. A full tile gets a copy of f without
-  /// tests.
-  template <class F>
-  __device__ void with_visibility(F f) const {
-    if (tile.mask != PlannedTile::kFull) return f(bits<16>());
-    f([](int, int) { return true; });
-  }
-
   template <int kRows>
   __device__ VisibleBits<kRows, kShape.cols> bits() const {
     return VisibleBits<kRows, kShape.cols>(
