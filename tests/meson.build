@@ -69,7 +69,7 @@ tested_programs = []
 tested_libraries = [internal_library]
 
 pages = files('../README.md')
-foreach name : ['attention', 'compiling', 'embedding', 'files', 'kernels', 'patterns', 'sparse', 'tensors', 'training', 'tutorial']
+foreach name : ['attention', 'compiling', 'embedding', 'files', 'kernels', 'patterns', 'scores', 'sparse', 'tensors', 'training', 'tutorial']
   pages += files(f'../docs/@name@.md')
 endforeach
 doc_samples = static_library(

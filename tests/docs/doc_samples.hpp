@@ -1,6 +1,7 @@
 // What the samples in the docs take for granted. extract_samples.py puts them inside it.
 #pragma once
 
+#include <cmath>
 #include <iostream>
 #include <sstream>
 
