@@ -71,6 +71,11 @@ std::string_view SourceWriter::type_of(int value) const {
   return real_ == DType::f64 || demands_[value].is_wide ? "f64" : "f32";
 }
 
+bool SourceWriter::is_rough(int value, Arithmetic arithmetic) const {
+  return arithmetic == Arithmetic::approximate && type_of(value) == "f32" &&
+         !demands_[value].is_accurate && !code_[value].is(ElementOp::select);
+}
+
 int SourceWriter::cost_of(int value) const {
   const Instruction& step = code_[value];
   if (step.form != Instruction::kFunction) return 2 * static_cast<int>(step.operands.size());
@@ -102,11 +107,16 @@ std::string SourceWriter::constant(const Instruction& step, std::string_view typ
 
 std::string SourceWriter::value_as(int value, std::string_view type) {
   if (code_[value].is_constant()) return constant(code_[value], type);
-  return type == type_of(value) ? formatted("v{}", value) : formatted("{}(v{})", type, value);
+  const bool fits = type == type_of(value) && type != "f32";  // an approximate one has another type
+  return fits ? formatted("v{}", value) : formatted("{}(v{})", type, value);
 }
 
 std::string SourceWriter::operand(int value, std::string_view type, Arithmetic arithmetic) {
-  if (arithmetic != Arithmetic::bounds || !code_[value].is_constant()) return value_as(value, type);
+  const bool is_constant = code_[value].is_constant();
+  if (type == kScaled && is_constant) return formatted("Constant{{{}}}", value_as(value, "f32"));
+  if (type == kScaled)
+    return type_of(value) == "f32" ? formatted("v{}", value) : value_as(value, "f32");
+  if (arithmetic != Arithmetic::bounds || !is_constant) return value_as(value, type);
   return formatted("Bounds<{}>::of({})", bounded(type), value_as(value, type));
 }
 
@@ -116,7 +126,7 @@ std::string SourceWriter::call(int value, Arithmetic arithmetic) {
   const bool compares_floats = compares && code_[step.operands[0]].kind == ValueKind::floating;
   const std::string_view own = compares ? type_of(step.operands[0]) : type_of(value);
   const bool is_narrow = compares_floats && real_ == DType::f32 && demands_[value].depends_on_score;
-  const std::string_view type = is_narrow ? "f32" : own;
+  const std::string_view type = is_rough(value, arithmetic) ? kScaled : is_narrow ? "f32" : own;
   std::string list;
   for (const int x : step.operands) {
     const bool is_condition = step.is(ElementOp::select) && list.empty();
@@ -128,10 +138,8 @@ std::string SourceWriter::call(int value, Arithmetic arithmetic) {
                      list);
   }
   if (step.is(ElementOp::select)) return formatted("chosen({})", list);
-  const bool is_rough =
-      arithmetic == Arithmetic::approximate && type == "f32" && !demands_[value].is_accurate;
-  return formatted("{}<{}>({})", is_rough ? "approximately" : "accurately", op_name(step.op()),
-                   list);
+  return formatted("{}<{}>({})", type == kScaled ? "approximately" : "accurately",
+                   op_name(step.op()), list);
 }
 
 std::string SourceWriter::cast(int value, Arithmetic arithmetic) {
@@ -194,9 +202,10 @@ std::string SourceWriter::statements(Arithmetic arithmetic, std::span<const int>
     const bool is_given = given.contains(value);
     if (!is_given && code_.checks_divisor(value))
       text += formatted("    check_divisor(at, v{});\n", code_[value].operands[1]);
-    const std::string type = arithmetic == Arithmetic::bounds
-                                 ? formatted("Bounds<{}>", bounded(type_of(value)))
-                                 : std::string(type_of(value));
+    const std::string type =
+        arithmetic == Arithmetic::bounds
+            ? formatted("Bounds<{}>", bounded(type_of(value)))
+            : std::string(is_rough(value, arithmetic) ? "auto" : type_of(value));
     text += formatted("    const {} v{} = {};\n", type, value,
                       is_given ? given.at(value) : computed(value, arithmetic));
   }

@@ -47,6 +47,9 @@ enum class Arithmetic {
 /// variables.
 class SourceWriter {
  public:
+  /// What approximate values convert to.
+  static constexpr std::string_view kScaled = "Scaled";
+
   /// Floating values are of type `real`. But a decision that does not depend on the score is made
   /// in f64, so that it falls alike in every type and on the CPU.
   SourceWriter(const Code& code, std::span<const DType> table_types, DType real);
@@ -73,6 +76,7 @@ class SourceWriter {
     bool is_wide = false;
   };
 
+  bool is_rough(int value, Arithmetic arithmetic) const;
   std::string read(std::string_view type, WordSource source);
   std::string constant(const Instruction& step, std::string_view type);
   std::string call(int value, Arithmetic arithmetic);

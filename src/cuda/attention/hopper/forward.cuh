@@ -77,7 +77,8 @@ __device__ void produce(const WgmmaForward<typename C::T>& args, const typename 
     arrival.arrive_and_expect(Shared::Tile::kBytes);
     load_tile(shared.v[(steps - 1) % C::kStages].tile(), args.v, last_keys, arrival);
   };
-  args.tasks.for_each(
+  // Many scores favour the latest keys. Starting with those spares the softmax a leap in each tile.
+  args.tasks.template for_each<C::Score::kTraits.is_given>(
       C::kSide,
       [&](const Assignment& task) {
         const uint32_t stage = rows % C::kQueryStages;
@@ -124,11 +125,11 @@ class Consumer {
     begin_row();
     Scores scores = start_scores();
     await_products(scores);
-    weigh(scores);
+    weigh(take_tile(), scores);
     weights_ = Weights(scores);
 
     while (!task_.is_end()) {
-      while (tiles_left_ > 0) advance().apply(out_);
+      advance_to_last_tile();
       const int query = task_.first_row + 16 * warp_;
       const uint32_t head = task_.head;
       const Coordinates target = args_.tasks.at(task_, query);
@@ -172,7 +173,8 @@ class Consumer {
     return start_product<C::kSize, C::kSide>(q_, shared_.k[step_ % C::kStages].tile().view());
   }
 
-  __device__ RowFactors<16> weigh(Scores& scores) {
+  /// Once its product is done.
+  __device__ auto take_tile() {
     const PlannedTile tile = shared_.tiles[step_ % C::kStages];
     const int key = max(tile.col, 0) * C::kSide;  // a row without tiles has one at column -1
     const auto pairs = tile_scores<typename C::T, PlanRows::queries, C::kShape>(
@@ -182,6 +184,11 @@ class Consumer {
         shared_.terms.slices(step_, score_, task_.head, task_.first_row, key));
     shared_.k_ring.release(step_++);
     --tiles_left_;
+    return pairs;
+  }
+
+  template <class Pairs>
+  __device__ RowFactors<16> weigh(const Pairs& pairs, Scores& scores) {
     pairs.to_scores(scores, bias_);
     const RowFactors decay = softmax_.absorb(scores);
     pairs.drop(scores);
@@ -194,17 +201,48 @@ class Consumer {
     start_adding<C::kSide>(out_, weights_, shared_.v[(step_ - 1) % C::kStages].tile().transposed());
   }
 
+  __device__ void await_values() {
+    await_products(out_);
+    shared_.v_ring.release(step_ - 2);
+  }
+
   /// Adds the last tile's values and weighs the next. Returns the decay of the sums so far.
   __device__ RowFactors<16> advance() {
     Scores scores = start_scores();
     start_values();
     await_products<1>(scores);
-    const RowFactors decay = weigh(scores);
+    const RowFactors decay = weigh(take_tile(), scores);
     pin(scores);
-    await_products(out_);
-    shared_.v_ring.release(step_ - 2);
+    await_values();
     weights_ = Weights(scores);
     return decay;
+  }
+
+  __device__ void advance_to_last_tile() {
+    constexpr ScoreTraits kTraits = Score::kTraits;
+    if constexpr (!kTraits.is_given || !kTraits.softmax || !kTraits.is_light()) {
+      while (tiles_left_ > 0) advance().apply(out_);
+    } else {
+      // The short way hides the score's arithmetic behind the exponentials.
+      for (bool has_leapt = false; tiles_left_ > 0;) {
+        Scores scores = start_scores();
+        start_values();
+        await_products<1>(scores);
+        const auto pairs = take_tile();
+        await_values();
+        if (const auto scorer = pairs.scorer();
+            !has_leapt && pairs.is_full() && scorer.is_steady()) {
+          const auto score_at = [&](int r, int c) {
+            return scorer.template form<true>()(scores.values[r][c], 0, r, c).value;
+          };
+          if (softmax_.try_to_absorb(weights_, score_at)) continue;
+        }
+        const RowFactors decay = weigh(pairs, scores);
+        weights_ = Weights(scores);
+        decay.apply(out_);
+        has_leapt = decay.matter;
+      }
+    }
   }
 
   const WgmmaForward<typename C::T>& args_;

@@ -39,7 +39,7 @@ class TaskSource {
 
   /// One thread calls `begin(task)` for each of the block's tasks, and then for each of its tiles,
   /// or for a hidden one if it has none, `visit(task, tile, the next tile's column)`.
-  template <class Begin, class Visit>
+  template <bool kIsBackwards = false, class Begin, class Visit>
   __device__ void for_each(int tile_rows, Begin begin, Visit visit) const {
     const auto count = static_cast<uint32_t>(schedule.task_count());
     for (uint32_t index = blockIdx.x; index < count;) {
@@ -47,12 +47,15 @@ class TaskSource {
       const Assignment assignment{task.head, task.row * tile_rows, task.tile_count,
                                   static_cast<int>(task.head / heads_),
                                   static_cast<int>(task.head % heads_ / group_)};
-      PlannedTile next = task.tile(0);
+      const auto nth = [&](int n) {
+        return task.tile(kIsBackwards && n < task.tile_count ? task.tile_count - 1 - n : n);
+      };
+      PlannedTile next = nth(0);
       begin(assignment);
       int visited = 0;
       do {
         const PlannedTile tile = next;
-        next = task.tile(++visited);
+        next = nth(++visited);
         // Claiming late keeps the blocks level; claiming before the last wait hides its latency.
         if (visited >= task.tile_count) index = queue_.next(count);
         visit(assignment, tile, next.col);

@@ -8,7 +8,7 @@
 //     using ExactTargets = List<Target<Place::pair, 0, 2>>;   // c itself
 //     using FastTargets = List<Target<Place::key, 0, 5>>;     // the term
 //     Scored<f32, 1> exact(at) const;   // the whole expression, accurately
-//     Scored<f32, 1> fast(at) const;    // the rest of it, given its terms
+//     Scored<Scaled, 1> fast(at) const; // the rest of it, given its terms
 //     void tabulate(at) const;          // the terms of one place
 //     void untabulate(at) const;        // from their gradients to those of the tables
 //   };

@@ -214,24 +214,27 @@ class Author {
 
   std::string scoring(std::string_view name, const Differentiated& score, Arithmetic arithmetic,
                       const std::map<int, std::string>& given) {
-    const std::string real = to_string(structure_.real);
+    const std::string real = arithmetic == Arithmetic::approximate
+                                 ? std::string(SourceWriter::kScaled)
+                                 : to_string(structure_.real);
+    const auto result = [&](int value) { return writer_.operand(value, real, arithmetic); };
     std::vector<int> results{score.value, score.slope};
     std::vector<std::string> partials;
     for (size_t n = 0; n < score.inputs.size(); ++n) {
       const Instruction& input = code_[score.inputs[n]];
       const bool has_offset = input.form == Instruction::kLoad && !given.contains(score.inputs[n]);
       results.push_back(score.partials[n]);
-      partials.push_back(formatted("{{{}, {}}}", writer_.value_as(score.partials[n], real),
+      partials.push_back(formatted("{{{}, {}}}", result(score.partials[n]),
                                    has_offset ? writer_.value_as(input.operands[0], "i64") : "0"));
     }
     const std::string body = writer_.statements(arithmetic, results, given);
-    const std::string value = writer_.value_as(score.value, real);
+    const std::string value = result(score.value);
     const bool is_called = arithmetic == Arithmetic::approximate && type_.traits.is_heavy;
     return formatted(
         "  template <class At> __device__ {}Scored<{}, {}> {}(At& at) const {{\n"
         "{}    return {{{}, {}, {{{}}}}};\n  }}\n",
         is_called ? "__noinline__ " : "", real, partials.size(), name, body, value,
-        writer_.value_as(score.slope, real), list_of(partials));
+        result(score.slope), list_of(partials));
   }
 
   std::string steady_forms() {

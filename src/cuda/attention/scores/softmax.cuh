@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
+#include "cuda/expr/approximations.cuh"
 #include "cuda/tile/register_tile.cuh"
 
 namespace blksprs::cuda {
@@ -61,6 +62,32 @@ class OnlineSoftmax {
     return decay;
   }
 
+  /// The short way, for a tile that needs no leap: each weight comes straight from
+  /// `score_at(r, c)`, with no search for the maximum. Returns false, and takes nothing in, if one
+  /// turns out too large.
+  template <class T, int kCols, class ScoreAt>
+  __device__ bool try_to_absorb(tile::RegisterTile<T, kRows, kCols>& weights, ScoreAt score_at) {
+    static_assert(kRows == 16);
+    const auto weight = [&](int r, int c) {
+      const Scaled score = score_at(r, c);
+      return tile::fast_exp2(score.times(kLog2E) - shifts_[r]);
+    };
+    // A row's first shift must come from its scores.
+    float sums[2] = {fminf(shifts_[0], shifts_[1]) > -FLT_MAX ? 0 : INFINITY, -0.0F};
+#pragma unroll
+    for (int c = 0; c < kCols / 8; ++c) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        const float2 pair{weight(r, 2 * c), weight(r, 2 * c + 1)};
+        sums[r] += pair.x + pair.y;
+        weights.pair(r, c) = tile::pack_pair<T>(pair.x, pair.y);
+      }
+    }
+    const bool fit = __all_sync(kAllLanes, sums[0] + sums[1] <= kCols / 2 << kLogLargestWeight);
+    for (int r = 0; r < 2; ++r) totals_[r] += fit ? sums[r] : 0;
+    return fit;
+  }
+
   /// Takes in the softmax and the sums of other keys for the same rows.
   template <int kWidth>
   __device__ void merge(tile::Accumulator<kRows, kWidth>& sums, const OnlineSoftmax& other,
@@ -115,7 +142,7 @@ class OnlineSoftmax {
 
  private:
   /// Of 2. Far inside the range of f16.
-  static constexpr float kLogLargestWeight = 4;
+  static constexpr int kLogLargestWeight = 4;
 
   /// It is rounded up, so that no weight overflows however huge the score. That of a finite score
   /// stays above the first shift, so that the row does not pass for one that sees nothing.

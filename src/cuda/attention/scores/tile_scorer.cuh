@@ -36,8 +36,7 @@ class TileScorer {
   template <bool kIsSteady>
   __device__ auto form() const {
     return [this](float product, float bias, int r, int c) {
-      Pair pair{pairs_.variables(r, c), {}, *this, steady_, r, c};
-      pair.score = product * score_.scale.as();
+      Pair pair{pairs_.variables(r, c), {}, {product, score_.scale.as()}, *this, steady_, r, c};
       pair.bias = bias;
       if constexpr (kIsSteady && kSteady > 0) {
         return score_.fast_where_steady(pair);
@@ -65,6 +64,7 @@ class TileScorer {
       }
     }
 
+    Scaled score;
     const TileScorer& of;
     const Steady& steady;
     int r;

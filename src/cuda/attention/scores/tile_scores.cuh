@@ -72,12 +72,17 @@ class TileScores {
             x = score_of(x, bias_at(r, c), r, c).value;
           });
         };
-        const Scorer scorer(score_, pairs_, slices_, mask_.first_row);
+        const auto scorer = this->scorer();
         if (scorer.is_steady()) return apply(scorer.template form<true>());
         if constexpr (kTraits.steady_indices > 0) apply(scorer.template form<false>());
       });
     }
     mask_.hide(products, kTraits.softmax ? -INFINITY : 0);
+  }
+
+  __device__ bool is_full() const { return mask_.tile.mask == PlannedTile::kFull; }
+  __device__ TileScorer<Score, kRows, kShape, Slices> scorer() const {
+    return {score_, pairs_, slices_, mask_.first_row};
   }
 
   /// For the forward pass, which scales its sums.
@@ -108,7 +113,7 @@ class TileScores {
             const auto scored = score_of(x, bias_at(r, c), r, c);
             const float p = weight(scored.value, vectors, r, c);
             weights.values[r][c] = weighed.kept.scaled(sees(r, c) ? p : 0, r, c);
-            x = sees(r, c) ? (kTraits.softmax ? p * scored.slope : scored.slope) : 0;
+            x = sees(r, c) ? (kTraits.softmax ? p * scored.slope : float{scored.slope}) : 0;
           });
           weighed.weights = Rounded(weights);
         });
@@ -152,7 +157,6 @@ class TileScores {
   }
 
  private:
-  using Scorer = TileScorer<Score, kRows, kShape, Slices>;
   using Kept = KeptWeights<Score, kRows, kCols>;
   struct Weighed {
     Kept kept;
@@ -174,8 +178,8 @@ class TileScores {
   /// full and steady, and get a copy of f of their own.
   template <class F>
   __device__ void in_simplest_form(F f) const {
-    const Scorer scorer(score_, pairs_, slices_, mask_.first_row);
-    if (mask_.tile.mask == PlannedTile::kFull && scorer.is_steady())
+    const auto scorer = this->scorer();
+    if (is_full() && scorer.is_steady())
       return f(scorer.template form<true>(), [](int, int) { return true; });
     f(scorer.template form<false>(), mask_.template bits<16>());
   }
@@ -191,8 +195,9 @@ class TileScores {
   }
 
   template <class Vectors>
-  __device__ static float weight(float score, const Vectors& vectors, int r, int c) {
-    return kTraits.softmax ? tile::fast_exp2(score * kLog2E - vectors.shift(r, c)) : score;
+  __device__ static float weight(Scaled score, const Vectors& vectors, int r, int c) {
+    return kTraits.softmax ? tile::fast_exp2(score.times(kLog2E) - vectors.shift(r, c))
+                           : float{score};
   }
   template <class Vectors>
   __device__ static float centred(float dp, const Vectors& vectors, int r, int c) {
