@@ -178,6 +178,26 @@ DEVICE_TEST("huge scores and sinks give what the definition gives") {
   }
 }
 
+DEVICE_TEST("scores may rise, fall, jump or vanish from one tile of keys to the next") {
+  constexpr int64_t kKeys = 640;
+  const Tensor key = Tensor::arange(kKeys, DType::f32);
+  const Tensor zeros = key * 0;
+  const Tensor offsets =
+      stack({key / 16, -key / 16, where(key == 300, 6, zeros), where(key == 300, 14, zeros),
+             where(key >= 384, -1e9, zeros), where((key < 128) | (key >= 512), -INFINITY, zeros)});
+  const auto f = [&](const Tensor& q, const Tensor& kv) {
+    const Tensor table = offsets.to(q.device());
+    return attention(q, kv[0], kv[1], Pattern::full(q.size(1), kKeys),
+                     {.score = [&](auto p) { return p.score + lookup(table, p.head, p.key); }});
+  };
+  // The weights of f16 are the first to overflow.
+  const Options options{DType::f16, device};
+  const Tensor q = Tensor::randn({offsets.size(0), 128, 64}, options);
+  const Tensor kv = Tensor::randn({2, offsets.size(0), kKeys, 64}, options);
+  on_kernels(device.is_cuda() ? kScoreKernels : std::vector<KernelChoice>(1),
+             [&] { check_ok(check_against_reference(f, q, kv)); });
+}
+
 DEVICE_TEST("a query that sees nothing gives all its weight to the sink") {
   for (const int64_t keys : {0, 40}) {
     const Tensor sinks = values({0.5, -2}).to(device).set_requires_grad();
