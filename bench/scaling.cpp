@@ -86,6 +86,15 @@ Pattern fresh_segments(int64_t length) {
   return Pattern::segments((Tensor::arange(length, Device::cuda()) / 1000).to(DType::i32));
 }
 
+/// With one head, so that planning shows.
+std::function<Tensor()> fresh_function(int64_t length) {
+  return [=, x = learned({length, 64})] {
+    return attention(x, x, x, Pattern::from_function({length, length}, [](const auto& p) {
+                       return (p.key <= p.query) & (p.query - p.key < 512);
+                     }));
+  };
+}
+
 std::function<Tensor()> sparse_times_dense(int64_t length) {
   return [a = learned_sparse(length), b = learned({8, length, 256})] { return matmul(a, b); };
 }
@@ -116,6 +125,7 @@ std::vector<Workload> scaling_workloads() {
       scaling("random-blocks", attending(random_blocks)),
       scaling("random-blocks-long", attending(random_blocks), kLong),
       scaling("fresh-segments", attending(fresh_segments)),
+      scaling("fresh-function-long", fresh_function, kLong),
       scaling("sparse-product", sparse_times_dense),
       scaling("sparse-product-long", sparse_times_dense, kLong),
       scaling("sparse-softmax", on_sparse([](const auto& x) { return softmax(x); })),
