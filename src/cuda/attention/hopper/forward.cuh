@@ -5,6 +5,7 @@
 // A step starts S = Q Kᵀ for one tile and O += P V for the tile before, even if that belongs to the
 // row before, so the softmax begins while the second product runs. A multiprocessor holds two or
 // three warpgroups, and the products of one cover the rest of the others' softmax.
+// Under a given score, tiles go from last to first, and most take OnlineSoftmax's short way.
 #pragma once
 
 #include "cuda/attention/exact_rows.cuh"

@@ -20,9 +20,9 @@ struct RowFactors {
   float values[kRows / 8];
 };
 
-/// Weights are relative to a shift for each
-/// row, which follows the row's maximum only in leaps. Most tiles then need no exchange between
-/// lanes, and no rescaling. Scores that `kMayBeMasks` are often huge and negative.
+/// Weights are relative to a shift for each row, which follows the row's maximum only in leaps.
+/// Most tiles then need no exchange between lanes, and no rescaling. Scores that `kMayBeMasks` are
+/// often huge and negative.
 template <int kRows, bool kMayBeMasks>
 class OnlineSoftmax {
  public:
