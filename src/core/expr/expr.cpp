@@ -143,7 +143,7 @@ Expr Expr::to(DType dtype) const {
 Expr detail::traced(std::string_view function, std::initializer_list<Expr> operands) {
   const Expr* const x = operands.begin();
   if (function == "to_integer") return x->to(DType::i64);
-  if (function == "isnan") return *x != *x;
+  if (function == "isnan") return *x != *x;  // NOLINT(misc-redundant-expression)
   if (function == "clamp") return clamped(x[0], x[1], x[2]);
   if (function == "relu" && kind_of(*x) == ValueKind::integer) return maximum(*x, 0);
   if (function == "~") {

@@ -75,7 +75,7 @@ class Printer {
   }
 
   Text cast(const Expr& x, DType dtype) {
-    const Text operand = text_of(x);
+    Text operand = text_of(x);
     if (dtype == DType::i64 && node_of(x).kind == ValueKind::floating)
       return {formatted("to_integer({})", operand.text)};
     if (dtype == DType::f64 || dtype == DType::i64) return operand;  // as promotion does unasked

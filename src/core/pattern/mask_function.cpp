@@ -199,7 +199,8 @@ PlanCapacity MaskFunction::count_tiles(TileShape shape) const {
       region[3] = bounds_of({cols.begin * shape.cols, std::min(cols.end * shape.cols, keys)});
       const Verdict verdict = bounder(region);
       const int64_t width = cols.end - cols.begin;
-      if (!verdict.is_settled() && width > 1 && (tries += 2) <= kTries) {
+      if (!verdict.is_settled() && width > 1 && tries + 2 <= kTries) {
+        tries += 2;
         for (const Interval half : halves_of(cols)) open.push_back(half);
       } else if (verdict.some) {
         count = {count.tiles + rows * width, count.partial + (verdict.all ? 0 : rows * width)};

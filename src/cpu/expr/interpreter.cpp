@@ -110,7 +110,7 @@ void Interpreter::apply_function(int value, int64_t count) {
 void Interpreter::locate(int value, int64_t count) {
   const Instruction& step = formula_.code[value];
   const Shape& shape = formula_.tables[step.which].shape();
-  int64_t* const offsets = at<int64_t>(value);
+  auto* const offsets = at<int64_t>(value);
   std::fill_n(offsets, count, 0);
   for (int64_t axis = 0; axis < std::ssize(step.operands); ++axis) {
     const int64_t* index = integers(step.operands[axis]);

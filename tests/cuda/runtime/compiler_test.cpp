@@ -211,7 +211,7 @@ TEST_CASE("a score's kernels are compiled ahead, once for any numbers and length
     const Tensor x = Tensor::ones({length, 64}, DType::bf16);
     return counts_of([&] {
       precompile_attention("sm_80", x, x, x,
-                           {.score = [&](auto p) { return p.score + p.key * factor; }},
+                           {.score = [&](const auto& p) { return p.score + p.key * factor; }},
                            [](std::string_view name) { return name.starts_with("attention_tab"); });
     });
   };

@@ -93,7 +93,7 @@ DEVICE_TEST("a learned factor without axes gets the gradient of the definition")
                         placed({std::log(3)}, {})};
     const Tensor out =
         attention(x[0], x[1], x[2], Pattern::full(1, 2),
-                  {.scale = 1, .score = [&](auto p) { return p.score * lookup(x[3]); }});
+                  {.scale = 1, .score = [&](const auto& p) { return p.score * lookup(x[3]); }});
     const std::vector<Tensor> grads = gradients(out, x);
     check_close(out, values({0.75}, {1, 1}), tolerance_of(dtype));
     check_close(grads[0], values({3 * std::log(3) / 16}, {1, 1}), tolerance_of(dtype));
@@ -105,7 +105,7 @@ DEVICE_TEST("a learned factor without axes gets the gradient of the definition")
 DEVICE_TEST("a tensor that is looked up twice, and is also v, gets the sum of three gradients") {
   const Tensor q = Tensor::randn({6, 4}, {DType::f64, device});
   const auto f = [](const Tensor& x, const Tensor& v) {
-    return attention(x, x, v, Pattern::causal(6), {.score = [&](auto p) {
+    return attention(x, x, v, Pattern::causal(6), {.score = [&](const auto& p) {
                        return p.score * lookup(v, p.query, 0) + lookup(v, p.key, p.query % 4);
                      }});
   };
@@ -115,11 +115,12 @@ DEVICE_TEST("a tensor that is looked up twice, and is also v, gets the sum of th
 DEVICE_TEST("a score may have dropout beside it, and the built-in options before it") {
   in_every_kernel(device, [](Options options) {
     const auto f = [](const Tensor& qkv, const Tensor& gate, const Tensor& sinks) {
-      return attention(qkv[0], qkv[1], qkv[2], Pattern::causal(130),
-                       {.dropout = 0.25,
-                        .alibi_slopes = alibi_slopes(12, qkv.device()) / 8,
-                        .score = [&](auto p) { return p.score * sigmoid(lookup(gate, p.key)); },
-                        .sinks = sinks});
+      return attention(
+          qkv[0], qkv[1], qkv[2], Pattern::causal(130),
+          {.dropout = 0.25,
+           .alibi_slopes = alibi_slopes(12, qkv.device()) / 8,
+           .score = [&](const auto& p) { return p.score * sigmoid(lookup(gate, p.key)); },
+           .sinks = sinks});
     };
     check_ok(check_against_reference(f, Tensor::randn({3, 12, 130, 64}, options),
                                      Tensor::randn({130}, options),
@@ -131,14 +132,15 @@ DEVICE_TEST("a bad index is an Error wherever it hides in a score, but only for 
   const Tensor reals = Tensor::randn({100}, device);
   const Tensor ids = Tensor::arange(100, {DType::i32, device});
   const std::vector<std::pair<std::string, Score>> scores{
-      {"got -", [&](auto p) { return p.score + lookup(reals, p.query - p.key); }},
+      {"got -", [&](const auto& p) { return p.score + lookup(reals, p.query - p.key); }},
       {"got -",
-       [&](auto p) {
+       [&](const auto& p) {
          const Expr unused =
              lookup(reals, p.query - p.key) + lookup(ids, p.query - p.key + p.key % 2);
          return where(p.key < 0, unused, p.score);
        }},
-      {"divide an integer by zero", [&](auto p) { return p.score + 7 % (p.query - p.key + 1); }}};
+      {"divide an integer by zero",
+       [&](const auto& p) { return p.score + 7 % (p.query - p.key + 1); }}};
   for (const auto& [message, score] : scores) {
     const auto attend = [&, score = score](const Pattern& pattern, Options options) {
       const Tensor x = Tensor::ones({99, 64}, options);
@@ -155,7 +157,7 @@ DEVICE_TEST("decoding reports the bad indices of visible pairs alone") {
   const Tensor table = Tensor::randn({500}, device);
   const Tensor kv = Tensor::ones({600, 64}, {DType::bf16, device});
   const auto decode = [&](int64_t visible) {
-    const Score score = [&](auto p) { return where(lookup(table, p.key) > 0, p.score, 0); };
+    const Score score = [&](const auto& p) { return where(lookup(table, p.key) > 0, p.score, 0); };
     return attention(kv.slice(0, 0, 1), kv, kv, Pattern::prefix(600, visible).last_queries(1),
                      {.score = score});
   };
@@ -168,8 +170,9 @@ DEVICE_TEST("huge scores and sinks give what the definition gives") {
     in_every_kernel(device, [&](Options options) {
       const Tensor sinks = Tensor::full({1}, huge, {DType::f32, device, true});
       const Tensor v = Tensor::ones({1, 3, 64}, options);
-      const Tensor out = attention(v, v, v, Pattern::causal(3),
-                                   {.score = [&](auto) { return Expr(huge); }, .sinks = sinks});
+      const Tensor out =
+          attention(v, v, v, Pattern::causal(3),
+                    {.score = [&](const auto&) { return Expr(huge); }, .sinks = sinks});
       const Tensor first = out[0].select(1, 0);
       check_close(first, values({1.0 / 2, 2.0 / 3, 3.0 / 4}), tolerance_of(options.dtype));
       check_close(gradients(sum(first), {sinks})[0], values({-(1.0 / 4 + 2.0 / 9 + 3.0 / 16)}),
@@ -187,8 +190,9 @@ DEVICE_TEST("scores may rise, fall, jump or vanish from one tile of keys to the 
              where(key >= 384, -1e9, zeros), where((key < 128) | (key >= 512), -INFINITY, zeros)});
   const auto f = [&](const Tensor& q, const Tensor& kv) {
     const Tensor table = offsets.to(q.device());
-    return attention(q, kv[0], kv[1], Pattern::full(q.size(1), kKeys),
-                     {.score = [&](auto p) { return p.score + lookup(table, p.head, p.key); }});
+    return attention(
+        q, kv[0], kv[1], Pattern::full(q.size(1), kKeys),
+        {.score = [&](const auto& p) { return p.score + lookup(table, p.head, p.key); }});
   };
   // The weights of f16 are the first to overflow.
   const Options options{DType::f16, device};
@@ -227,18 +231,20 @@ DEVICE_TEST("integers in a score follow Python, and casts round as those of tens
   };
   const Expr a = lookup(table, 0);
   const Expr b = lookup(table, 1);
-  CHECK(value_of([&](auto) {
+  CHECK(value_of([&](const auto&) {
           return floor_divide(a, b) * 1000 + a % b * 100 + -a % -b * 10 + to_integer(a / b);
         }) == -3913);
-  CHECK(value_of(
-            [&](auto) { return lookup(table, 2) * 1024 + 1 - (int64_t{1} << 50) + (a < b); }) == 2);
-  CHECK(value_of([&](auto p) { return (p.score + 0.005).to(DType::bf16) + isnan(log(a)); }) ==
-        2 + 0x1p-7);
+  CHECK(value_of([&](const auto&) {
+          return lookup(table, 2) * 1024 + 1 - (int64_t{1} << 50) + (a < b);
+        }) == 2);
+  CHECK(value_of([&](const auto& p) {
+          return (p.score + 0.005).to(DType::bf16) + isnan(log(a));
+        }) == 2 + 0x1p-7);
 }
 
 DEVICE_TEST("a long score with many numbers works on tensor cores") {
   const auto f = [](const Tensor& x, const Tensor& t) {
-    return attention(x[0], x[1], x[2], Pattern::causal(80), {.score = [&](auto p) {
+    return attention(x[0], x[1], x[2], Pattern::causal(80), {.score = [&](const auto& p) {
                        Expr score = p.score * lookup(t, p.key);
                        for (int n = 0; n < 150; ++n) score = score * 0.999 + n * 1e-4;
                        return score;
@@ -254,7 +260,7 @@ DEVICE_TEST("a forget gate takes memory in proportion to the length") {
   const Tensor x = learned({kLength, 16}, {DType::bf16, device});
   const Tensor gate = learned({kLength}, {DType::f32, device});
   const auto step = [&] {
-    const Score score = [&](auto p) {
+    const Score score = [&](const auto& p) {
       return p.score + lookup(gate, p.query) - lookup(gate, p.key);
     };
     sum(attention(x, x, x, Pattern::window(kLength, 500), {.score = score})).backward();
@@ -272,7 +278,7 @@ GPU_TEST(
   const Device device = Device::cuda();
   const TileGuard tile(64);
   const auto attend = [](const Tensor& x, const Tensor& table, double factor) {
-    return attention(x, x, x, Pattern::causal(x.size(0)), {.score = [&](auto p) {
+    return attention(x, x, x, Pattern::causal(x.size(0)), {.score = [&](const auto& p) {
                        return p.score * factor +
                               lookup(table, minimum(p.query - p.key, table.size(0) - 1));
                      }});
@@ -300,7 +306,7 @@ TEST_CASE("a checkpoint notices that a table has changed") {
   Tensor table = Tensor::ones({4});
   const auto f = [&](const Tensor& y) {
     return attention(y, y, y, Pattern::causal(4),
-                     {.score = [&](auto p) { return p.score * lookup(table, p.key); }});
+                     {.score = [&](const auto& p) { return p.score * lookup(table, p.key); }});
   };
   const Tensor loss = sum(checkpoint(f, x));
   table += 1;
@@ -313,7 +319,7 @@ DEVICE_TEST("the attention layers pass on every option") {
   const Tensor x = Tensor::randn({5, 8}, device);
   const Pattern causal = Pattern::causal(5);
   const AttentionOptions masking{
-      .score = [](auto p) { return where(p.key <= p.position, p.score, -INFINITY); }};
+      .score = [](const auto& p) { return where(p.key <= p.position, p.score, -INFINITY); }};
   check_close(block(x, Pattern::full(5, 5), masking), block(x, causal), 1e-5);
   CHECK_FALSE(same(block(x, causal, {.dropout = 0.5}), block(x, causal)));
   block.eval();
@@ -332,14 +338,14 @@ TEST_CASE("a misused score is an Error in the user's terms") {
     return attention(x, x, x, causal, options);
   };
   CHECK_ERROR("to return a number, got a boolean: key < query",
-              attend({.score = [](auto p) { return p.key < p.query; }}));
+              attend({.score = [](const auto& p) { return p.key < p.query; }}));
   CHECK_ERROR("an element to look up, got shape [0]",
-              attend({.score = [](auto p) { return lookup(Tensor::ones({0}), p.key); }}));
+              attend({.score = [](const auto& p) { return lookup(Tensor::ones({0}), p.key); }}));
   CHECK_ERROR("sinks that broadcast to the heads [2], got [3]",
               attend({.sinks = Tensor::ones({3})}));
   CHECK_ERROR("no sinks", attend({.sinks = Tensor::ones({2}), .softmax = false}));
   CHECK_ERROR("no log-sum-exp", attention_with_log_sum_exp(x, x, x, causal, {.softmax = false}));
-  const auto wide = [](auto p) {
+  const auto wide = [](const auto& p) {
     std::vector<Expr> terms;
     terms.reserve(2048);
     for (int n = 0; n < 2048; ++n) terms.push_back(p.score * n);
