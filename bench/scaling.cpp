@@ -63,9 +63,9 @@ Workload scaling(const std::string& family, const Case& make, int64_t length = 1
           }};
 }
 
-Case attending(const std::function<Pattern(int64_t)>& pattern_for) {
+Case attending(const std::function<Pattern(int64_t)>& pattern_for, int64_t heads = 16) {
   return [=](int64_t length) {
-    const Shape shape{1, 16, length, 64};
+    const Shape shape{1, heads, length, 64};
     return [=, q = learned(shape), k = learned(shape), v = learned(shape)] {
       return attention(q, k, v, pattern_for(length));
     };
@@ -86,13 +86,9 @@ Pattern fresh_segments(int64_t length) {
   return Pattern::segments((Tensor::arange(length, Device::cuda()) / 1000).to(DType::i32));
 }
 
-/// With one head, so that planning shows.
-std::function<Tensor()> fresh_function(int64_t length) {
-  return [=, x = learned({length, 64})] {
-    return attention(x, x, x, Pattern::from_function({length, length}, [](const auto& p) {
-                       return (p.key <= p.query) & (p.query - p.key < 512);
-                     }));
-  };
+Pattern fresh_function(int64_t length) {
+  return Pattern::from_function(
+      {length, length}, [](const auto& p) { return (p.key <= p.query) & (p.query - p.key < 512); });
 }
 
 std::function<Tensor()> sparse_times_dense(int64_t length) {
@@ -125,7 +121,8 @@ std::vector<Workload> scaling_workloads() {
       scaling("random-blocks", attending(random_blocks)),
       scaling("random-blocks-long", attending(random_blocks), kLong),
       scaling("fresh-segments", attending(fresh_segments)),
-      scaling("fresh-function-long", fresh_function, kLong),
+      // With one head, so that planning shows.
+      scaling("fresh-function-long", attending(fresh_function, 1), kLong),
       scaling("sparse-product", sparse_times_dense),
       scaling("sparse-product-long", sparse_times_dense, kLong),
       scaling("sparse-softmax", on_sparse([](const auto& x) { return softmax(x); })),
