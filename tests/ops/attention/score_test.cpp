@@ -15,11 +15,12 @@ Tensor learned(const Shape& shape, Options options) {
   return Tensor::randn(shape, options).set_requires_grad();
 }
 
-/// Calls `check` in f32, and in bf16 on each kernel.
-void in_every_kernel(Device device, const std::function<void(Options)>& check) {
+/// Calls `check` in f32, and in `half` on each kernel.
+void in_every_kernel(Device device, const std::function<void(Options)>& check,
+                     DType half = DType::bf16) {
   check({DType::f32, device});
   on_kernels(device.is_cuda() ? kScoreKernels : std::vector<KernelChoice>(1), [&] {
-    check({DType::bf16, device});
+    check({half, device});
   });
 }
 
@@ -194,12 +195,12 @@ DEVICE_TEST("scores may rise, fall, jump or vanish from one tile of keys to the 
         q, kv[0], kv[1], Pattern::full(q.size(1), kKeys),
         {.score = [&](const auto& p) { return p.score + lookup(table, p.head, p.key); }});
   };
-  // The weights of f16 are the first to overflow.
-  const Options options{DType::f16, device};
-  const Tensor q = Tensor::randn({offsets.size(0), 128, 64}, options);
-  const Tensor kv = Tensor::randn({2, offsets.size(0), kKeys, 64}, options);
-  on_kernels(device.is_cuda() ? kScoreKernels : std::vector<KernelChoice>(1),
-             [&] { check_ok(check_against_reference(f, q, kv)); });
+  const auto check = [&](Options options) {
+    const Tensor q = Tensor::randn({offsets.size(0), 128, 64}, options);
+    const Tensor kv = Tensor::randn({2, offsets.size(0), kKeys, 64}, options);
+    check_ok(check_against_reference(f, q, kv));
+  };
+  in_every_kernel(device, check, DType::f16);  // its weights are the first to overflow
 }
 
 DEVICE_TEST("a query that sees nothing gives all its weight to the sink") {
