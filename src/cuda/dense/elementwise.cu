@@ -23,18 +23,27 @@ struct Call {
   T numbers[kMostInputs];
 };
 
-/// Calls `map` with the op as a function of (a, b, c).
-template <class T, int kFirst = 0, class Map>
+/// Calls `map` with the op as a function of (a, b, c). It finds the op by halving, because the
+/// compiler makes no jump table of a chain of tests, and a warp would walk through all their code.
+template <class T, int kFirst = 0, int kLast = static_cast<int>(ElementOp::silu_grad), class Map>
 __device__ void with_function(ElementOp op, Map map) {
   constexpr auto kOp = static_cast<ElementOp>(kFirst);
-  if constexpr (is_defined_for<T>(kOp)) {
-    if (op == kOp) return map([](T a, T b, T c) { return accurately<kOp>(a, b, c); });
+  if constexpr (kFirst < kLast) {
+    constexpr int kMiddle = (kFirst + kLast) / 2;
+    if (static_cast<int>(op) <= kMiddle) return with_function<T, kFirst, kMiddle>(op, map);
+    with_function<T, kMiddle + 1, kLast>(op, map);
+  } else if constexpr (is_defined_for<T>(kOp)) {
+    map([](T a, T b, T c) { return accurately<kOp>(a, b, c); });
   }
-  if constexpr (kOp != ElementOp::silu_grad) with_function<T, kFirst + 1>(op, map);
 }
 
+/// Enough loads in flight to keep the memory busy. Wider types need more registers than that
+/// leaves.
+template <class T>
+constexpr int kResidentBlocks = sizeof(T) == 4 ? 6 : 4;
+
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<T>)
     map_elements(const __grid_constant__ Call<T> call) {
   await_last_kernel();
   const int64_t position = item_index() * kWidth;
