@@ -81,6 +81,22 @@ TEST_CASE("a full disk cache drops what was used longest ago, and no file of any
   CHECK_FALSE(fs::exists(abandoned));
 }
 
+TEST_CASE("of those who claim a key of a disk cache, only one makes its value") {
+  const TemporaryFolder folder;
+  const DiskCache cache(folder / "cache", 1 << 20);
+  std::atomic<int> made = 0;
+  const auto get = [&] {
+    const DiskCache::Claim claim(cache, "key");
+    if (cache.find("key")) return;
+    ++made;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    cache.store("key", "value");
+  };
+  { const std::array threads{std::jthread(get), std::jthread(get), std::jthread(get)}; }
+  CHECK(made == 1);
+  CHECK(std::distance(std::filesystem::directory_iterator(folder / "cache"), {}) == 1);
+}
+
 TEST_CASE("a disk cache that cannot be written finds nothing, and says why it stores nothing") {
   const TemporaryFolder folder;
   const DiskCache cache(fs::path(folder.write("file", "")) / "kernels", kAmple);

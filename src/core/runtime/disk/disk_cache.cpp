@@ -1,8 +1,14 @@
 #include "core/runtime/disk/disk_cache.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
 #include <algorithm>
 #include <chrono>
 #include <fstream>
+#include <map>
+#include <mutex>
+#include <thread>
 #include <vector>
 
 #include "core/runtime/disk/whole_file.hpp"
@@ -45,18 +51,49 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
   return std::string(checked.substr(heading.size()));
 }
 
-void DiskCache::store(std::string_view key, std::string_view value) const {
-  std::error_code error;  // writing the file reports the reason
+void DiskCache::make_folder() const {
+  std::error_code error;  // writing a file reports the reason
   if (create_directories(folder_, error)) permissions(folder_, fs::perms::owner_all, error);
+}
+
+DiskCache::Claim::Claim(const DiskCache& cache, std::string_view key)
+    : path_(cache.path_of(key).replace_extension(".claim.draft")) {
+  using std::chrono::steady_clock;
+  cache.make_folder();
+  file_ = open(path_.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  const auto deadline = steady_clock::now() + std::chrono::minutes(1);
+  while (file_ >= 0 && flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         steady_clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+}
+
+DiskCache::Claim::~Claim() {
+  if (file_ < 0) return;
+  unlink(path_.c_str());
+  flock(file_, LOCK_UN);  // a forked child may hold the file open too
+  close(file_);
+}
+
+void DiskCache::store(std::string_view key, std::string_view value) const {
+  make_folder();
   const std::string checked = heading_of(key).append(value);
   WholeFile file(kOp, path_of(key));
   file.append(hash_of(checked));
   file.append(checked);
   file.commit();
-  trim();
+
+  // Going through the folder each time would take quadratic time. So a process does that only once
+  // it has used up its share of the room that it found there.
+  constexpr uintmax_t kMostWriters = 16;
+  static std::mutex mutex;
+  static auto* const shares = new std::map<std::pair<fs::path, size_t>, uintmax_t>;
+  const std::lock_guard lock(mutex);
+  uintmax_t& share = (*shares)[{folder_, most_bytes_}];
+  const uintmax_t bytes = kDigits + checked.size();
+  share = bytes <= share ? share - bytes : (most_bytes_ - trim()) / kMostWriters;
 }
 
-void DiskCache::trim() const {
+uintmax_t DiskCache::trim() const {
   struct Entry {
     fs::file_time_type used;
     uintmax_t bytes;
@@ -76,10 +113,16 @@ void DiskCache::trim() const {
   }
   std::ranges::sort(entries, std::greater(), &Entry::used);
   uintmax_t total = 0;
+  uintmax_t kept = 0;
   for (const Entry& entry : entries) {
     total += entry.bytes;
-    if (total > most_bytes_) remove(entry.path, error);
+    if (total > most_bytes_) {
+      remove(entry.path, error);
+    } else {
+      kept = total;
+    }
   }
+  return kept;
 }
 
 }  // namespace blksprs

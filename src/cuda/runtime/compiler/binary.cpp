@@ -77,6 +77,7 @@ Program program_for(const Variant& variant) {
           formatted("#include \"{}\"\n"
                     "#include \"{}\"\n"
                     "namespace blksprs::cuda {{\n{}}}\n"
+                    "using namespace blksprs;\n"
                     "using namespace blksprs::cuda;\n"
                     "static_assert(kTakes<decltype(&{}){}>, \"the launcher passes other types\");\n"
                     "constexpr Footprint kOwn = {};\n"
@@ -93,9 +94,17 @@ Binary binary_for(const Variant& variant, const Target& target, IfUnwritable pol
                 digest_of(variant.kernel->file), program.source);
   const KernelCache settings = kernel_cache();
   const DiskCache cache(settings.folder, settings.max_bytes);
-  if (const auto entry = settings.folder.empty() ? std::nullopt : cache.find(key)) {
-    ++cached_count;
-    return unpacked(*entry);
+  std::optional<DiskCache::Claim> claim;
+  if (!settings.folder.empty()) {
+    std::optional<std::string> found = cache.find(key);
+    if (!found) {
+      claim.emplace(cache, key);
+      found = cache.find(key);
+    }
+    if (found) {
+      ++cached_count;
+      return unpacked(*found);
+    }
   }
   const std::string entry = packed(compile(program, target));
   ++compiled_count;
