@@ -35,6 +35,7 @@ test_sources = files(
   'ops/attention/decoding_test.cpp',
   'ops/attention/extremes_test.cpp',
   'ops/attention/hidden_test.cpp',
+  'ops/attention/kernel_sizes_test.cpp',
   'ops/attention/option_cases.cpp',
   'ops/attention/options_test.cpp',
   'ops/attention/passes.cpp',

@@ -70,7 +70,8 @@ class Pattern {
   /// Hides padding in cross-attention, where queries and keys have lengths of their own.
   static Pattern padded(const Tensor& query_lengths, const Tensor& key_lengths, int64_t queries,
                         int64_t keys);
-  /// Shows the true entries of a boolean tensor [batch..., queries, keys].
+  /// Shows the true entries of a boolean tensor [batch..., queries, keys]. A CUDA tensor is read
+  /// on the GPU, without a wait.
   static Pattern from_mask(const Tensor& visible);
   /// Shows the pairs for which the expression that `sees` returns is true. `shape` is
   /// [batch..., heads, queries, keys] or [queries, keys]. The function is called once, right away,

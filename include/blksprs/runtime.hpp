@@ -43,8 +43,8 @@ void set_thread_count(int count);
 /// How many threads share the work of a CPU op.
 int thread_count();
 
-/// Lets f32 products on CUDA use TF32, a faster format with the precision of f16. It is off by
-/// default.
+/// Lets f32 products and attention on CUDA use TF32, a faster format with the precision of f16. It
+/// is off by default.
 void set_tf32(bool enabled);
 /// Whether `set_tf32` is on.
 bool tf32_enabled();

@@ -162,10 +162,12 @@ GPU_TEST("in brief: layouts from values") {
 GPU_TEST("in brief: attention under every kind of term, planned on the GPU") {
   const Layout blocks = random_layout({kLength, kLength}, 32, 0.5);
   const Pattern host = Pattern(blocks) | Pattern::from_mask(Tensor::rand(blocks.shape()) < 0.01);
+  const Tensor shown = Tensor::rand(blocks.shape()) < 0.01;
   const BlksprsTensor hidden = to_sparse(Tensor::rand(blocks.shape()) < 0.1, blocks);
   const auto f = [&](const Tensor& x, const BlksprsTensor& masked_out) {
     const Pattern global = Pattern::global(Tensor::arange(kLength, x.device()) < 3);
-    return attention(x[0], x[1], x[2], host | global, {.masked_out = masked_out});
+    const Pattern mask = Pattern::from_mask(shown.to(x.device()));
+    return attention(x[0], x[1], x[2], host | global | mask, {.masked_out = masked_out});
   };
   check_ok(check_against_reference(f,
                                    Tensor::randn({3, kLength, 64}, {DType::bf16, Device::cuda()}),

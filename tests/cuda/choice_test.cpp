@@ -67,35 +67,37 @@ HOPPER_TEST("each of the tests' choices runs a different attention kernel") {
                 {{"attention_sweep<OutputPass, bf16, 128, 3, PlainScore>",
                   "attention_sweep<KeyGradientPass, bf16, 128, 2, PlainScore> + "
                   "attention_sweep<QueryGradientPass, bf16, 128, 2, PlainScore>"},
-                 {"attention_forward_wgmma<bf16, 128, 128, PlainScore>",
-                  "attention_backward_wgmma<bf16, 128, 128, 64, PlainScore, Passes::one>"},
-                 {"attention_forward_wgmma<bf16, 128, 128, PlainScore>",
-                  "attention_backward_wgmma<bf16, 128, 128, 64, PlainScore, Passes::two> + "
-                  "attention_query_gradients_wgmma<bf16, 128, 128, 64, PlainScore>"},
-                 {"attention_forward_wgmma<bf16, 128, 64, PlainScore>",
-                  "attention_backward_wgmma<bf16, 128, 64, 64, PlainScore, Passes::two> + "
-                  "attention_query_gradients_wgmma<bf16, 128, 64, 64, PlainScore>"},
+                 {"attention_forward_wgmma<bf16, 128, 128, 128, 128, PlainScore>",
+                  "attention_backward_wgmma<bf16, 128, 128, 128, 64, PlainScore, Passes::one, 0>"},
+                 {"attention_forward_wgmma<bf16, 128, 128, 128, 128, PlainScore>",
+                  "attention_backward_wgmma<bf16, 128, 128, 128, 64, PlainScore, Passes::two, 0> + "
+                  "attention_query_gradients_wgmma<bf16, 128, 128, 128, 64, PlainScore, 0>"},
+                 {"attention_forward_wgmma<bf16, 128, 128, 64, 64, PlainScore>",
+                  "attention_backward_wgmma<bf16, 128, 128, 64, 64, PlainScore, Passes::two, 0> + "
+                  "attention_query_gradients_wgmma<bf16, 128, 128, 64, 64, PlainScore, 0>"},
                  {"attention_forward_mma<bf16, 128, 128, PlainScore>",
-                  "attention_backward_mma<bf16, 128, 128, PlainScore>"},
+                  "attention_backward_mma<bf16, 128, 128, PlainScore, Passes::one>"},
                  {"attention_forward_mma<bf16, 128, 64, PlainScore>",
-                  "attention_backward_mma<bf16, 128, 64, PlainScore>"},
+                  "attention_backward_mma<bf16, 128, 64, PlainScore, Passes::one>"},
                  {"attention_forward_mma<bf16, 128, 32, PlainScore>",
-                  "attention_backward_mma<bf16, 128, 32, PlainScore>"},
+                  "attention_backward_mma<bf16, 128, 32, PlainScore, Passes::one>"},
                  {"attention_forward_mma<bf16, 128, 16, PlainScore>",
-                  "attention_backward_mma<bf16, 128, 16, PlainScore>"}});
-  check_choices(kScoreKernels, {.dropout = 0.1},
-                {{"attention_forward_wgmma<bf16, 128, 64, DroppedScore>",
-                  "attention_backward_wgmma<bf16, 128, 128, 64, DroppedScore, Passes::one>"},
-                 {"attention_forward_wgmma<bf16, 128, 64, DroppedScore>",
-                  "attention_backward_wgmma<bf16, 128, 64, 64, DroppedScore, Passes::two> + "
-                  "attention_query_gradients_wgmma<bf16, 128, 64, 64, DroppedScore>"},
-                 {"attention_forward_mma<bf16, 128, 64, DroppedScore>",
-                  "attention_backward_mma<bf16, 128, 64, DroppedScore>"},
-                 {"attention_forward_mma<bf16, 128, 16, DroppedScore>",
-                  "attention_backward_mma<bf16, 128, 16, DroppedScore>"}});
+                  "attention_backward_mma<bf16, 128, 16, PlainScore, Passes::one>"}});
+  check_choices(
+      kScoreKernels, {.dropout = 0.1},
+      {{"attention_forward_wgmma<bf16, 128, 128, 128, 128, DroppedScore>",
+        "attention_backward_wgmma<bf16, 128, 128, 128, 64, DroppedScore, Passes::one, 0>"},
+       {"attention_forward_wgmma<bf16, 128, 128, 64, 64, DroppedScore>",
+        "attention_backward_wgmma<bf16, 128, 128, 64, 64, DroppedScore, Passes::two, 0> + "
+        "attention_query_gradients_wgmma<bf16, 128, 128, 64, 64, DroppedScore, 0>"},
+       {"attention_forward_mma<bf16, 128, 64, DroppedScore>",
+        "attention_backward_mma<bf16, 128, 64, DroppedScore, Passes::one>"},
+       {"attention_forward_mma<bf16, 128, 16, DroppedScore>",
+        "attention_backward_mma<bf16, 128, 16, DroppedScore, Passes::one>"}});
 }
 
-HOPPER_TEST("a user's score takes the plain one's kernels, and a learned one the pass by queries") {
+HOPPER_TEST(
+    "a user's score takes the plain one's kernels, and a learned factor the pass by queries") {
   const Tensor gate = learned({300}, DType::f32);
   const auto kernels_with = [](const std::function<Expr(const AttentionPair&)>& score) {
     const TileGuard tile(128);
@@ -104,31 +106,52 @@ HOPPER_TEST("a user's score takes the plain one's kernels, and a learned one the
         std::regex("Score_\\w+"), "S");
   };
   CHECK(kernels_with([](const auto& p) { return tanh(p.score); }) ==
-        "attention_forward_wgmma<bf16, 128, 128, S>; "
-        "attention_backward_wgmma<bf16, 128, 128, 64, S, Passes::one>");
+        "attention_forward_wgmma<bf16, 128, 128, 128, 128, S>; "
+        "attention_backward_wgmma<bf16, 128, 128, 128, 64, S, Passes::one, 0>");
   CHECK(kernels_with([&](const auto& p) { return p.score + lookup(gate, p.key); }) ==
-        "attention_forward_wgmma<bf16, 128, 128, S>; "
-        "attention_backward_wgmma<bf16, 128, 128, 64, S, Passes::two> + "
-        "attention_query_gradients_wgmma<bf16, 128, 128, 64, S>");
+        "attention_forward_wgmma<bf16, 128, 128, 128, 128, S>; "
+        "attention_backward_wgmma<bf16, 128, 128, 128, 64, S, Passes::one, 0>");
+  CHECK(kernels_with([&](const auto& p) { return p.score * lookup(gate, p.key); }) ==
+        "attention_forward_wgmma<bf16, 128, 128, 128, 128, S>; "
+        "attention_backward_wgmma<bf16, 128, 128, 128, 64, S, Passes::two, 0> + "
+        "attention_query_gradients_wgmma<bf16, 128, 128, 128, 64, S, 0>");
 }
 
 HOPPER_TEST("the estimates give large tiles to long rows, and sweeps to scattered blocks") {
   const Enabled untimed(set_deterministic);
   CHECK(attention_kernels({16, 4096, 128}, Pattern::causal(4096))
-            .starts_with("attention_forward_wgmma<bf16, 128, 128,"));
+            .starts_with("attention_forward_wgmma<bf16, 128, 128, 128,"));
   CHECK(attention_kernels({16, 8192, 64}, Pattern::random_blocks(8192, 50, 16, 1))
             .starts_with("attention_sweep<OutputPass"));
 }
 
-GPU_TEST("wide types take the pairwise kernels, and single queries the decoding one") {
-  CHECK(attention_kernels({40, 8}, Pattern::causal(40), {}, DType::f64) ==
-        "attention_forward_pairwise<f64, PlainScore64>; attention_key_gradients_pairwise<f64, "
-        "PlainScore64> + "
-        "attention_query_gradients_pairwise<f64, PlainScore64>");
+HOPPER_TEST("wgmma takes each head size as it is") {
+  const TileGuard tile(128);
+  CHECK(attention_kernels({2, 300, 152}, Pattern::causal(300)) ==
+        "attention_forward_wgmma<bf16, 160, 160, 128, 64, PlainScore>; "
+        "attention_backward_wgmma<bf16, 160, 160, 128, 32, PlainScore, Passes::two, 0> + "
+        "attention_query_gradients_wgmma<bf16, 160, 160, 128, 64, PlainScore, 0>");
+}
+
+GPU_TEST("deterministic mode takes two passes on mma.sync too") {
+  on_kernels({{32, true, true}}, [] {
+    CHECK(attention_kernels({2, 300, 64}, Pattern::causal(300)) ==
+          "attention_forward_mma<bf16, 64, 32, PlainScore>; "
+          "attention_backward_mma<bf16, 64, 32, PlainScore, Passes::two> + "
+          "attention_query_gradients_mma<bf16, 64, 32, PlainScore>");
+  });
+}
+
+GPU_TEST("wide types take the streamed kernels, and single queries the decoding one") {
+  CHECK(
+      attention_kernels({40, 8}, Pattern::causal(40), {}, DType::f64) ==
+      "attention_forward_streamed<f64, 64, 64, PlainScore64, Digits::all>; "
+      "attention_backward_streamed<f64, PlanRows::keys, 64, 64, 32, PlainScore64, Digits::all> + "
+      "attention_backward_streamed<f64, PlanRows::queries, 64, 0, 32, PlainScore64, Digits::all>");
   const Tensor q = learned({4, 1, 64});
   const Tensor kv = learned({4, 3000, 64});
   CHECK(kernels_of("attention", [&] { attention(q, kv, kv, Pattern::full(1, 3000)); }) ==
-        "attention_decode<bf16, 64, PlainScore> + attention_merge_splits<bf16, PlainScore>");
+        "attention_decode<bf16, 64, PlainScore> + attention_merge_splits<bf16, 256, PlainScore>");
   CHECK(kernels_of("redo", [&] { differentiate(attention(q, kv, kv, Pattern::full(1, 3000))); }) ==
         "attention_redo_gradients<bf16, 64, PlainScore>");
 }

@@ -67,12 +67,16 @@ GPU_TEST("every attention kernel follows scores that rise by small steps and by 
 }
 
 GPU_TEST("no attention kernel lets a later token change a bit of an earlier result") {
-  const auto attend = attention_under(Pattern::causal(300));
   const Tensor qkv = halves({3, 2, 300, 64}) * 2;
   const Tensor changed = cat({qkv.slice(2, 0, 203), halves({3, 2, 97, 64}) * 8}, 2);
-  on_kernels(kAttentionKernels, [&] {
-    CHECK(differences(attend(qkv).slice(1, 0, 203), attend(changed).slice(1, 0, 203)) == 0);
-  });
+  const auto check = [&](const AttentionOptions& options) {
+    const auto earlier = [&](const Tensor& x) {
+      return attention(x[0], x[1], x[2], Pattern::causal(300), options).slice(1, 0, 203);
+    };
+    CHECK(differences(earlier(qkv), earlier(changed)) == 0);
+  };
+  on_kernels(kAttentionKernels, [&] { check({}); });
+  on_kernels({{128}}, [&] { check({.soft_cap = 50}); });
 }
 
 GPU_TEST("attention's heaviest dropout does not overflow f16") {

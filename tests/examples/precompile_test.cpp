@@ -22,7 +22,8 @@ TEST_CASE("processes fill one kernel cache side by side, and a later one finds i
 }
 
 TEST_CASE("blksprs-precompile lists each architecture's kernels, and refuses what it cannot do") {
-  CHECK(precompile("sm_90a --list").says("attention_forward_wgmma<bf16, 128, 128, PlainScore>\n"));
+  CHECK(precompile("sm_90a --list")
+            .says("attention_forward_wgmma<bf16, 128, 128, 128, 128, PlainScore>\n"));
   check_refusal(precompile("sm_80 --only wgmma"), "no kernel has such a name");
   check_refusal(precompile("h100"), "sm_80, sm_86");
   check_refusal(precompile("sm_80 --cache /dev/null/kernels --only scale_all"), "cannot write");

@@ -120,7 +120,7 @@ Tensor Call::attended(Args x, const Exponentials& parts) const {
 
 /// What dropout draws under the graph's seed: the result for equal weights and v = I, in strips.
 Tensor draw_dropout_factors(const Shape& scores, double probability, uint64_t seed) {
-  constexpr int64_t kWidest = 256;
+  constexpr int64_t kWidest = 576;
   const int64_t keys = scores.back();
   const Shape batch = batch_of(scores);
   const Tensor identity = (query_index(keys) == key_index(keys)).to(DType::f32);
@@ -354,7 +354,7 @@ bool is_query(const Value& x) {
 }  // namespace
 
 Value attention_of_a_model(Builder& g) {
-  const int64_t size = g.one_of({64, 64, 64, 128, 128, 32, 80, 20, 256});
+  const int64_t size = g.one_of({64, 64, 64, 128, 128, 32, 80, 20, 192, 256});
   const bool decodes = g.percent(16);
   const bool is_long = decodes || g.percent(15);
   const int64_t keys = is_long ? g.between(decodes ? 256 : 129, 320) : g.between(1, 140);

@@ -69,12 +69,17 @@ size_t first_set(const OpCase& row, Device device) {
   return device.is_cuda() && row.has_own_kernels ? row.input_sets.size() - 1 : 0;
 }
 
+/// A row with its own kernels would spend minutes on compiling them all. So it takes f32, and half
+/// of its choices in one half-precision type. Its other tests run in f64.
 std::vector<KernelChoice> kernels_for(const OpCase& row, DType dtype, Device device) {
-  if (device.is_cpu() || element_size(dtype) != 2) return {{}};
-  if (!row.has_own_kernels) return row.kernels;
+  if (device.is_cpu() || dtype == DType::f32) return {{}};
+  if (!row.has_own_kernels)
+    return element_size(dtype) == 2 ? row.kernels : std::vector<KernelChoice>(1);
+  const size_t turn = row.name.size();
   std::vector<KernelChoice> share;
-  const size_t first = (row.name.size() + (dtype == DType::f16 ? 1 : 0)) % 2;
-  for (size_t n = first; n < row.kernels.size(); n += 2) share.push_back(row.kernels[n]);
+  if (dtype != (turn % 3 == 0 ? DType::f16 : DType::bf16)) return share;
+  for (size_t n = turn % 2 % row.kernels.size(); n < row.kernels.size(); n += 2)
+    share.push_back(row.kernels[n]);
   return share;
 }
 

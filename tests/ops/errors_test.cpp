@@ -102,7 +102,7 @@ TEST_CASE("bad attention arguments are refused") {
               attention(x, x, x, Pattern::causal(64)));
   CHECK_ERROR("k of shape [2, 3, 40, 8]", attention(x, x.slice(3, 0, 4), x, causal));
   CHECK_ERROR("v to be f32, got f16", attention(x, x, x.to(DType::f16), causal));
-  CHECK_ERROR("head size from 1 to 256", attention(x, x, Tensor::zeros({2, 3, 40, 257}), causal));
+  CHECK_ERROR("head size from 1 to 576", attention(x, x, Tensor::zeros({2, 3, 40, 577}), causal));
   CHECK_ERROR("no batch axes, or [2, 3]", attention(x, x, x, Layout::full({2, 40, 40}, 8)));
   CHECK_ERROR("no batch axes, or [2, 3]",
               attention(x, x, x, Pattern::padded(integers({1, 2, 3}), 40)));

@@ -31,7 +31,8 @@ Expected random_term(std::mt19937& random, int64_t n, Device device) {
     }
     case 5: {
       const Layout layout = random_layout({1, 2, n, n}, 1 << up_to(8), 0.6);
-      return {layout, stored_elements(layout)};
+      return {Layout::from_grid(placed(layout.grid()), layout.block_size(), layout.shape()),
+              stored_elements(layout)};
     }
     case 6: {
       const int64_t step = 1 + up_to(a);
@@ -78,7 +79,7 @@ Expected random_term(std::mt19937& random, int64_t n, Device device) {
     }
     default: {
       const Tensor mask = (Tensor::rand({n, n}) < 0.9) | (j < a);
-      return {Pattern::from_mask(mask), mask};
+      return {Pattern::from_mask(placed(mask)), mask};
     }
   }
 }

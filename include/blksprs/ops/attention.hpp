@@ -61,8 +61,8 @@ struct AttentionOptions {
   std::optional<BlksprsTensor> masked_out{};
   /// Learned terms that depend on the distance between the query and the key.
   std::optional<RelativeEmbeddings> relative{};
-  /// The probability of dropping each attention weight. A seed drops the same weights on every
-  /// device.
+  /// The probability of dropping each attention weight, which is exact to 2⁻¹⁶. A seed drops the
+  /// same weights on every device.
   double dropout = 0;
   /// The slopes of ALiBi, a penalty that grows with distance, as [heads] or [batch..., heads]. Each
   /// score loses `slope × |i + keys - queries - j|`. The slopes get a gradient.
@@ -84,7 +84,7 @@ struct AttentionOptions {
 /// Computes softmax(scores) v over the pairs that `pattern` shows, without storing the scores.
 ///
 /// q is [batch..., heads, queries, d], k is [batch..., kv heads, keys, d] and v is
-/// [batch..., kv heads, keys, dv]. They may have any strides, and d and dv are at most 256. There
+/// [batch..., kv heads, keys, dv]. They may have any strides, and d and dv are at most 576. There
 /// may be fewer key-value heads (kv heads) than heads; each then serves an equal group of
 /// neighbouring heads. A query that sees no key gives zeros. The result keeps q's order of heads
 /// and queries in memory, so merging its heads again needs no copy.

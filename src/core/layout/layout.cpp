@@ -5,6 +5,7 @@
 
 #include "core/kernels/backend.hpp"
 #include "core/layout/layout_impl.hpp"
+#include "core/pattern/plan.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/copy.hpp"
@@ -117,9 +118,9 @@ Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
 }
 
 Layout layout_from_numbers(std::string_view op, const Shape& shape, int block_size,
-                           const Tensor& numbers, std::shared_ptr<GpuPlans> gpu_plans) {
+                           const Tensor& numbers) {
   const auto impl = std::make_shared<LayoutImpl>(op, shape, block_size);
-  impl->gpu_plans = std::move(gpu_plans);
+  impl->gpu_plans = GpuPlans::if_on(numbers.device());
   if (numbers.device().is_cuda()) {
     impl->gpu_numbers = SealedTensor(numbers);
   } else {
@@ -232,8 +233,7 @@ Layout Layout::reshape(const Shape& wanted) const {
   }
   return derived_layout({kReshape, impl.id, id_of_list(target)}, [&] {
     const Device home = impl.gpu_numbers.defined() ? impl.gpu_numbers.device() : Device::cpu();
-    return layout_from_numbers("reshape", target, impl.block_size, block_numbers(impl, home),
-                               impl.gpu_plans);
+    return layout_from_numbers("reshape", target, impl.block_size, block_numbers(impl, home));
   });
 }
 

@@ -68,7 +68,7 @@ struct detail::LayoutImpl : BlockGrid {
   int64_t longest_row = 0;
   /// The blocks' numbers, in GPU memory; undefined for a layout born on the host.
   SealedTensor gpu_numbers;
-  /// Set if attention under the layout is planned on the GPU.
+  /// Set for a layout born on a GPU.
   std::shared_ptr<GpuPlans> gpu_plans;
   mutable CompressedRows host_rows;
   mutable std::once_flag downloaded;
@@ -99,7 +99,7 @@ Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
                         const RowBuilder& append_row);
 /// From ascending i64 block numbers, which stay on their device.
 Layout layout_from_numbers(std::string_view op, const Shape& shape, int block_size,
-                           const Tensor& numbers, std::shared_ptr<GpuPlans> gpu_plans = {});
+                           const Tensor& numbers);
 
 /// The first entry of a derived layout's key; its operands' ids and parameters follow.
 enum Derivation : int64_t {

@@ -4,7 +4,6 @@
 
 #include "core/kernels/backend.hpp"
 #include "core/layout/layout_impl.hpp"
-#include "core/pattern/plan.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/runtime/op_scope.hpp"
 #include "core/runtime/philox.cuh"
@@ -36,7 +35,7 @@ Layout Layout::top_k(const Tensor& scores, int64_t k, int block_size, const Shap
       reshaped(contiguous_of(scores), {leading(scores.shape(), 1).numel(), scores.size(-1)});
   const Tensor numbers =
       backend(device).layouts.top_positions(rows, blocks_in_row(kOp, k, scores.shape()));
-  return layout_from_numbers(kOp, shape, block_size, numbers, GpuPlans::if_on(device));
+  return layout_from_numbers(kOp, shape, block_size, numbers);
 }
 
 Layout Layout::random(const Shape& shape, int64_t count, int block_size, uint64_t seed) {

@@ -3,7 +3,10 @@
 
 #include <algorithm>
 
+#include "core/kernels/attention/attention.hpp"
+#include "core/kernels/backend.hpp"
 #include "core/layout/layout_impl.hpp"
+#include "core/pattern/packed_bits.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "core/pattern/plan.hpp"
 #include "core/runtime/cache.hpp"
@@ -35,20 +38,11 @@ Pattern make_dilated(std::string_view op, int64_t length, int64_t before, int64_
                    step);
 }
 
-/// `sees(row, key)` counts rows over all batch entries.
-template <class Sees>
-Pattern make_bitmap(const Shape& batch, int64_t queries, int64_t keys, Sees sees) {
-  const int64_t rows = batch.numel() * queries;
-  const int64_t words_per_row = ceil_div(keys, 64);
-  const Tensor memory = filled({rows, words_per_row}, 0, DType::i64, Device::cpu());
-  auto* words = static_cast<uint64_t*>(memory.data<void>());
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t key = 0; key < keys; ++key) {
-      if (sees(row, key)) words[row * words_per_row + key / 64] |= 1ULL << (key % 64);
-    }
-  }
+Pattern make_bitmap(const Shape& batch, int64_t queries, int64_t keys, const PackedMask& mask) {
+  BitmapTerm term{ceil_div(keys, 64), SealedTensor(mask.words)};
+  if (mask.cells.defined()) term.cells = SealedTensor(mask.cells);
   return pattern_of(
-      {fresh_id(), batch, false, queries, keys, BitmapTerm{words_per_row, SealedTensor(memory)}});
+      {fresh_id(), batch, false, queries, keys, term, GpuPlans::if_on(mask.words.device())});
 }
 
 /// The node's batch axes as `rank` axes, if the rules let it stand beside that many.
@@ -220,19 +214,19 @@ Pattern Pattern::from_mask(const Tensor& visible) {
   constexpr auto kOp = "Pattern::from_mask";
   check_dtype(kOp, "visible", visible, DType::boolean);
   check_min_rank(kOp, "visible", visible, 2);
+  const Shape batch = leading(visible.shape(), 2);
+  const int64_t queries = visible.size(-2);
   const int64_t keys = visible.size(-1);
-  check_pattern_lengths(kOp, visible.size(-2), keys);
-  const Tensor host = copy_to(visible, Device::cpu());
-  const auto* flags = host.data<const uint8_t>();
-  return make_bitmap(leading(visible.shape(), 2), visible.size(-2), keys,
-                     [&](int64_t row, int64_t key) { return flags[row * keys + key] != 0; });
+  check_pattern_lengths(kOp, queries, keys);
+  const Tensor flags = reshaped(contiguous_of(visible), {batch.numel(), queries, keys});
+  return make_bitmap(batch, queries, keys, backend(flags.device()).attention.pack(flags));
 }
 
 Pattern Pattern::from_predicate(int64_t queries, int64_t keys,
                                 const std::function<bool(int64_t, int64_t)>& sees) {
   check_pattern_lengths("Pattern::from_predicate", queries, keys);
   if (!sees) fail_undefined("Pattern::from_predicate", "sees");
-  return make_bitmap({}, queries, keys, std::cref(sees));
+  return make_bitmap({}, queries, keys, {packed_bits(queries, keys, std::cref(sees))});
 }
 
 Shape Pattern::shape() const {

@@ -30,9 +30,11 @@ constexpr int64_t kMostPatternTerms = 4096;
 
 /// i and j have the same id, which is not negative.
 struct SegmentTerm {
+  /// What the host knows of each sequence. With `padding` it is a run of 0 and then one of -1.
+  enum class Order { any, ascending, padding };
+
   std::shared_ptr<const Segments> ids;
-  /// Whether each sequence is a run of 0 and then one of -1.
-  bool only_padding;
+  Order order;
 };
 
 /// The pair's block is present.
@@ -44,6 +46,8 @@ struct LayoutTerm {
 struct BitmapTerm {
   int64_t words_per_row;
   SealedTensor words;  // [batch * queries, words_per_row]
+  /// As in PackedMask.
+  SealedTensor cells{};
 
   std::span<const uint64_t> row(int64_t index) const {
     return {static_cast<const uint64_t*>(words.host().data<void>()) + index * words_per_row,
@@ -103,7 +107,7 @@ struct detail::PatternNode {
   int64_t queries;
   int64_t keys;
   Term term;
-  /// Set if a term is a function, or has tensors on a GPU. The whole pattern is then planned there.
+  /// Set if a term is a function, or has tensors on a GPU. The host then never plans the pattern.
   std::shared_ptr<GpuPlans> gpu_plans{};
   /// This one, and those below it.
   int64_t term_count = 1;

@@ -81,20 +81,25 @@ TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape,
   }
   TilePlan plan{rows_per_batch, uploaded_table(rows, device), uploaded_table(tiles, device),
                 table.upload(pattern_shape, by_keys, device)};
-  const double mean =
-      std::max(static_cast<double>(tiles.size()) / static_cast<double>(rows.size()), 1.0);
-  for (int64_t n = 0; n < std::ssize(rows); ++n) {
-    const double ratio = rows[n].tile_count / mean;
-    if (ratio > 3) {
-      plan.outliers = std::max(plan.outliers, n % rows_per_batch + 1);
-    } else {
-      plan.spread = std::max(plan.spread, ratio);
-    }
-  }
+  plan.measure(rows);
   return plan;
 }
 
 }  // namespace
+
+void TilePlan::measure(std::span<const PlannedRow> all_rows) {
+  double total = 0;
+  for (const PlannedRow& row : all_rows) total += row.tile_count;
+  const double mean = std::max(total / static_cast<double>(all_rows.size()), 1.0);
+  for (int64_t n = 0; n < std::ssize(all_rows); ++n) {
+    const double ratio = all_rows[n].tile_count / mean;
+    if (ratio > 3) {
+      outliers = std::max(outliers, n % rows_per_batch + 1);
+    } else {
+      spread = std::max(spread, ratio);
+    }
+  }
+}
 
 TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device) {
   static Cache<TilePlan> plans;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "blksprs/pattern.hpp"
 #include "core/pattern/tile_walk.hpp"
@@ -20,6 +21,9 @@ struct TilePlan {
   int64_t outliers = 0;
   /// The longest of the other rows over the mean; at least 1.
   double spread = 1;
+
+  /// Sets those two, from a copy of the rows on the host.
+  void measure(std::span<const PlannedRow> all_rows);
 
   size_t bytes() const { return (rows.numel() + tiles.numel() + masks.numel()) * sizeof(int64_t); }
 };
@@ -44,7 +48,7 @@ struct GpuPlans {
 /// The plan for tiles of `shape`, worked out on the host and placed on `device`. Cached.
 TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device);
 
-/// At least the number of a plan's tiles, without reading GPU tensors. Cached.
+/// About the number of a plan's tiles, or for GPU tensors a bound on it. Cached.
 int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape);
 
 /// What a pattern shows of each block of a layout.

@@ -35,37 +35,41 @@ PlanCapacity bound_node(const PatternNode& node, TileShape shape) {
     return PlanCapacity{own.tiles * copies, own.partial * copies};
   };
   const PlanCapacity bounds = std::visit(
-      Overloaded{[&](const BandTerm& band) -> PlanCapacity {
-                   const int64_t along_edges = 2 * rows * (ceil_div(shape.rows, shape.cols) + 1);
-                   return {band_tiles(band, node, shape), band.step == 1 ? along_edges : all};
-                 },
-                 [&](const SegmentTerm& term) -> PlanCapacity {
-                   return {all, term.only_padding ? batch * (rows + cols) : all};
-                 },
-                 [&](const LayoutTerm& term) -> PlanCapacity {
-                   const bool whole = term.layout.block_size() >= std::max(shape.rows, shape.cols);
-                   return {under_blocks(term.layout), whole ? 0 : all};
-                 },
-                 [&](const BitmapTerm&) -> PlanCapacity {
-                   return {all, all};
-                 },
-                 [&](const FlagTerm& term) -> PlanCapacity {
-                   return {under_blocks(term.layout), all};
-                 },
-                 [&](const FunctionTerm& term) { return term.function->capacity(shape); },
-                 [&](const LastQueriesTerm&) -> PlanCapacity {
-                   return {all, all};
-                 },
-                 [&](const NotTerm& term) -> PlanCapacity {
-                   return {all, bound_node(*term.operand, shape).partial};
-                 },
-                 [&](const BinaryTerm& term) -> PlanCapacity {
-                   const PlanCapacity left = of_side(term.left);
-                   const PlanCapacity right = of_side(term.right);
-                   return {
-                       term.is_union ? left.tiles + right.tiles : std::min(left.tiles, right.tiles),
-                       left.partial + right.partial};
-                 }},
+      Overloaded{
+          [&](const BandTerm& band) -> PlanCapacity {
+            const int64_t along_edges = 2 * rows * (ceil_div(shape.rows, shape.cols) + 1);
+            return {band_tiles(band, node, shape), band.step == 1 ? along_edges : all};
+          },
+          [&](const SegmentTerm& term) -> PlanCapacity {
+            // A row or column of tiles in which an id ends reaches at most to the two next such.
+            const int64_t along_ends = 5 * (rows + cols) + 2 * (shape.rows + shape.cols);
+            if (term.order == SegmentTerm::Order::any) return {all, all};
+            return {all,
+                    batch * (term.order == SegmentTerm::Order::padding ? rows + cols : along_ends)};
+          },
+          [&](const LayoutTerm& term) -> PlanCapacity {
+            const bool whole = term.layout.block_size() >= std::max(shape.rows, shape.cols);
+            return {under_blocks(term.layout), whole ? 0 : all};
+          },
+          [&](const BitmapTerm&) -> PlanCapacity {
+            return {all, all};
+          },
+          [&](const FlagTerm& term) -> PlanCapacity {
+            return {under_blocks(term.layout), all};
+          },
+          [&](const FunctionTerm& term) { return term.function->capacity(shape); },
+          [&](const LastQueriesTerm&) -> PlanCapacity {
+            return {all, all};
+          },
+          [&](const NotTerm& term) -> PlanCapacity {
+            return {all, bound_node(*term.operand, shape).partial};
+          },
+          [&](const BinaryTerm& term) -> PlanCapacity {
+            const PlanCapacity left = of_side(term.left);
+            const PlanCapacity right = of_side(term.right);
+            return {term.is_union ? left.tiles + right.tiles : std::min(left.tiles, right.tiles),
+                    left.partial + right.partial};
+          }},
       node.term);
   return {std::min(bounds.tiles, all), std::min({bounds.partial, bounds.tiles, all})};
 }

@@ -14,12 +14,14 @@ class Segments {
  public:
   /// i64, [batch..., queries] and [batch..., keys].
   Segments(const Tensor& of_queries, const Tensor& of_keys)
-      : query_ids(of_queries), key_ids(of_keys) {}
+      : query_ids(of_queries), key_ids(of_keys), are_shared(&of_queries == &of_keys) {}
 
   Intervals keys_with(int64_t batch, int64_t id) const;
 
   SealedTensor query_ids;
   SealedTensor key_ids;
+  /// Whether both were given as one tensor.
+  bool are_shared;
 
  private:
   /// Neighbouring keys with one id.

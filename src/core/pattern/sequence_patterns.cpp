@@ -12,11 +12,22 @@
 namespace blksprs {
 namespace {
 
-Pattern make_segments(const Tensor& query_ids, const Tensor& key_ids, bool only_padding = false,
+using Order = SegmentTerm::Order;
+
+Pattern make_segments(const Tensor& query_ids, const Tensor& key_ids, Order order = Order::any,
                       int64_t id = fresh_id()) {
   return pattern_of({id, leading(query_ids.shape(), 1), true, query_ids.size(-1), key_ids.size(-1),
-                     SegmentTerm{std::make_shared<Segments>(query_ids, key_ids), only_padding},
+                     SegmentTerm{std::make_shared<Segments>(query_ids, key_ids), order},
                      GpuPlans::if_on(query_ids.device())});
+}
+
+Order order_of(const Tensor& ids) {
+  if (ids.device().is_cuda()) return Order::any;
+  const std::span all(ids.data<const int64_t>(), ids.numel());
+  for (size_t first = 0; first < all.size(); first += ids.size(-1)) {
+    if (!std::ranges::is_sorted(all.subspan(first, ids.size(-1)))) return Order::any;
+  }
+  return Order::ascending;
 }
 
 void check_sequences(std::string_view op, std::string_view name, const Tensor& x) {
@@ -46,7 +57,7 @@ Tensor padding_ids(const char* op, const Tensor& lengths, int64_t extent) {
 
 Pattern make_prefix(const Tensor& counts, int64_t length, int64_t id) {
   const Tensor key_ids = padding_ids("Pattern::prefix", counts, length);
-  return make_segments(zeros_like(key_ids), key_ids, true, id);
+  return make_segments(zeros_like(key_ids), key_ids, Order::padding, id);
 }
 
 }  // namespace
@@ -63,7 +74,7 @@ Pattern Pattern::segments(const Tensor& ids) {
   check_integer("Pattern::segments", "ids", ids);
   check_sequences("Pattern::segments", "ids", ids);
   const Tensor own = copy_of(ids, DType::i64);
-  return make_segments(own, own);
+  return make_segments(own, own, order_of(own));
 }
 
 Pattern Pattern::documents(const std::vector<int64_t>& lengths) {
@@ -74,7 +85,7 @@ Pattern Pattern::documents(const std::vector<int64_t>& lengths) {
   auto* next = ids.data<int64_t>();
   for (int64_t document = 0; document < std::ssize(lengths); ++document)
     next = std::fill_n(next, lengths[document], document);
-  return make_segments(ids, ids);
+  return make_segments(ids, ids, Order::ascending);
 }
 
 Pattern Pattern::padded(const Tensor& lengths, int64_t length) {
@@ -82,7 +93,7 @@ Pattern Pattern::padded(const Tensor& lengths, int64_t length) {
   check_integer(kOp, "lengths", lengths);
   check_pattern_lengths(kOp, length, length);
   const Tensor ids = padding_ids(kOp, lengths, length);
-  return make_segments(ids, ids, true);
+  return make_segments(ids, ids, Order::padding);
 }
 
 Pattern Pattern::padded(const Tensor& query_lengths, const Tensor& key_lengths, int64_t queries,
@@ -94,7 +105,7 @@ Pattern Pattern::padded(const Tensor& query_lengths, const Tensor& key_lengths, 
   check_device(kOp, "key_lengths", key_lengths, query_lengths.device());
   check_pattern_lengths(kOp, queries, keys);
   return make_segments(padding_ids(kOp, query_lengths, queries),
-                       padding_ids(kOp, key_lengths, keys), true);
+                       padding_ids(kOp, key_lengths, keys), Order::padding);
 }
 
 Pattern Pattern::prefix(int64_t length, int64_t count) {

@@ -89,11 +89,22 @@ void for_each_block(const Pattern& pattern, const BatchMap& pattern_batch, const
 }
 
 int64_t estimate_tile_count(const Pattern& pattern, TileShape shape) {
+  constexpr int64_t kMostSamples = 32;
+  const PatternNode& node = node_of(pattern);
+  const int64_t rows_per_batch = ceil_div(node.queries, shape.rows);
+  const int64_t rows = node.batch.numel() * rows_per_batch;
+  const int64_t samples = std::min(rows, kMostSamples);
   int64_t count = 0;
-  for_each_tile_row(node_of(pattern), shape.rows, [&](auto, auto, auto, const KeyBounds& bounds) {
-    count += total_length(touched_tiles(bounds.some, shape.cols));
-  });
-  return count;
+  for (int64_t n = 0; n < samples; ++n) {
+    // Evenly through the batch, and in another order evenly through the rows.
+    const int64_t batch = n * node.batch.numel() / samples;
+    const int64_t row = rows == samples
+                            ? n % rows_per_batch
+                            : (n * 13 % samples * 2 + 1) * rows_per_batch / (2 * samples);
+    const Interval queries{row * shape.rows, std::min((row + 1) * shape.rows, node.queries)};
+    count += total_length(touched_tiles(bound_keys(node, batch, queries).some, shape.cols));
+  }
+  return count * rows / std::max<int64_t>(samples, 1);
 }
 
 Layout Pattern::layout(int block_size) const {

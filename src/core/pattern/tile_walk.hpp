@@ -18,7 +18,7 @@ using TileVisitor = std::function<void(const Block& tile, std::span<const uint64
 /// Visits the tiles of queries × keys that hold a visible pair, by batch, row and column.
 void for_each_tile(const Pattern& pattern, TileShape shape, const TileVisitor& visit);
 
-/// At least the number of those tiles, and exactly that for a single term. Builds no masks.
+/// About the number of those tiles, from the bounds of a few rows.
 int64_t estimate_tile_count(const Pattern& pattern, TileShape shape);
 
 /// Visits each block of `layout`, in storage order, as a tile of the pattern, even if nothing in it

@@ -12,6 +12,14 @@ struct BandTerm {
   int64_t step = 1;
 };
 
+/// Which pairs of a square of a mask are visible.
+struct MaskCell {
+  static constexpr int kSide = 64;
+
+  bool some;
+  bool all;
+};
+
 struct TileShape {
   int rows;
   int cols;

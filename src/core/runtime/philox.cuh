@@ -1,4 +1,4 @@
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): random bits as a pure function of a seed, an
+// Philox4x32 (Salmon, Moraes, Dror and Shaw, 2011): random bits as a pure function of a seed, an
 // op's offset and a logical position, so that every device and tiling draws the same numbers.
 #pragma once
 
@@ -25,12 +25,12 @@ struct RandomStream {
     return replayed == nullptr ? *this : RandomStream{replayed->seed, replayed->offset + offset};
   }
 
-  /// For a stream that is resolved.
-  constexpr RandomWords operator()(uint64_t position) const {
+  /// For a stream that is resolved. Seven rounds are the fewest that pass the BigCrush tests.
+  constexpr RandomWords operator()(uint64_t position, int rounds = 10) const {
     RandomWords words{low(position), high(position), low(offset), high(offset)};
     uint32_t key_low = low(seed);
     uint32_t key_high = high(seed);
-    for (int round = 0; round < 10; ++round) {
+    for (int round = 0; round < rounds; ++round) {
       const uint64_t first = uint64_t{0xD2511F53} * words[0];
       const uint64_t second = uint64_t{0xCD9E8D57} * words[2];
       words = {high(second) ^ words[1] ^ key_low, low(second), high(first) ^ words[3] ^ key_high,

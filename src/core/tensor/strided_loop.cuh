@@ -27,6 +27,10 @@ struct StridedLoop {
   template <class Index>
   constexpr Offsets offsets(Index position) const {
     Offsets result{};
+#ifdef __CUDA_ARCH__
+// A lone operand is a batch of few axes, which is looked up in many places but not often.
+#pragma unroll(kOperands == 1 ? 1 : 4)
+#endif
     for (int axis = 0; axis < rank; ++axis) {
       Index coordinate = position;
       if (axis + 1 < rank) {

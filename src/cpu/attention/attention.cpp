@@ -12,6 +12,7 @@
 #include "core/kernels/attention/attention.hpp"
 
 #include "core/pattern/mask_function.hpp"
+#include "core/pattern/packed_bits.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "cpu/arrays.hpp"
 #include "cpu/attention/scores.hpp"
@@ -167,15 +168,15 @@ class Strip {
   /// D.
   Matrix<T> dropout_factors() const {
     const DropoutRule& rule = problem_.dropout;
-    const int64_t queries = problem_.q.size(2);
-    const int64_t keys = key_count();
+    const WeightDropout dropout(rule, problem_.q.size(2), key_count());
     Matrix<T> factors(visible_.size(), total_length(keys_));
     for (int64_t query = first_; query < first_ + factors.rows(); ++query) {
       for_each_key_run([&](int64_t column, int64_t first_key, int64_t count) {
+        uint32_t word = 0;
         for (int64_t key = first_key; key < first_key + count; ++key, ++column) {
-          const RandomWords words =
-              rule.random(WeightDraw::position(head_, queries, keys, query, key));
-          const bool kept = words[WeightDraw::word(query, key)] >= rule.threshold;
+          if (key == first_key || key % 16 == 0)
+            word = dropout.word(rule.random, head_, query, key);
+          const bool kept = (word >> WeightDropout::bit(query, key) & 1) != 0;
           factors(query - first_, column) = static_cast<T>(kept ? rule.scale : 0);
         }
       });
@@ -378,6 +379,11 @@ class Attention : public AttentionKernels {
     });
   }
 
+  PackedMask pack(const Tensor& flags) const override {
+    const auto* next = flags.data<const uint8_t>();
+    return {packed_bits(flags.size(0) * flags.size(1), flags.size(2),
+                        [&](int64_t, int64_t) { return *next++ != 0; })};
+  }
   Tensor summarise(const Tensor& table) const override { return summary_of(table); }
   void check_every_pair(const MaskFunction& mask) const override { mask.check_on_host(); }
 };

@@ -65,8 +65,6 @@ struct GradientArguments {
   QueryNote<ComputeType<T>>* notes;
 };
 
-constexpr TileShape kPairwiseTile{kWarpsPerBlock, 64};
-
 /// All zero between two backward passes.
 struct RedoState {
   uint32_t is_needed;

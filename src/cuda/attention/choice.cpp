@@ -1,4 +1,4 @@
-// Picks the tensor-core kernel for a call.
+// Picks the kernel for a call.
 #include <algorithm>
 #include <array>
 #include <climits>
@@ -8,11 +8,14 @@
 #include "core/pattern/pattern_node.hpp"
 #include "core/pattern/plan.hpp"
 #include "core/runtime/settings.hpp"
-#include "cuda/attention/paths.hpp"
+#include "core/tensor/tensor_impl.hpp"
+#include "core/tensor/type_rules.hpp"
+#include "cuda/attention/group_sums.hpp"
+#include "cuda/attention/key_splits.hpp"
 #include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/tuning.hpp"
 
-namespace blksprs::cuda::tensor_cores {
+namespace blksprs::cuda {
 namespace {
 
 template <class Pass>
@@ -26,42 +29,50 @@ template <>
 constexpr std::array<Family<TiledForward>*, 3> kFamilies<TiledForward>{
     hopper::forward_sweeps, hopper::forward_kernels, ampere::forward_kernels};
 
+template <class Pass>
+TiledKernel<Pass> streamed_kernel(const AttentionKind& kind) {
+  if constexpr (kIsForward<Pass>) {
+    return streamed::forward_kernel(kind);
+  } else {
+    return streamed::backward_kernel(kind);
+  }
+}
+
 /// Those that can take the call, from the most rows in a block down.
 template <class Pass>
 Kernels<Pass> usable_kernels(const Context& context, const AttentionKind& kind) {
   const int forced = thread_settings().tile;
+  const int families = !is_half(kind.dtype) ? 0 : uses_hopper(context) ? 3 : 1;
   Kernels<Pass> usable;
-  for (Family<Pass>* family : std::span(kFamilies<Pass>).last(uses_hopper(context) ? 3 : 1)) {
+  for (Family<Pass>* family : std::span(kFamilies<Pass>).last(families)) {
     // A later family only adds smaller blocks.
     const int fewest_rows = usable.empty() ? INT_MAX : usable.back().block_rows;
     for (const auto& kernel : family(kind, context.capability())) {
       if (kernel.block_rows >= fewest_rows || (forced != 0 && kernel.block_rows > forced)) continue;
-      // Where rows must take turns, a second pass over the same tiles is always faster.
-      if (is_deterministic() && !usable.empty() && usable.back().block_rows == kernel.block_rows)
-        usable.pop_back();
-      usable.push_back(kernel);
+      if (!(is_deterministic() ? kernel.adds_to_dq : kernel.only_if_deterministic))
+        usable.push_back(kernel);
     }
   }
+  if (usable.empty()) usable.push_back(streamed_kernel<Pass>(kind));
   return usable;
 }
 
 /// For one head.
 template <class Pass>
 int64_t blocks_at_once(const TiledKernel<Pass>& kernel, int64_t rows, int64_t cols) {
-  if (kernel.adds_to_dq && is_deterministic()) return 1;
   const bool has_pass_by_cols = !kIsForward<Pass> && !kernel.adds_to_dq;
   return ceil_div(has_pass_by_cols ? std::min(rows, cols) : rows, kernel.block_rows);
 }
 
 /// Large tiles are faster for each pair. Small ones waste fewer, and fill the GPU sooner.
 template <class Pass>
-double microseconds(const Context& context, const ScoredProblem& problem,
+double microseconds(const Context& context, const ScoredProblem& problem, HeadSizes head,
                     const TiledKernel<Pass>& kernel) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const int64_t rows = (kIsForward<Pass> ? problem.q : problem.k).size(2);
   const int64_t cols = (kIsForward<Pass> ? problem.k : problem.q).size(2);
   const double heads = real(problem.all_heads());
-  const double size = AttentionKind::of(problem).size;
+  const double size = (head.size + head.value_size) / 2.0;
   const double tile_rows = heads * real(ceil_div(rows, kernel.tile.rows));
   const double tiles =
       heads / real(node_of(problem.pattern).batch.numel()) *
@@ -106,7 +117,7 @@ class Choice {
     };
     const Tuned pass = kIsForward<Pass> ? Tuned::attention_forward : Tuned::attention_backward;
     run_fastest(context_,
-                {.kind = {static_cast<int64_t>(pass), kind_.size,
+                {.kind = {static_cast<int64_t>(pass), kind_.head.size, kind_.head.value_size,
                           reinterpret_cast<intptr_t>(&kind_.score), uses_hopper(context_)},
                  .extents = {problem_.all_heads(), problem_.q.size(2), problem_.k.size(2)}},
                 contenders(run));
@@ -120,7 +131,7 @@ class Choice {
     std::vector<Contender> all;
     all.reserve(kernels_.size());
     for (const auto& kernel : kernels_) {
-      all.push_back({kernels_.size() > 1 ? microseconds(context_, problem_, kernel) : 0,
+      all.push_back({kernels_.size() > 1 ? microseconds(context_, problem_, kind_.head, kernel) : 0,
                      [&] { run(kernel); }, [&] { return kernel.variants(kind_, kernel.tile); }});
     }
     // Timing would wait for the GPU, which a pattern that was made there promises not to do. And
@@ -136,20 +147,37 @@ class Choice {
   Kernels<Pass> kernels_;
 };
 
-/// The first call of a kind compiles its backward's kernels beside its own, to wait only once.
-void compile_both_passes(const Context& context, const ScoredProblem& problem) {
-  const AttentionKind forward = AttentionKind::of(problem);
-  const AttentionKind backward =
-      problem.score.learns() ? AttentionKind::of(problem, ScoreType::of(problem, true)) : forward;
-  const CacheKey key{static_cast<int64_t>(backward.dtype), backward.size,
-                     reinterpret_cast<intptr_t>(&backward.score)};
+/// Beside those that it chooses.
+Variants helpers_of(const AttentionKind& kind, Direction direction) {
+  Variants all = ScoredProblem::kernels(kind.score, kind.dtype);
+  if (direction == Direction::backward) all.push_back(redo_kernel(kind));
+  return all;
+}
+
+/// The first pass of a kind compiles its kernels side by side, to wait only once. If backward is
+/// likely to follow, forward does that for both.
+void compile_together(const Context& context, const ScoredProblem& problem, Direction direction) {
+  const AttentionKind own = AttentionKind::of(problem);
+  const bool is_forward = direction == Direction::forward;
+  const AttentionKind backward = is_forward && problem.score.learns()
+                                     ? AttentionKind::of(problem, ScoreType::of(problem, true))
+                                     : own;
+  const CacheKey key{static_cast<int64_t>(own.dtype),
+                     own.head.size,
+                     own.head.value_size,
+                     reinterpret_cast<intptr_t>(&backward.score),
+                     thread_settings().tile,
+                     2 * is_deterministic() + own.takes_tf32};
   per_device<Cache<bool>>(context).get(key, [&] {
-    load_together(context,
-                  joined({Choice<TiledForward>(context, problem, forward).kernels_to_compile(),
-                          Choice<TiledBackward>(context, problem, backward).kernels_to_compile(),
-                          ScoredProblem::kernels(forward.score, forward.dtype),
-                          ScoredProblem::kernels(backward.score, backward.dtype),
-                          {redo_kernel(backward)}}));
+    Variants all = joined({Choice<TiledBackward>(context, problem, backward).kernels_to_compile(),
+                           helpers_of(backward, Direction::backward)});
+    if (problem.group() > 1) all.push_back(GroupSums::finishing_kernel(own.dtype));
+    if (is_forward) {
+      all =
+          joined({all, helpers_of(own, Direction::forward),
+                  Choice<TiledForward>(context, problem, own.forward_part()).kernels_to_compile()});
+    }
+    load_together(context, all);
     return true;
   });
 }
@@ -157,36 +185,61 @@ void compile_both_passes(const Context& context, const ScoredProblem& problem) {
 template <class Pass>
 Variants kernels_of_pass(const AttentionKind& kind, int capability) {
   Variants all;
-  for (Family<Pass>* family : kFamilies<Pass>) {
-    for (const auto& kernel : family(kind, capability))
-      all = joined({all, kernel.variants(kind, kernel.tile)});
+  const auto add = [&](const TiledKernel<Pass>& kernel) {
+    all = joined({all, kernel.variants(kind, kernel.tile)});
+  };
+  for (Family<Pass>* family : std::span(kFamilies<Pass>).last(is_half(kind.dtype) ? 3 : 0)) {
+    for (const auto& kernel : family(kind, capability)) add(kernel);
   }
+  if (all.empty()) add(streamed_kernel<Pass>(kind));
   return all;
+}
+
+void run_forward_part(const Context& context, const ScoredProblem& problem,
+                      const AttentionOutputs& results) {
+  if (decodes(problem)) return decode(context, problem, results);
+  Choice<TiledForward>(context, problem, AttentionKind::of(problem)).run_best(results);
 }
 
 }  // namespace
 
 Variants kernels_for(const AttentionKind& kind, Direction direction, int capability) {
   if (direction == Direction::backward)
-    return joined({kernels_of_pass<TiledBackward>(kind, capability), {redo_kernel(kind)}});
-  return joined({kernels_of_pass<TiledForward>(kind, capability),
-                 kind.score.traits.drops ? Variants() : Variants{decode_kernel(kind)}});
+    return joined({kernels_of_pass<TiledBackward>(kind, capability), helpers_of(kind, direction)});
+  const AttentionKind part = kind.forward_part();
+  Variants all = joined({kernels_of_pass<TiledForward>(part, capability),
+                         helpers_of(kind, direction),
+                         {merge_kernel(part)}});
+  if (is_half(kind.dtype) && !kind.score.traits.drops) all.push_back(decode_kernel(part));
+  return all;
 }
 
-void forward(const Context& context, const ScoredProblem& problem,
-             const AttentionOutputs& results) {
-  if (decodes(problem)) return decode(context, problem, results);
-  if (problem.for_backward) compile_both_passes(context, problem);
+void run_forward(const Context& context, const ScoredProblem& problem,
+                 const AttentionOutputs& results) {
+  if (problem.for_backward && !decodes(problem))
+    compile_together(context, problem, Direction::forward);
   problem.tabulate();
-  Choice<TiledForward>(context, problem, AttentionKind::of(problem)).run_best(results);
+  const int64_t cols = problem.v.size(3);
+  const int64_t width = AttentionKind::of(problem).forward_part().head.value_size;
+  if (cols <= width) return run_forward_part(context, problem, results);
+  ScoredProblem part = problem;
+  for (int64_t end = width; end < cols + width; end += width) {
+    // The last part may overlap the one before, so that one kernel serves all.
+    const int64_t first = std::min(end, cols) - width;
+    part.v = slice_view(problem.v, 3, first, width);
+    run_forward_part(context, part,
+                     {slice_view(results.out, 3, first, width), results.log_sum_exp});
+  }
 }
 
-void backward(const Context& context, const ScoredProblem& problem, const AttentionOutputs& results,
-              const AttentionOutputs& incoming, const AttentionGradients& gradients) {
+void run_backward(const Context& context, const ScoredProblem& problem,
+                  const AttentionOutputs& results, const AttentionOutputs& incoming,
+                  const AttentionGradients& gradients) {
+  compile_together(context, problem, Direction::backward);
   problem.tabulate();
   const TileShape tile = Choice<TiledBackward>(context, problem, AttentionKind::of(problem))
                              .run_best(results, incoming, gradients);
   redo_gradients(context, problem, tile, results, incoming, gradients);
 }
 
-}  // namespace blksprs::cuda::tensor_cores
+}  // namespace blksprs::cuda

@@ -5,9 +5,9 @@
 //   ds = p (D dO·v - δ)      dq += scale c ds k      dk += scale c ds q      dv += p D dO
 // Without a softmax, p = s and ds = D dO·v.
 //
-// This is all of attention in f32 and f64. Tensor cores multiply whole tiles, in which 0 × NaN
-// spreads to rows that do not see the NaN, and their weights need a log-sum-exp of moderate size.
-// The rows that they get wrong in either way come out not finite, and are done again here.
+// Tensor cores multiply whole tiles, in which 0 × NaN spreads to rows that do not see the NaN, and
+// their weights need a log-sum-exp of moderate size. The rows that they get wrong in either way
+// come out not finite, and are done again here.
 //
 // Tiling: a warp takes the row, and its lanes hold every 32nd column.
 #pragma once
@@ -201,13 +201,12 @@ class ExactRows {
   }
 
   template <class Walk>
-  __device__ void write_key_gradients(const GradientArguments<T>& grads, int key, Walk walk) const {
+  __device__ void add_key_gradients(const GradientArguments<T>& grads, int key, Walk walk,
+                                    Vector& dk, Vector& dv) const {
     const Vector k(args_.in.keys_of(head_), key);
     const Vector v(args_.in.values_of(head_), key);
     const auto queries = args_.in.q[head_];
     const auto douts = grads.dout[head_];
-    Vector dk;
-    Vector dv;
     walk(
         [&](int query) {
           const Vector q(queries, query);
@@ -218,8 +217,6 @@ class ExactRows {
           dv.add(pair.weight, dout);
         },
         [&] { return dk.is_all_nan() && dv.is_all_nan(); });
-    dk.store(grads.dk[head_], key);
-    dv.store(grads.dv[head_], key);
   }
 
  private:

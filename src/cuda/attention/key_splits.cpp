@@ -13,6 +13,11 @@ constexpr Kernel<AttentionArguments<T>, Splits<T>, AnyScore> kMerge("cuda/attent
                                                                     attention_catalogue);
 const Listed kListed{&kMerge<void>, &kMerge<double>};
 
+template <class T>
+auto variant(const AttentionKind& kind) {
+  return kMerge<T>(kind.dtype, std::max(kind.head.padded(), 256), kind.score);
+}
+
 }  // namespace
 
 int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t blocks,
@@ -52,8 +57,7 @@ void merge_splits(const Context& context, const ScoredProblem& problem, const Sc
   const Grid grid{rows.numel(), dim3(warps * kWarpSize), static_cast<unsigned>(layers)};
   with_argument_type(problem, [&]<class T>() {
     using Scalar = ComputeType<T>;
-    launch(context, kMerge<T>(problem.q.dtype(), problem.type()), early(grid),
-           {context, problem, whole},
+    launch(context, variant<T>(AttentionKind::of(problem)), early(grid), {context, problem, whole},
            {context.use<Scalar>(parts.out), context.use<Scalar>(parts.log_sum_exp), splits, width,
             schedule, shape},
            problem.parameter());
@@ -61,8 +65,8 @@ void merge_splits(const Context& context, const ScoredProblem& problem, const Sc
 }
 
 Variant merge_kernel(const AttentionKind& kind) {
-  if (kind.dtype == DType::f64) return kMerge<double>(kind.dtype, kind.score);
-  return kMerge<void>(kind.dtype, kind.score);
+  if (kind.dtype == DType::f64) return variant<double>(kind);
+  return variant<void>(kind);
 }
 
 }  // namespace blksprs::cuda

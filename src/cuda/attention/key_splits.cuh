@@ -43,7 +43,7 @@ __device__ Share<ComputeType<T>> stored_share(const Splits<T>& splits, int64_t n
 
 /// The same over this warp's splits, with all or only the spoiled ones done again. Inlined, it
 /// would take registers from the usual case.
-template <class T, class Score>
+template <int kSize, class T, class Score>
 __device__ __noinline__ Share<ComputeType<T>> redone_share(const AttentionArguments<T>& args,
                                                            const Score& score,
                                                            const Splits<T>& splits, bool all) {
@@ -55,7 +55,7 @@ __device__ __noinline__ Share<ComputeType<T>> redone_share(const AttentionArgume
   for (int n = tile::warp_index(); n < splits.count; n += blockDim.x / kWarpSize) {
     auto part = stored_share(splits, n);
     if (all || __any_sync(kAllLanes, !::isfinite(part.sum))) {
-      const auto exact = ExactRows<T, kLargestHeadSize, Score>(args, score, head)
+      const auto exact = ExactRows<T, kSize, Score>(args, score, head)
                              .attend(query, pairs.along_row(task.part(n, splits.count), query));
       part = {exact.largest, exact.total, exact.sums.part(blockIdx.y)};
     }
@@ -64,7 +64,8 @@ __device__ __noinline__ Share<ComputeType<T>> redone_share(const AttentionArgume
   return own;
 }
 
-template <class T, class Score>
+/// No head is wider than `kSize`.
+template <class T, int kSize, class Score>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize)
     attention_merge_splits(const __grid_constant__ AttentionArguments<T> args,
                            const __grid_constant__ Splits<T> splits,
@@ -91,10 +92,10 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize)
 #pragma unroll 4
   for (int n = warp; n < splits.count; n += warps) own.add(stored_share(splits, n));
   if (__any_sync(kAllLanes, !::isfinite(own.sum))) [[unlikely]]
-    own = redone_share(args, score, splits, false);
+    own = redone_share<kSize>(args, score, splits, false);
   move_to_largest_shift();
   if (!args.trusts(own.shift)) [[unlikely]] {
-    own = redone_share(args, score, splits, true);
+    own = redone_share<kSize>(args, score, splits, true);
     __syncthreads();  // every warp has read the shifts
     move_to_largest_shift();
   }

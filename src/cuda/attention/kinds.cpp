@@ -1,32 +1,34 @@
 // Which kernels a kind of call may need.
 #include <algorithm>
 
-#include "core/tensor/type_rules.hpp"
-#include "cuda/attention/key_splits.hpp"
+#include "blksprs/runtime.hpp"
+#include "cuda/attention/paths.hpp"
 #include "cuda/runtime/compiler/binary.hpp"
 
 namespace blksprs {
 namespace cuda {
-namespace {
-
-Variants kernels_of_pass(const AttentionKind& kind, Direction direction, int capability) {
-  return joined({is_half(kind.dtype) ? tensor_cores::kernels_for(kind, direction, capability)
-                                     : pairwise::kernels_for(kind, direction),
-                 ScoredProblem::kernels(kind.score, kind.dtype),
-                 direction == Direction::forward ? Variants{merge_kernel(kind)} : Variants()});
-}
-
-}  // namespace
 
 AttentionKind AttentionKind::of(const AttentionProblem& problem, const ScoreType& score) {
-  const int64_t size = std::max(problem.q.size(3), problem.v.size(3));
-  return {problem.q.dtype(), size <= 64 ? 64 : size <= 128 ? 128 : 256, score};
+  const auto size_of = [](const Tensor& x) {
+    return static_cast<int>(std::max<int64_t>(round_up(x.size(3), 16), 64));
+  };
+  const DType dtype = problem.q.dtype();
+  return {dtype,
+          {size_of(problem.q), size_of(problem.v)},
+          score,
+          dtype == DType::f32 && tf32_enabled()};
+}
+
+AttentionKind AttentionKind::forward_part() const {
+  const int64_t parts = ceil_div(head.value_size, most_summed_columns());
+  const auto width = static_cast<int>(round_up(ceil_div(head.value_size, parts), 16));
+  return {dtype, {head.size, width}, score, takes_tf32};
 }
 
 Variants kernels_for(const AttentionProblem& problem, int capability) {
   const auto of_pass = [&](Direction direction) {
     const ScoreType& score = ScoreType::of(problem, direction == Direction::backward);
-    return kernels_of_pass(AttentionKind::of(problem, score), direction, capability);
+    return kernels_for(AttentionKind::of(problem, score), direction, capability);
   };
   Variants distinct;
   for (const Variant& variant :
@@ -38,12 +40,15 @@ Variants kernels_for(const AttentionProblem& problem, int capability) {
 
 Variants attention_catalogue(int capability) {
   Variants all;
+  const auto add = [&](const AttentionKind& kind) {
+    all = joined({all, kernels_for(kind, Direction::forward, capability),
+                  kernels_for(kind, Direction::backward, capability)});
+  };
   for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16}) {
     for (const int size : {64, 128, 256}) {
       for (const bool drops : {false, true}) {
-        const AttentionKind kind{dtype, size, ScoreType::plain(dtype, drops)};
-        all = joined({all, kernels_of_pass(kind, Direction::forward, capability),
-                      kernels_of_pass(kind, Direction::backward, capability)});
+        add({dtype, {size, size}, ScoreType::plain(dtype, drops)});
+        if (dtype == DType::f32) add({dtype, {size, size}, ScoreType::plain(dtype, drops), true});
       }
     }
   }

@@ -6,6 +6,11 @@
 
 namespace blksprs::cuda {
 
+/// As a kernel's template argument.
+constexpr const char* name_of(Passes passes) {
+  return passes == Passes::one ? "Passes::one" : "Passes::two";
+}
+
 /// Room for the vectors, with each head padded to a multiple of `padding` queries.
 class VectorMemory {
  public:

@@ -5,16 +5,19 @@
 
 namespace blksprs::cuda {
 
+/// In one pass, blocks that own keys add to dQ. In two, dQ has a pass of its own before theirs.
+enum class Passes { one, two };
+
 /// Two numbers for each query. Heads are padded to whole tiles.
 struct QueryVectors {
   __device__ int64_t index(uint32_t head, int query) const {
     return int64_t{head} * queries + query;
   }
 
-  /// Asks for the redo, unless a warp's tile of dQ or dK is finite. dV is where dK is.
-  template <class Tile>
-  __device__ void check(const Tile& gradient) const {
-    if (!is_finite(gradient)) *needs_redo = 1;
+  /// Asks for the redo, unless a warp's tiles of gradients are finite.
+  template <class... Tiles>
+  __device__ void check(const Tiles&... gradients) const {
+    if (!(is_finite(gradients) & ...)) *needs_redo = 1;
   }
 
   int queries;
@@ -63,6 +66,7 @@ struct VectorWriter : QueryVectors {
     if (dsinks == nullptr || query >= real_queries) return;
     dsinks[int64_t{head} * real_queries + query] =
         -exp2f(sinks[head] * kLog2E - entry.shift) * entry.delta;
+    if (entry.delta != entry.delta) *needs_redo = 1;  // the query may see nothing but its sink
   }
 
   int real_queries;

@@ -2,36 +2,42 @@
 #include "cuda/attention/paths.hpp"
 #include "cuda/runtime/launch.hpp"
 
-namespace blksprs::cuda::tensor_cores {
+namespace blksprs::cuda {
 namespace {
 
-constexpr Kernel<GradientRedo<>, AnyScore> kRedo("cuda/attention/redo_gradients.cuh",
-                                                 "attention_redo_gradients", attention_catalogue);
-const Listed kListed{&kRedo};
+template <class T>
+constexpr Kernel<GradientRedo<T>, AnyScore> kRedo("cuda/attention/redo_gradients.cuh",
+                                                  "attention_redo_gradients", attention_catalogue);
+const Listed kListed{&kRedo<void>, &kRedo<double>};
 
-auto variant(const AttentionKind& kind) { return kRedo(kind.dtype, kind.size, kind.score); }
+template <class T>
+auto variant(const AttentionKind& kind) {
+  return kRedo<T>(kind.dtype, kind.head.padded(), kind.score);
+}
 
 }  // namespace
 
-Variant redo_kernel(const AttentionKind& kind) { return variant(kind); }
+Variant redo_kernel(const AttentionKind& kind) {
+  if (kind.dtype == DType::f64) return variant<double>(kind);
+  return variant<void>(kind);
+}
 
 void redo_gradients(const Context& context, const ScoredProblem& problem, TileShape tile,
                     const AttentionOutputs& results, const AttentionOutputs& incoming,
                     const AttentionGradients& gradients) {
   const Tensor notes = allocate_notes(context, results);
-  const GradientArguments<> grads =
-      gradient_arguments<void>(context, problem, incoming, gradients, notes);
-  const auto heads = static_cast<uint32_t>(problem.all_heads());
-  launch(context, variant(AttentionKind::of(problem)),
-         early({int64_t{context.attribute(cudaDevAttrMultiProcessorCount)}}),
-         {{context, problem, results},
-          grads,
-          {context, problem, PlanRows::keys, tile, 1},
-          tile,
-          redo_state(context),
-          heads,
-          problem.heads_take_turns() ? heads : 1},
-         problem.parameter());
+  with_argument_type(problem, [&]<class T>() {
+    launch(context, variant<T>(AttentionKind::of(problem)),
+           early({int64_t{context.attribute(cudaDevAttrMultiProcessorCount)}}),
+           {{context, problem, results},
+            gradient_arguments<T>(context, problem, incoming, gradients, notes),
+            {context, problem, PlanRows::keys, tile, 1},
+            tile,
+            redo_state(context),
+            static_cast<uint32_t>(problem.all_heads()),
+            problem.turns_for_bias().group},
+           problem.parameter());
+  });
 }
 
-}  // namespace blksprs::cuda::tensor_cores
+}  // namespace blksprs::cuda

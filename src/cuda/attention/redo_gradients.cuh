@@ -31,12 +31,24 @@ __device__ void redo_query(const GradientRedo<T>& redo, const Score& score, uint
   rows.write_query_gradient(redo.grads, query, note, is_left_out && Score::kTraits.learns, pairs);
 }
 
+/// `key_head` is one of k's, counted over the batch.
 template <class T, int kSize, class Score>
-__device__ void redo_key(const GradientRedo<T>& redo, const Score& score, uint32_t head, int key) {
-  if (WarpVector<T, kSize>(redo.grads.dk[head], key).is_finite()) return;
+__device__ void redo_key(const GradientRedo<T>& redo, const Score& score, uint32_t key_head,
+                         int key) {
+  if (WarpVector<T, kSize>(redo.grads.dk[key_head], key).is_finite() &&
+      WarpVector<T, kSize>(redo.grads.dv[key_head], key).is_finite())
+    return;
   const VisiblePairs pairs{redo.by_keys, redo.shape};
-  ExactRows<T, kSize, Score>(redo.args, score, head)
-      .write_key_gradients(redo.grads, key, pairs.along_row(pairs.task_of(head, key), key));
+  const uint32_t group = redo.args.in.group;
+  WarpVector<T, kSize> dk;
+  WarpVector<T, kSize> dv;
+#pragma unroll 1
+  for (uint32_t head = key_head * group; head < (key_head + 1) * group; ++head) {
+    ExactRows<T, kSize, Score>(redo.args, score, head)
+        .add_key_gradients(redo.grads, key, pairs.along_row(pairs.task_of(head, key), key), dk, dv);
+  }
+  dk.store(redo.grads.dk[key_head], key);
+  dv.store(redo.grads.dv[key_head], key);
 }
 
 /// Calls `f(head, row)` for the rows of a unit, in `heads` heads one after the other.
@@ -53,7 +65,7 @@ __device__ void for_each_row(uint32_t unit, int length, uint32_t heads, F f) {
 }
 
 template <class T, int kSize, class Score>
-__global__ void __launch_bounds__(kBlockThreads, 2)
+__global__ void __launch_bounds__(kBlockThreads, kSize * sizeof(ComputeType<T>) <= 1024 ? 2 : 1)
     attention_redo_gradients(const __grid_constant__ GradientRedo<T> redo,
                              const __grid_constant__ Score score) {
   RedoState& state = *redo.state;
@@ -65,7 +77,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
   const int queries = redo.args.in.q.rows();
   const int keys = redo.args.in.k.rows();
   const uint32_t query_units = redo.all_heads / redo.heads_in_turn * ceil_div(queries, kUnitRows);
-  const uint32_t key_units = redo.all_heads * ceil_div(keys, kUnitRows);
+  const uint32_t key_units = redo.all_heads / redo.args.in.group * ceil_div(keys, kUnitRows);
 
   uint32_t unit = count_warp(state.taken_units);
   for (; unit < query_units; unit = count_warp(state.taken_units)) {

@@ -1,13 +1,12 @@
 #include "cuda/tile/aligned_rows.hpp"
 
 #include "core/tensor/copy.hpp"
-#include "core/tensor/type_rules.hpp"
 
 namespace blksprs::cuda {
 namespace {
 
 /// The multiple of elements on which rows must start and end.
-int64_t grain_of(const Tensor& x) { return is_half(x.dtype()) ? 8 : 1; }
+int64_t grain_of(const Tensor& x) { return 16 / element_size(x.dtype()); }
 
 Tensor columns(const Tensor& x, int64_t begin, int64_t end) {
   return slice_view(x, x.dim() - 1, begin, end - begin);

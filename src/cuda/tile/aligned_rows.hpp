@@ -1,5 +1,5 @@
 // Tensor-core kernels move rows in pieces of 16 bytes. A padded copy stands in for each tensor
-// whose rows do not allow that. For f32 and f64 it is enough that the columns are adjacent.
+// whose rows do not allow that.
 #pragma once
 
 #include "blksprs/tensor.hpp"

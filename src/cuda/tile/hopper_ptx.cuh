@@ -34,6 +34,11 @@ __device__ inline void meet_at(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+/// Counts as having reached it, and goes on.
+__device__ inline void pass_by(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
 /// Orders this thread's accesses to shared memory before later ones by wgmma and TMA.
 __device__ inline void publish_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -13,6 +13,7 @@ MatrixStack<T>::MatrixStack(const Context& context, const Tensor& x)
       heads_(static_cast<uint32_t>(x.size(-3))) {}
 
 template MatrixStack<void>::MatrixStack(const Context&, const Tensor&);
+template MatrixStack<float>::MatrixStack(const Context&, const Tensor&);
 template MatrixStack<double>::MatrixStack(const Context&, const Tensor&);
 
 }  // namespace blksprs::cuda

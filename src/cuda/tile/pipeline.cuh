@@ -7,9 +7,6 @@
 
 namespace blksprs::cuda::tile {
 
-/// Of a multiprocessor's shared memory, what is left beside barriers and small notes.
-constexpr int kMostTileBytes = 226 * 1024;
-
 /// Room for a shared tile, as a member of the struct that lays out a kernel's shared memory.
 template <class Tile>
 struct alignas(1024) Storage {
@@ -17,6 +14,12 @@ struct alignas(1024) Storage {
 
   unsigned char bytes[Tile::kBytes];
 };
+
+/// A member that only some variants of a kernel have. Declared [[no_unique_address]], CUDA 13.0
+/// would give it another size than `sizeof` says.
+struct Absent {};
+template <bool kIsThere, class Member>
+using Maybe = std::conditional_t<kIsThere, Member, Absent>;
 
 /// The barriers of `kStages` stages. Both sides count the items that pass, and item n takes stage
 /// n % kStages.
@@ -57,7 +60,7 @@ struct Team {
   /// Lays a `Shared` over the block's memory, and calls `produce(shared, warp)` in the last
   /// warpgroup and `consume(shared, warp)` in the others.
   template <class Shared, class Produce, class Consume>
-  __device__ static void run(Produce produce, Consume consume) {
+  __device__ __forceinline__ static void run(Produce produce, Consume consume) {
     // The shuffle keeps the compiler from reading the address from a special register in every
     // loop.
     Shared& shared = shared_at<Shared>(__shfl_sync(~0U, shared_memory(), 0));
@@ -68,27 +71,50 @@ struct Team {
     __syncthreads();
     const int warp = uniform_warp_index();
     if (warp >= kWarps) {
-      shrink_registers<kProducerRegisters>();
+      if constexpr (kLacksRegisters) shrink_registers<kProducerRegisters>();
       produce(shared, warp - kWarps);
     } else {
-      grow_registers<kConsumerRegisters>();
+      if constexpr (kLacksRegisters) grow_registers<kConsumerRegisters>();
       consume(shared, warp);
     }
   }
 
  private:
+  static constexpr bool kLacksRegisters = kBlocks * kThreads > 256;
   static constexpr int kRegisters = 65536 / (kBlocks * kThreads) / 8 * 8 * (kGroups + 1);
   static constexpr int kConsumerRegisters =
       std::min((kRegisters - kFewestProducerRegisters) / kGroups / 8 * 8, 240);
   static constexpr int kProducerRegisters = kRegisters - kGroups * kConsumerRegisters;
 };
 
+/// Two warpgroups that start their products at the same time also finish them together, and the
+/// tensor cores then idle. Taking turns keeps them apart. Both must take equally many.
+template <int kGroups>
+class Turns {
+ public:
+  __device__ explicit Turns(int warp) : group_(warp / 4) {
+    if (group_ == 1) pass_on();
+  }
+
+  __device__ void take() const {
+    if constexpr (kAreTaken) meet_at(kFirstBarrier + group_, 2 * kGroupThreads);
+  }
+  __device__ void pass_on() const {
+    if constexpr (kAreTaken) pass_by(kFirstBarrier + 1 - group_, 2 * kGroupThreads);
+  }
+
+ private:
+  static constexpr bool kAreTaken = kGroups == 2;
+  static constexpr int kFirstBarrier = 2;
+  int group_;
+};
+
 /// A kernel's body, for an early launch. One thread calls the `produce` that is declared beside the
 /// arguments, and each consumer warp runs a Consumer. The block sets itself up, and fetches the
 /// arguments' tensor maps, while the kernel before still runs.
 template <class Warps, class Shared, class Consumer, class Arguments, class Score, class... Maps>
-__device__ void produce_and_consume(const Arguments& args, const Score& score,
-                                    const Maps&... maps) {
+__device__ __forceinline__ void produce_and_consume(const Arguments& args, const Score& score,
+                                                    const Maps&... maps) {
   Warps::template run<Shared>(
       [&](Shared& shared, int warp) {
         if (warp > 0 || !is_elected_lane()) return;
@@ -96,7 +122,8 @@ __device__ void produce_and_consume(const Arguments& args, const Score& score,
         await_last_kernel();
         produce(args, score, shared);
       },
-      [&](Shared& shared, int warp) {
+      // A call would serialise the products, and the compiler leaves one to a very long function.
+      [&](Shared & shared, int warp) __attribute__((always_inline)) {
         await_last_kernel();
         Consumer(args, score, shared, warp).run();
       });
@@ -115,18 +142,21 @@ __device__ void load_tile(SharedTile<T, kRows, kCols> tile, const TensorMap& map
 
 /// A warp rounds its sums and starts writing them to a map whose boxes are the panels of
 /// `staging`, which is the warp's own.
-template <Reuse kReuse = Reuse::likely, class T, int kCols>
-__device__ void write_rows(const Accumulator<16, kCols>& sums, SharedTile<T, 16, kCols> staging,
+template <Reuse kReuse = Reuse::likely, class T, int kCols, int kRoom>
+__device__ void write_rows(const Accumulator<16, kCols>& sums, SharedTile<T, 16, kRoom> staging,
                            const TensorMap& map, Coordinates at) {
-  await_stores();
-  store(staging.view(), RegisterTile<T, 16, kCols>(sums));
-  publish_shared();
-  __syncwarp();
-  if (!is_elected_lane()) return;
+  in_parts<kRoom>(sums, [&]<int kPart>(const Accumulator<16, kPart>& part, int first) {
+    await_stores();
+    store(staging.view(), RegisterTile<T, 16, kPart>(part));
+    publish_shared();
+    __syncwarp();
+    if (!is_elected_lane()) return;
 #pragma unroll
-  for (int col = 0; col < kCols; col += 64) {
-    store_box<kReuse>(map, {at.col + col, at.row, at.matrix, at.stack}, staging.corner(0, col));
-  }
+    for (int col = 0; col < kPart; col += 64) {
+      store_box<kReuse>(map, {at.col + first + col, at.row, at.matrix, at.stack},
+                        staging.corner(0, col));
+    }
+  });
 }
 
 }  // namespace blksprs::cuda::tile

@@ -152,6 +152,14 @@ __device__ inline void mma_tf32(float* upper, float* lower, const Fragment& a, u
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
+/// An 8×8 tile of f64 += a product over a depth of 4. A lane gives a's element (g, t) and b's (t,
+/// g).
+__device__ inline void mma_f64(double* sums, double a, double b) {
+  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+      : "+d"(sums[0]), "+d"(sums[1])
+      : "d"(a), "d"(b));
+}
+
 /// Two neighbours, rounded to T.
 template <class T>
 __device__ uint32_t pack_pair(float first, float second) {
@@ -219,6 +227,19 @@ __device__ inline void atomic_add(float4* target, float4 value) {
   atomicAdd(&target->z, value.z);
   atomicAdd(&target->w, value.w);
 #endif
+}
+
+/// The same for two neighbours of f32 or f64.
+template <class Scalar>
+__device__ void add_pair(Scalar* target, Scalar first, Scalar second) {
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
+  if constexpr (std::is_same_v<Scalar, float>) {
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(target), "f"(first), "f"(second));
+    return;
+  }
+#endif
+  atomicAdd(target, first);
+  atomicAdd(target + 1, second);
 }
 
 }  // namespace blksprs::cuda::tile

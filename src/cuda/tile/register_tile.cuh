@@ -3,6 +3,7 @@
 
 #include "cuda/tile/global_matrix.cuh"
 #include "cuda/tile/ptx.cuh"
+#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda::tile {
 
@@ -11,9 +12,9 @@ enum class Role { left, right };
 
 struct Unset {};
 
-/// A warp's tile of f32, laid out as tensor cores leave it. A lane has every eighth row and, in
+/// A warp's tile of sums, laid out as tensor cores leave it. A lane has every eighth row and, in
 /// each run of eight columns, two neighbours; the four lanes that share a row are a quad.
-template <int kRows, int kCols>
+template <int kRows, int kCols, class Scalar = float>
 struct Accumulator {
   static_assert(kRows % 16 == 0 && kCols % 16 == 0);
   static constexpr int kLaneRows = kRows / 8;
@@ -38,15 +39,26 @@ struct Accumulator {
   }
 
   __device__ void add(const Accumulator& other) {
-    for_each([&](float& value, int r, int c) { value += other.values[r][c]; });
+    for_each([&](Scalar& value, int r, int c) { value += other.values[r][c]; });
   }
 
-  __device__ void operator*=(float factor) {
-    for_each([&](float& value, int, int) { value *= factor; });
+  __device__ void operator*=(Scalar factor) {
+    for_each([&](Scalar& value, int, int) { value *= factor; });
   }
 
-  float values[kLaneRows][kLaneCols];
+  Scalar values[kLaneRows][kLaneCols];
 };
+
+/// Calls `f(part, its first column)` for parts that are as many whole panels of 64 columns as
+/// `kRoom` columns reach into.
+template <int kRoom, int kFirst = 0, int kRows, int kCols, class F>
+__device__ void in_parts(const Accumulator<kRows, kCols>& sums, F f) {
+  constexpr int kPart = std::min<int>(round_up(kRoom, 64), kCols - kFirst);
+  Accumulator<kRows, kPart> part(Unset{});
+  part.for_each([&](float& x, int r, int c) { x = sums.values[r][kFirst / 4 + c]; });
+  f(part, kFirst);
+  if constexpr (kFirst + kPart < kCols) in_parts<kRoom, kFirst + kPart>(sums, f);
+}
 
 /// Zeroes all but the first rows and columns: padding must be zero even if a factor is not finite.
 template <int kRows, int kCols>
@@ -59,9 +71,9 @@ __device__ void clear_outside(Accumulator<kRows, kCols>& sums, int rows, int col
 
 /// For a sum of products. A factor that is not finite spoils a whole row or column of that, so each
 /// lane looks only at its first row and column.
-template <int kRows, int kCols>
-__device__ bool is_finite(const Accumulator<kRows, kCols>& sums) {
-  float parts[2] = {};
+template <int kRows, int kCols, class Scalar>
+__device__ bool is_finite(const Accumulator<kRows, kCols, Scalar>& sums) {
+  Scalar parts[2] = {};
 #pragma unroll
   for (int c = 0; c < kCols / 4; ++c) parts[c % 2] += sums.values[0][c];
 #pragma unroll
@@ -122,9 +134,9 @@ struct RegisterTile {
   }
 };
 
-/// Calls `f(pair, r, c)` on this lane's pairs in the top left 16 × kCols that lie inside the
-/// matrix.
-template <int kCols, class T, class F>
+/// Calls `f(pair, r, c)` on this lane's pairs of neighbours in the top left 16 × kCols that lie
+/// inside the matrix.
+template <int kCols, class Pair, class T, class F>
 __device__ void for_each_pair(const GlobalMatrix<T>& matrix, F f) {
   using Layout = Accumulator<16, kCols>;
 #pragma unroll
@@ -132,7 +144,7 @@ __device__ void for_each_pair(const GlobalMatrix<T>& matrix, F f) {
     const GlobalMatrix<T> own = matrix.from(Layout::row(r), Layout::first_col());
 #pragma unroll
     for (int c = 0; c < kCols / 8; ++c) {
-      if (own.rows > 0 && 8 * c < own.cols) f(*reinterpret_cast<uint32_t*>(own.data + 8 * c), r, c);
+      if (own.rows > 0 && 8 * c < own.cols) f(*reinterpret_cast<Pair*>(own.data + 8 * c), r, c);
     }
   }
 }
@@ -141,15 +153,46 @@ __device__ void for_each_pair(const GlobalMatrix<T>& matrix, F f) {
 template <int kCols, class T>
 __device__ RegisterTile<T, 16, kCols> read_fragments(const GlobalMatrix<T>& source) {
   RegisterTile<T, 16, kCols> tile(Accumulator<16, kCols>{});
-  for_each_pair<kCols>(source, [&](uint32_t pair, int r, int c) { tile.pair(r, c) = pair; });
+  for_each_pair<kCols, uint32_t>(source,
+                                 [&](uint32_t pair, int r, int c) { tile.pair(r, c) = pair; });
   return tile;
 }
 
+/// The same, as a view that gives one fragment at a time.
+template <class T>
+struct GlobalView {
+  using Element = T;
+
+  template <Role kRole>
+  __device__ Fragment fragment(int row, int col) const {
+    return read_fragments<16>(matrix.from(row, col)).template fragment<kRole>(0, 0);
+  }
+
+  GlobalMatrix<T> matrix;
+};
+
 /// A warp rounds 16 rows and writes them, likewise.
-template <int kCols, class T>
-__device__ void write_fragments(const GlobalMatrix<T>& target, const Accumulator<16, kCols>& sums) {
-  const RegisterTile<T, 16, kCols> tile(sums);
-  for_each_pair<kCols>(target, [&](uint32_t& pair, int r, int c) { pair = tile.pair(r, c); });
+template <int kCols, class T, class Scalar>
+__device__ void write_fragments(const GlobalMatrix<T>& target,
+                                const Accumulator<16, kCols, Scalar>& sums) {
+  using Pair = std::conditional_t<sizeof(T) == 2, uint32_t, Pack<T, 2>>;
+  for_each_pair<kCols, Pair>(target, [&](Pair& pair, int r, int c) {
+    const Scalar* own = &sums.values[r][2 * c];
+    if constexpr (sizeof(T) == 2) {
+      pair = pack_pair<T>(own[0], own[1]);
+    } else {
+      pair = {own[0], own[1]};
+    }
+  });
+}
+
+/// Or it adds them, atomically.
+template <int kCols, class Scalar>
+__device__ void add_fragments(const GlobalMatrix<Scalar>& target,
+                              const Accumulator<16, kCols, Scalar>& sums) {
+  for_each_pair<kCols, Scalar>(target, [&](Scalar& first, int r, int c) {
+    add_pair(&first, sums.values[r][2 * c], sums.values[r][2 * c + 1]);
+  });
 }
 
 /// sums += a bᵀ, for a [kRows, kDepth] and b [kCols, kDepth]. Each is anything with `fragment`: a

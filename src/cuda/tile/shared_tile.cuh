@@ -34,14 +34,15 @@ struct TileView {
 
 /// Panels of up to 64 columns, in which the 16-byte pieces of each row are permuted by an xor, so
 /// that eight rows of one column fall into different banks: the 32-, 64- and 128-byte swizzles of
-/// TMA and wgmma. Global matrices must have 16-byte aligned rows and a multiple of 8 columns.
+/// TMA and wgmma. The last panel need not be full. Global matrices must have 16-byte aligned rows
+/// and a multiple of 8 columns.
 template <class T, int kRows, int kCols, int kPanelCols = std::min(kCols, 64)>
 class SharedTile {
  public:
   using Element = T;
   template <bool kTransposed>
   using View = TileView<SharedTile, kTransposed>;
-  static constexpr int kBytes = kRows * kCols * 2;
+  static constexpr int kBytes = kRows * round_up(kCols, kPanelCols) * 2;
   static constexpr uint32_t kPitch = 2 * kPanelCols;
   static constexpr uint32_t kPanelBytes = kRows * kPitch;
 
@@ -49,6 +50,9 @@ class SharedTile {
 
   __device__ View<false> view(int row = 0, int col = 0) const { return {*this, row, col}; }
   __device__ View<true> transposed(int row = 0, int col = 0) const { return {*this, row, col}; }
+
+  /// With a multiple of 8 as its first row.
+  __device__ SharedTile from_row(int row) const { return SharedTile(corner(row, 0)); }
 
   /// Where (row, col) would lie without the permutation, which TMA and wgmma apply themselves.
   __device__ uint32_t corner(int row, int col) const { return base_ + offset(row, col); }
@@ -64,19 +68,21 @@ class SharedTile {
 
   /// A warp writes its tile, from `first_row` down.
   template <int kWarpRows, int kWarpCols>
-  __device__ void store(int first_row, const RegisterTile<T, kWarpRows, kWarpCols>& tile) const {
+  __device__ void store(int first_row, const RegisterTile<T, kWarpRows, kWarpCols>& tile,
+                        int first_col = 0) const {
 #pragma unroll
     for (int r = 0; r < kWarpRows / 8; ++r) {
 #pragma unroll
       for (int c = 0; c < kWarpCols / 8; ++c) {
-        shared_at<uint32_t>(address(first_row + 8 * r, 8 * c, lane_index() / 4,
+        shared_at<uint32_t>(address(first_row + 8 * r, first_col + 8 * c, lane_index() / 4,
                                     lane_index() % 4 * 2)) = tile.pair(r, c);
       }
     }
   }
 
   /// A warp writes its rows to `target`, which starts at the tile's first row. They pass through
-  /// its own rows of this tile, to leave in whole 16-byte pieces.
+  /// its own rows of this tile, to leave in whole 16-byte pieces. Unless they fill their last
+  /// panel, `target` must end with them.
   template <int kWarpRows, int kWarpCols>
   __device__ void write_through(int first_row, const RegisterTile<T, kWarpRows, kWarpCols>& rows,
                                 const GlobalMatrix<T>& target) const {
@@ -94,7 +100,9 @@ class SharedTile {
   template <int kWarpRows, int kWarpCols>
   __device__ void write_through(int first_row, const Accumulator<kWarpRows, kWarpCols>& sums,
                                 const GlobalMatrix<T>& target) const {
-    write_through(first_row, RegisterTile<T, kWarpRows, kWarpCols>(sums), target);
+    in_parts<kCols>(sums, [&]<int kPart>(const Accumulator<kWarpRows, kPart>& part, int col) {
+      write_through(first_row, RegisterTile<T, kWarpRows, kPart>(part), target.from(0, col));
+    });
   }
 
  private:
@@ -118,7 +126,7 @@ class SharedTile {
                                  F f) const {
     constexpr int kPieces = kPanelCols / 8;
     constexpr int kRowsPerPass = kThreads / kPieces;
-    static_assert(kPartRows % kRowsPerPass == 0 && kPartCols % kPanelCols == 0);
+    static_assert(kPartRows % kRowsPerPass == 0);
     const int lane_row = thread / kPieces;
     const int lane_col = thread % kPieces * 8;
     const GlobalMatrix<T> own = matrix.from(lane_row, lane_col);

@@ -15,10 +15,11 @@ struct Descriptor {
 };
 
 template <class Tile, bool kTransposed>
-__device__ Descriptor<kTransposed> operand(const TileView<Tile, kTransposed>& view, int depth) {
+__device__ Descriptor<kTransposed> operand(const TileView<Tile, kTransposed>& view, int depth,
+                                           int first = 0) {
   constexpr uint32_t kSwizzle = Tile::kPitch == 128 ? 1 : Tile::kPitch == 64 ? 2 : 3;
   constexpr uint32_t kHigh = kSwizzle << 30 | 8 * Tile::kPitch / 16;  // to the next eight rows
-  const uint32_t step = kTransposed ? Tile::offset(depth, 0) : Tile::offset(0, depth);
+  const uint32_t step = kTransposed ? Tile::offset(depth, first) : Tile::offset(first, depth);
   const uint32_t start = view.tile.corner(view.first_row, view.first_col) / 16;
   return {uint64_t{kHigh} << 32 | (start + (step / 16 + (Tile::kPanelBytes / 16 << 16)))};
 }
@@ -27,6 +28,22 @@ template <class T, int kDepth>
 __device__ const Fragment& operand(const RegisterTile<T, 16, kDepth>& tile, int depth) {
   return tile.fragments[0][depth / 16];
 }
+
+/// A warpgroup's 64 rows of a shared tile, as the left side of many products. Reading those from
+/// shared memory can take longer than multiplying, so the first `kHeld` columns are in registers.
+template <class Tile, int kHeld>
+struct HeldRows {
+  using Element = typename Tile::Element;
+
+  __device__ explicit HeldRows(Unset) : rest(Tile(0).view()) {}
+  /// For the `warp`-th 16 rows.
+  __device__ HeldRows(Tile tile, int warp) : rest(tile.view(warp / 4 * kGroupRows)) {
+    if constexpr (kHeld > 0) held = decltype(held)(tile.view(16 * warp));
+  }
+
+  RegisterTile<Element, 16, std::max(kHeld, 16)> held{Unset{}};
+  TileView<Tile, false> rest;
+};
 
 // An asm statement must spell out each register, so macros write the sixteen forms.
 // clang-format off
@@ -47,23 +64,22 @@ __device__ const Fragment& operand(const RegisterTile<T, 16, kDepth>& tile, int 
 #define BLKSPRS_WGMMA(N, TYPE, B, ADD, TB, A0, A1, A2, A3)                                       \
   if constexpr (std::is_same_v<Left, Fragment>) {                                                \
     asm volatile(BLKSPRS_OPCODE(N, TYPE) "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, %" #B        \
-                 ", %" #ADD ", 1, 1, %" #TB ";" : BLKSPRS_SUMS_##N(0)                            \
+                 ", %" #ADD ", 1, 1, %" #TB ";" : BLKSPRS_SUMS_##N(kFirst / 4)                   \
                  : "l"(b.bits), "n"(int{kAdd}), "n"(Right::kTransposed), "r"(a.quarters[0]),     \
                    "r"(a.quarters[1]), "r"(a.quarters[2]), "r"(a.quarters[3]));                  \
   } else {                                                                                       \
     asm volatile(BLKSPRS_OPCODE(N, TYPE) "%" #A0 ", %" #B ", %" #ADD ", 1, 1, %" #A1 ", %" #TB   \
-                 ";" : BLKSPRS_SUMS_##N(0)                                                       \
+                 ";" : BLKSPRS_SUMS_##N(kFirst / 4)                                              \
                  : "l"(b.bits), "n"(int{kAdd}), "n"(Right::kTransposed), "l"(a.bits),            \
                    "n"(Left::kTransposed));                                                      \
   }
 #define BLKSPRS_WGMMA_OF_WIDTH(N, ...)                                                           \
-  if constexpr (kCols == N && std::is_same_v<T, f16>) { BLKSPRS_WGMMA(N, "f16", __VA_ARGS__) }  \
-  else if constexpr (kCols == N) { BLKSPRS_WGMMA(N, "bf16", __VA_ARGS__) }
+  if constexpr (kCount == N && std::is_same_v<T, f16>) { BLKSPRS_WGMMA(N, "f16", __VA_ARGS__) }  \
+  else if constexpr (kCount == N) { BLKSPRS_WGMMA(N, "bf16", __VA_ARGS__) }
 
-/// One instruction: sums = a bᵀ, or += if `kAdd`, over a depth of 16.
-template <class T, bool kAdd, int kCols, class Left, class Right>
+/// One instruction: `kCount` columns of the sums = a bᵀ, or += if `kAdd`, over a depth of 16.
+template <class T, bool kAdd, int kFirst, int kCount, int kCols, class Left, class Right>
 __device__ void wgmma(Accumulator<16, kCols>& sums, const Left& a, const Right& b) {
-  static_assert(kCols == 16 || kCols == 32 || kCols == 64 || kCols == 128);
   auto& d = sums.values;
   BLKSPRS_WGMMA_OF_WIDTH(16, 8, 9, 10, 11, 12, 13, 14)
   BLKSPRS_WGMMA_OF_WIDTH(32, 16, 17, 18, 19, 20, 21, 22)
@@ -88,18 +104,46 @@ __device__ void pin(const RegisterTile<T, 16, kCols>& tile) {
   }
 }
 
+/// Issues the instructions for a range of the depth, and the columns from `kFirst` on. Those are
+/// taken 128, 64, 32 or 16 at a time.
+template <int kFrom, int kTo, bool kAdd, int kFirst = 0, int kCols, class Left, class Right>
+__device__ void issue(Accumulator<16, kCols>& sums, const Left& a, const Right& b) {
+  using T = typename Right::Element;
+  constexpr int kLeft = kCols - kFirst;
+  constexpr int kCount = kLeft >= 128 ? 128 : kLeft >= 64 ? 64 : kLeft >= 32 ? 32 : 16;
+  if constexpr (kFrom < kTo && kLeft > 0) {
+    wgmma<T, kAdd, kFirst, kCount>(sums, operand(a, kFrom), operand(b, kFrom, kFirst));
+#pragma unroll
+    for (int k = kFrom + 16; k < kTo; k += 16)
+      wgmma<T, true, kFirst, kCount>(sums, operand(a, k), operand(b, k, kFirst));
+    issue<kFrom, kTo, kAdd, kFirst + kCount>(sums, a, b);
+  }
+}
+
+template <int kFrom, int kTo, bool kAdd, int kCols, class Tile, int kHeld, class Right>
+__device__ void issue(Accumulator<16, kCols>& sums, const HeldRows<Tile, kHeld>& a,
+                      const Right& b) {
+  issue<0, kHeld, kAdd>(sums, a.held, b);
+  issue<kHeld, kTo, (kAdd || kHeld > 0)>(sums, a.rest, b);
+}
+
+template <class Tile, int kHeld>
+__device__ void pin(const HeldRows<Tile, kHeld>& rows) {
+  if constexpr (kHeld > 0) pin(rows.held);
+}
+template <class Tile, bool kTransposed>
+__device__ void pin(const TileView<Tile, kTransposed>&) {}
+
 /// Starts sums += a bᵀ, for a [64, kDepth] in registers or shared memory and b [kCols, kDepth] in
 /// shared memory. Nothing may touch any of the three until `await_products`.
 template <int kDepth, bool kAdd = true, int kCols, class Left, class Right>
 __device__ void start_adding(Accumulator<16, kCols>& sums, const Left& a, const Right& b) {
-  using T = typename Right::Element;
-  static_assert(std::is_same_v<T, typename Left::Element> && kDepth % 16 == 0);
+  static_assert(std::is_same_v<typename Left::Element, typename Right::Element>);
+  static_assert(kDepth % 16 == 0);
   if constexpr (kAdd) pin(sums);
-  if constexpr (requires { a.fragments; }) pin(a);
+  pin(a);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  wgmma<T, kAdd>(sums, operand(a, 0), operand(b, 0));
-#pragma unroll
-  for (int k = 16; k < kDepth; k += 16) wgmma<T, true>(sums, operand(a, k), operand(b, k));
+  issue<0, kDepth, kAdd>(sums, a, b);
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 

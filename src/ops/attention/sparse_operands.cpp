@@ -1,4 +1,4 @@
-// Attention on sparse q, k and v. They are at most 256 wide, so the kernels take their dense forms.
+// Attention on sparse q, k and v. They are at most 576 wide, so the kernels take their dense forms.
 #include "blksprs/ops/attention.hpp"
 #include "blksprs/sparse/conversion.hpp"
 #include "core/pattern/pattern_node.hpp"

@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include "core/pattern/plan_capacity.hpp"
 #include "support/files.hpp"
 #include "support/random_patterns.hpp"
 
@@ -66,6 +67,21 @@ TEST_CASE("random blocks depend on the seed alone, and favour no column") {
   CHECK_FALSE(same(Layout::random({4000, 40}, 3, 4, 8).grid(), grid[0]));
   CHECK(same(Pattern::random_blocks(10, 9, 4, 1).mask(), Pattern::full(10, 10).mask()));
   CHECK_ERROR("0 or more blocks", Pattern::random_blocks(8, -1, 4, 1));
+}
+
+TEST_CASE("the room for a plan of documents holds every partial tile") {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<int64_t> lengths(1 + random() % 40);
+    for (int64_t& length : lengths) length = static_cast<int64_t>(1 + random() % (50 + 5 * trial));
+    const TileShape shape =
+        std::array<TileShape, 4>{{{16, 16}, {128, 32}, {16, 64}, {1, 32}}}[trial % 4];
+    const Pattern pattern = Pattern::documents(lengths);
+    int64_t partial = 0;
+    for_each_tile(pattern, shape,
+                  [&](const Block&, auto mask) { partial += mask.empty() ? 0 : 1; });
+    CHECK(partial <= plan_capacity(pattern, shape).partial);
+  }
 }
 
 TEST_CASE("BigBird over a million tokens is lowered without visiting every pair") {

@@ -23,6 +23,49 @@ GPU_TEST("random patterns of CUDA tensors have the right mask and tile plans") {
   CHECK(planned_on_gpu > 140);
 }
 
+GPU_TEST("long patterns have the host's plan where the GPU passes over runs of tiles") {
+  constexpr int64_t kLength = 70000;  // over 4,096 tiles of 16
+  const cuda::Context context(Device::cuda());
+  const Pattern near = Pattern::band(kLength, 40, 40);
+  for (const Pattern& pattern :
+       {Pattern::documents({500, 16000, 17, 33000, 20483}) & near,
+        Pattern::segments((Tensor::arange(kLength) / 90).to(DType::i32)).last_queries(kLength - 5),
+        Pattern::global(Tensor::arange(kLength) == 40000) | near,
+        Pattern::random_blocks(kLength, 2, 32, 1)}) {
+    for (const PlanRows rows : {PlanRows::queries, PlanRows::keys}) {
+      // The length and the number of each row, from the longest down.
+      const auto lengths_in = [](const TilePlan& plan) {
+        return plan.rows.to(Device::cpu()).reshape({-1, 2}).select(1, 1);
+      };
+      CHECK(same(lengths_in(cuda::plan_for(context, pattern, rows, {16, 16})),
+                 lengths_in(tile_plan(pattern, rows, {16, 16}, Device::cpu()))));
+    }
+  }
+}
+
+GPU_TEST("a CUDA mask of any width and alignment gives its own pairs") {
+  for (const int64_t keys : {1, 63, 64, 128, 130, 528, 1000}) {
+    const Tensor mask = (Tensor::rand({3, 70, keys}) < 0.5) | (Tensor::arange(keys) < 64);
+    const Tensor shifted = cat({mask.flatten().slice(0, 0, 1), mask.flatten()}).to(Device::cuda());
+    for (const Tensor& placed :
+         {mask.to(Device::cuda()), shifted.slice(0, 1, shifted.numel()).reshape(mask.shape())})
+      CHECK(same(Pattern::from_mask(placed).mask(), mask));
+  }
+}
+
+GPU_TEST("a CUDA mask may change inside a captured step") {
+  const Device device = Device::cuda();
+  const Tensor x = Tensor::randn({2, 300, 64}, {DType::bf16, device});
+  const auto attend = [&](const Tensor& mask) {
+    return attention(x, x, x, Pattern::from_mask(mask));
+  };
+  CapturedStep step([&](const std::vector<Tensor>& inputs) { return attend(inputs[0]); });
+  for (const int width : {300, 10, 170, 0, 64}) {
+    const Tensor mask = (Tensor::arange(300, device) < width).expand({300, 300}).contiguous();
+    CHECK(same(step({mask}), attend(mask)));
+  }
+}
+
 GPU_TEST("fresh patterns never wait for the GPU, and leave no memory behind") {
   constexpr int64_t kLength = 2000;
   const Stream stream;
@@ -37,6 +80,7 @@ GPU_TEST("fresh patterns never wait for the GPU, and leave no memory behind") {
     for (const Pattern& pattern :
          {Pattern::padded((drawn.squeeze(1) * kLength).to(DType::i32), kLength),
           Pattern::segments((at * drawn / 200).to(DType::i64)) & causal,
+          Pattern::from_mask(at.unsqueeze(1) - at < drawn[0] * 500),
           Pattern::global(at < drawn * 9) | Pattern::window(kLength, 100),
           Pattern::from_function(
               {4, 1, kLength, kLength},

@@ -140,6 +140,17 @@ TEST_CASE("kernels compile for each architecture without a warning" *
   }
 }
 
+// They take other branches than any variant of the sample.
+TEST_CASE("every kernel compiles for a score without a softmax" *
+          doctest::skip(setting("BLKSPRS_COMPILE_KERNELS").empty())) {
+  const TemporaryFolder folder;
+  const CacheAt moved({folder.path()});
+  const Tensor x = Tensor::ones({8, 64}, DType::bf16);
+  const auto weight = [](const AttentionPair& p) { return sigmoid(p.score); };
+  precompile_attention("sm_90a", x, x, x, {.score = weight, .softmax = false});
+  CHECK(folder.file_count() > 0);
+}
+
 TEST_CASE(
     "a GPU with little shared memory gets smaller tiles, since the large ones do not compile") {
   const Variant large = named("attention_forward_mma<bf16, 256, 64, PlainScore>", 80);

@@ -126,10 +126,17 @@ void add_attention_rows(OpTable& table) {
       .on(heads({2}, 140, 30, 64, 64))
       .on(heads({2}, 3, 0, 4, 4))
       .on(heads({0, 2}, 3, 4));
-  OpCase& sizes = attention_row(table, "a causal pattern at each head size", causal);
+  OpCase& sizes = attention_row(table, "a causal pattern at odd head sizes", causal);
   for (const int size : {1, 31, 72}) sizes.on(heads({2}, 20, size));
-  for (const int size : {31, 72, 136, 256}) sizes.on(heads({2}, 150, size));
-  sizes.on(heads({2}, 90, 90, 16, 200)).on(heads({2}, 90, 90, 200, 16));
+  for (const int size : {31, 72}) sizes.on(heads({2}, 150, size));
+  // Each pair of sizes is compiled apart. kernel_sizes_test.cpp has the other tiles.
+  const auto wide = [&](const std::string& name) -> OpCase& {
+    return attention_row(table, "a causal pattern with " + name, causal)
+        .on(heads({2}, 6, 3))
+        .on_every({{128}, {32, true}});
+  };
+  wide("wide heads").on(heads({2}, 150, 256)).on(heads({1}, 20, 40, 576, 512));
+  wide("values of another size").on(heads({2}, 90, 90, 16, 200)).on(heads({2}, 90, 90, 200, 16));
   add_pattern_rows(table);
   for (const auto& [name, scale] : {std::pair("given", 0.37), {"negative", -0.2}, {"zero", 0}}) {
     attention_row(table, std::string("a ") + name + " scale", causal, scale)
@@ -137,7 +144,7 @@ void add_attention_rows(OpTable& table) {
         .on(heads({2}, 100, 16));
   }
 
-  // Philox's first word at seed 0 and offset 0 is 0.40 of 2³².
+  // At seed 0 and offset 0, the first weight draws 0.40 of 2¹⁶.
   const auto dropping = [&](const char* name, double probability, double result) {
     table
         .row(name,

@@ -111,9 +111,22 @@ TEST_CASE("attention's dropout drops each weight independently") {
   check_close(weights, kept / (128 * 0.75), 1e-7);
   CHECK(mean(kept).item<double>() == doctest::Approx(0.75).epsilon(0.005));
   const Tensor flat = kept.flatten();
-  for (const int shift : {1, 8, 128, 8 * 128, 8 * 128 + 8, 128 * 128}) {
+  for (const int shift : {1, 2, 8, 16, 128, 8 * 128, 8 * 128 + 8, 128 * 128}) {
     const Tensor both = flat.slice(0, shift, flat.numel()) * flat.slice(0, 0, -shift);
     CHECK(mean(both).item<double>() == doctest::Approx(0.75 * 0.75).epsilon(0.01));
+  }
+}
+
+DEVICE_TEST("attention's dropout takes its probability to the nearest 2^-16") {
+  constexpr double kDrawn = 26101;  // by the first weight, from Philox4x32-7 at seed 0 and offset 0
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const auto is_kept = [x = Tensor::ones({1, 1}, {dtype, device})](double threshold) {
+      set_generator_state({});
+      return attention(x, x, x, Pattern::causal(1), {.dropout = threshold / 65536}).item<double>() >
+             0;
+    };
+    CHECK(is_kept(kDrawn + 0.4));
+    CHECK_FALSE(is_kept(kDrawn + 0.6));
   }
 }
 

@@ -186,8 +186,10 @@ DEVICE_TEST("scores may rise, fall, jump or vanish from one tile of keys to the 
   constexpr int64_t kKeys = 640;
   const Tensor key = Tensor::arange(kKeys, DType::f32);
   const Tensor zeros = key * 0;
+  // Under a single key with nearly all the weight, dk would be a difference of equal numbers.
+  const Tensor jumps = (key >= 300) & (key < 304);
   const Tensor offsets =
-      stack({key / 16, -key / 16, where(key == 300, 6, zeros), where(key == 300, 14, zeros),
+      stack({key / 16, -key / 16, where(jumps, 6, zeros), where(jumps, 14, zeros),
              where(key >= 384, -1e9, zeros), where((key < 128) | (key >= 512), -INFINITY, zeros)});
   const auto f = [&](const Tensor& q, const Tensor& kv) {
     const Tensor table = offsets.to(q.device());

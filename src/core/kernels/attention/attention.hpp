@@ -83,6 +83,14 @@ struct ScoreGradients {
   Tensor dsinks{};
 };
 
+/// A boolean tensor [matrices, queries, keys], as bits.
+struct PackedMask {
+  /// i64, [matrices * queries, words in a row]. Bits beyond the last key are 0.
+  Tensor words;
+  /// A MaskCell for each 64×64 pairs; undefined on the CPU.
+  Tensor cells{};
+};
+
 class AttentionKernels {
  public:
   virtual ~AttentionKernels() = default;
@@ -96,6 +104,8 @@ class AttentionKernels {
                         const AttentionOutputs& incoming, const AttentionGradients& gradients,
                         const ScoreGradients& score_gradients) const = 0;
 
+  /// For contiguous flags.
+  virtual PackedMask pack(const Tensor& flags) const = 0;
   /// The TableSummary of a contiguous table, as i64 [cells, 2].
   virtual Tensor summarise(const Tensor& table) const = 0;
   /// Reports a pair for which a mask has a bad index.

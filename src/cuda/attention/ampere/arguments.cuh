@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
+#include "cuda/attention/key_gradient.cuh"
 #include "cuda/attention/query_vectors.cuh"
 
 namespace blksprs::cuda {
@@ -14,6 +15,9 @@ constexpr int resident_blocks(int rows) { return 256 / rows; }
 // Some GPUs have too little shared memory for wide heads in large tiles.
 constexpr int forward_shared_bytes(int size, TileShape tile, int bias_bytes) {
   return 2 * size * (tile.rows + 4 * tile.cols) + bias_bytes * tile.rows * tile.cols;
+}
+constexpr int query_pass_shared_bytes(int size, TileShape tile, int bias_bytes) {
+  return forward_shared_bytes(size, tile, bias_bytes) + 2 * size * tile.rows;
 }
 constexpr int backward_shared_bytes(int size, TileShape tile) {
   return 2 * size * (2 * tile.rows + 4 * tile.cols) + (2 * tile.rows + 16) * tile.cols;
@@ -33,14 +37,15 @@ struct MmaBackward {
   Schedule schedule;
   QuerySums work;
   MatrixStack<T> dout;
-  MatrixStack<T> dk;
-  MatrixStack<T> dv;
+  KeyGradient<T> dk;
+  KeyGradient<T> dv;
 };
+
+/// The keys in a tile of the decoding kernel.
+constexpr int decoded_keys(int size) { return size <= 256 ? 32 : 16; }
 
 template <class T = void>
 struct Decoding {
-  static constexpr int kKeys = 32;
-
   AttentionInputs<T> in;
   Schedule schedule;
   /// The heads whose queries share blocks, and how many blocks those fill.
@@ -52,14 +57,14 @@ struct Decoding {
   float* log_sum_exps;
 };
 
-constexpr TileShape score_gradient_tile(int size) { return {64, size <= 128 ? 64 : 16}; }
-
 template <class T = void>
-struct MmaScoreGradients {
+struct MmaQueryGradients {
   AttentionInputs<T> in;
-  MatrixStack<T> dout;
   Schedule schedule;
-  QueryVectors vectors;
+  VectorWriter vectors;
+  MatrixStack<T> out;
+  MatrixStack<T> dout;
+  MatrixStack<T> dq;
 };
 
 }  // namespace blksprs::cuda

@@ -1,64 +1,91 @@
-#include "blksprs/runtime.hpp"
 #include "cuda/attention/ampere/arguments.cuh"
-#include "cuda/attention/paths.hpp"
-#include "cuda/attention/query_sums.hpp"
+#include "cuda/attention/ampere/query_gradients.hpp"
+#include "cuda/attention/group_sums.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace blksprs::cuda::ampere {
 namespace {
 
-constexpr Kernel<MmaBackward<>, AnyScore> kBackward("cuda/attention/ampere/backward.cuh",
-                                                    "attention_backward_mma", attention_catalogue,
-                                                    kTiled);
-const Listed kListed{&kBackward};
+constexpr Kernel<MmaBackward<>, AnyScore> kByKeys("cuda/attention/ampere/backward.cuh",
+                                                  "attention_backward_mma", attention_catalogue,
+                                                  kTiled);
+const Listed kListed{&kByKeys};
 
-auto variant(const AttentionKind& kind, TileShape tile) {
-  return kBackward(kind.dtype, kind.size, tile.rows, kind.score);
-}
-Variants variants(const AttentionKind& kind, TileShape tile) {
-  Variants all = SumMemory::kernels_around(variant(kind, tile), kind.dtype);
-  if (kind.score.traits.learns) all.push_back(score_gradient_kernel(kind));
-  return all;
+auto by_keys(const AttentionKind& kind, TileShape tile, Passes passes) {
+  return kByKeys(kind.dtype, kind.head.padded(), tile.rows, kind.score, name_of(passes));
 }
 
-void run(const Context& context, const ScoredProblem& problem, TileShape tile,
-         const AttentionOutputs& results, const AttentionOutputs& incoming,
-         const AttentionGradients& gradients) {
+void run_by_keys(const Context& context, const ScoredProblem& problem, TileShape tile,
+                 Passes passes, const Tensor& dout, const AttentionGradients& gradients,
+                 const QuerySums& work) {
   const AttentionKind kind = AttentionKind::of(problem);
-  const SumMemory sums(context, problem, results, incoming, kind.size);
-  MmaBackward<> args{{context, problem},
-                     {context, problem, PlanRows::keys, tile, resident_blocks(tile.rows)},
-                     sums.view(),
-                     {context, incoming.out},
-                     {context, gradients.dk},
-                     {context, gradients.dv}};
-  const auto parts = static_cast<unsigned>(ceil_div(kind.size, MmaBackward<>::kWidestPart));
-  args.schedule.in_ordered_parts(is_deterministic(), [&] {
-    launch(context, variant(kind, tile), {.blocks = args.schedule.task_count(), .layers = parts},
-           args, problem.parameter());
+  const GroupSums groups(context, problem, gradients);
+  const auto parts =
+      static_cast<unsigned>(ceil_div(kind.head.padded(), MmaBackward<>::kWidestPart));
+  const Schedule schedule(context, problem, PlanRows::keys, tile, resident_blocks(tile.rows));
+  schedule.in_turns(groups.turns(), [&](const Schedule& turn) {
+    launch(context, by_keys(kind, tile, passes), {.blocks = turn.task_count(), .layers = parts},
+           {{context, problem}, turn, work, {context, dout}, groups.dk(), groups.dv()},
+           problem.parameter());
   });
-  if (kind.score.traits.learns) add_score_gradients(context, problem, incoming.out, sums.view());
+  groups.finish();
+}
+
+void run_one_pass(const Context& context, const ScoredProblem& problem, TileShape tile,
+                  const AttentionOutputs& results, const AttentionOutputs& incoming,
+                  const AttentionGradients& gradients) {
+  const SumMemory sums(context, problem, results, incoming,
+                       AttentionKind::of(problem).head.padded());
+  run_by_keys(context, problem, tile, Passes::one, incoming.out, gradients, sums.view());
   sums.finish(static_cast<float>(problem.scale), gradients.dq);
+}
+
+void run_two_passes(const Context& context, const ScoredProblem& problem, TileShape tile,
+                    const AttentionOutputs& results, const AttentionOutputs& incoming,
+                    const AttentionGradients& gradients) {
+  const VectorMemory vectors(context, problem, results, incoming, tile.cols);
+  write_query_gradients(context, problem, tile, results.out, incoming.out, vectors, gradients.dq);
+  run_by_keys(context, problem, tile, Passes::two, incoming.out, gradients,
+              {vectors.view(), nullptr});
+}
+
+Variants one_pass_variants(const AttentionKind& kind, TileShape tile) {
+  return SumMemory::kernels_around(by_keys(kind, tile, Passes::one), kind.dtype);
+}
+Variants two_pass_variants(const AttentionKind& kind, TileShape tile) {
+  return {query_gradient_variant(kind, tile), by_keys(kind, tile, Passes::two)};
 }
 
 }  // namespace
 
 Kernels<TiledBackward> backward_kernels(const AttentionKind& kind, int capability) {
-  const bool is_plain = kind.score.traits.is_plain();
+  const ScoreTraits& score = kind.score.traits;
+  const int size = kind.head.padded();
+  if (size > 256) return {};
   Kernels<TiledBackward> list;
-  const auto add = [&](int rows, double teraflops) {
+  const auto add = [&](int rows, double padded_teraflops) {
     const TileShape tile = mma_tile(rows);
-    if (limits_of(capability).blocks_that_fit(backward_shared_bytes(kind.size, tile)) == 0) return;
-    list.push_back({.run = run,
-                    .variants = variants,
+    const auto fits = [&](int bytes) { return limits_of(capability).blocks_that_fit(bytes) > 0; };
+    const double teraflops = padded_teraflops * kind.head.unpadded_share();
+    if (!fits(backward_shared_bytes(size, tile))) return;
+    if (!score.learns) {
+      list.push_back({.run = run_one_pass,
+                      .variants = one_pass_variants,
+                      .tile = tile,
+                      .teraflops = teraflops,
+                      .adds_to_dq = true});
+    }
+    if (!fits(query_pass_shared_bytes(size, tile, score.bias_bytes))) return;
+    list.push_back({.run = run_two_passes,
+                    .variants = two_pass_variants,
                     .tile = tile,
-                    .teraflops = teraflops,
-                    .adds_to_dq = true});
+                    .teraflops = 0.85 * teraflops,
+                    .only_if_deterministic = !score.learns});
   };
-  if (is_plain && kind.size <= 128) add(128, 290);
-  add(64, is_plain ? 270 : 190);
-  if (is_plain) add(32, 180);
-  add(16, is_plain ? 105 : 75);
+  if (score.is_plain() && size <= 128) add(128, 290);
+  add(64, score.is_plain() ? 270 : 190);
+  if (score.is_plain()) add(32, 180);
+  add(16, score.is_plain() ? 105 : 75);
   return list;
 }
 

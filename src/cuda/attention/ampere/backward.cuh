@@ -7,7 +7,8 @@
 // Tiling: a block owns 16 to 128 keys of one head, and each warp 16 of those, whose dK and dV stay
 // in its registers. Q, dO, L and δ have two stages in shared memory. dSᵀ passes through shared
 // memory, so that the warps can share out dQ, which they add to f32 sums in global memory. Heads
-// wider than 128 take two blocks, each for half of the gradients' columns.
+// wider than 128 take two blocks, each for half of the gradients' columns. As the second of two
+// passes, after query_gradients.cuh, it leaves dQ out.
 #pragma once
 
 #include "cuda/attention/ampere/warp_tiling.cuh"
@@ -19,8 +20,10 @@ using namespace tile;
 
 constexpr int kWidestPart = MmaBackward<>::kWidestPart;
 
-template <class T, int kSize, int kRows, class Score>
-using Config = Tiling<T, kSize, kRows, Score, kRows / 16>;
+template <class T, int kSize, int kRows, class Score, Passes kPasses>
+struct Config : Tiling<T, kSize, kRows, Score, kRows / 16> {
+  static constexpr bool kSumsDq = kPasses == Passes::one;
+};
 
 template <class C>
 struct SharedMemory {
@@ -123,14 +126,17 @@ __global__ void __launch_bounds__(C::kThreads)
 
     Accumulator<16, kQueries> ds;
     multiply<C::kSize>(ds, v, Shared::dout(stage).view());
-    const auto weights = pairs.pass_back(ds, p, weighed, vectors);
+    pairs.pass_back(ds, p, vectors);
+    const auto weights = pairs.weights(p, weighed);
 
     const RegisterTile<T, 16, kQueries> rounded_ds(ds);
-    Shared::ds().store(warp_row, rounded_ds);
+    if constexpr (C::kSumsDq) Shared::ds().store(warp_row, rounded_ds);
     multiply<kQueries>(dv, weights, Shared::dout(stage).transposed(0, first_col));
     multiply<kQueries>(dk, rounded_ds, Shared::q(stage).transposed(0, first_col));
-    __syncthreads();  // all of dSᵀ is there
-    add_query_gradient<C>(args.work, task.head, current.col * kQueries, first_col);
+    if constexpr (C::kSumsDq) {
+      __syncthreads();  // all of dSᵀ is there
+      add_query_gradient<C>(args.work, task.head, current.col * kQueries, first_col);
+    }
 
     current = next;
     next = after_next;
@@ -138,9 +144,11 @@ __global__ void __launch_bounds__(C::kThreads)
   }
 
   dk *= score.scale.as();
-  args.work.check(dk);
-  Shared::k().write_through(warp_row, dk, args.dk[task.head].from(first_key, first_col));
-  Shared::v().write_through(warp_row, dv, args.dv[task.head].from(first_key, first_col));
+  args.work.check(dk, dv);
+  args.dk.write_through(Shared::k().from_row(warp_row), task.head, first_key + warp_row, dk,
+                        first_col);
+  args.dv.write_through(Shared::v().from_row(warp_row), task.head, first_key + warp_row, dv,
+                        first_col);
 }
 
 }  // namespace blksprs::cuda

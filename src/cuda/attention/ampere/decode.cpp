@@ -1,30 +1,35 @@
 #include "core/runtime/settings.hpp"
+#include "core/tensor/type_rules.hpp"
 #include "cuda/attention/ampere/arguments.cuh"
 #include "cuda/attention/key_splits.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/launch.hpp"
 
-namespace blksprs::cuda::tensor_cores {
+namespace blksprs::cuda {
 namespace {
 
 constexpr Kernel<Decoding<>, AnyScore> kDecode("cuda/attention/ampere/decode.cuh",
                                                "attention_decode", attention_catalogue, kTiled);
 const Listed kListed{&kDecode};
 
-auto variant(const AttentionKind& kind) { return kDecode(kind.dtype, kind.size, kind.score); }
+auto variant(const AttentionKind& kind) {
+  return kDecode(kind.dtype, kind.head.padded(), kind.score);
+}
 
 }  // namespace
 
 bool decodes(const AttentionProblem& problem) {
-  return is_decoding(problem) && !problem.dropout.active() && thread_settings().tile == 0;
+  return is_half(problem.q.dtype()) && is_decoding(problem) && !problem.dropout.active() &&
+         thread_settings().tile == 0;
 }
 
 Variant decode_kernel(const AttentionKind& kind) { return variant(kind); }
 
 void decode(const Context& context, const ScoredProblem& problem, const AttentionOutputs& results) {
-  const auto kernel = variant(AttentionKind::of(problem));
-  const TileShape shape{static_cast<int>(problem.q.size(2)), Decoding<>::kKeys};
+  const AttentionKind kind = AttentionKind::of(problem);
+  const auto kernel = variant(kind);
+  const TileShape shape{static_cast<int>(problem.q.size(2)), decoded_keys(kind.head.padded())};
   const bool shares_pattern =
       problem.pattern_batch(0) == problem.pattern_batch(problem.group() - 1);
   const auto pack_heads = static_cast<int>(shares_pattern ? problem.group() : 1);
@@ -48,4 +53,4 @@ void decode(const Context& context, const ScoredProblem& problem, const Attentio
   merge_splits(context, problem, schedule, shape, parts, results);
 }
 
-}  // namespace blksprs::cuda::tensor_cores
+}  // namespace blksprs::cuda

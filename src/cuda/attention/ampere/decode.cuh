@@ -3,6 +3,7 @@
 //
 // Tiling: a block is one warp. Its 16 rows are the queries of all the heads that share K, V and the
 // pattern, and it takes one split of their tiles of 32 keys, through a ring of three stages.
+// With heads wider than 256, tiles have 16 keys, and Q lies in shared memory.
 #pragma once
 
 #include "cuda/attention/ampere/arguments.cuh"
@@ -17,17 +18,21 @@ namespace blksprs::cuda {
 
 using namespace tile;
 
-constexpr int kKeys = Decoding<>::kKeys;
 constexpr int kStages = 3;
-using Scores = Accumulator<16, kKeys>;
 
 template <class Element, int kHeadSize, class ScoreType>
 struct Config {
   using Score = ScoreType;
   using T = Element;
   static constexpr int kSize = kHeadSize;
+  static constexpr int kValueSize = std::min(kSize, 256);
+  static constexpr int kKeys = decoded_keys(kSize);
+  static constexpr bool kHoldsQueries = kSize <= 256;
+  using QueryTile = SharedTile<T, 16, kSize>;
   using KeyTile = SharedTile<T, kKeys, kSize>;
-  static constexpr int kBytes = 2 * kStages * KeyTile::kBytes;
+  using ValueTile = SharedTile<T, kKeys, kValueSize>;
+  static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
+  static constexpr int kBytes = kStages * kStageBytes + (kHoldsQueries ? 0 : QueryTile::kBytes);
 };
 template <class C>
 constexpr Footprint kFootprint{kWarpSize, kLimits.blocks_that_fit(C::kBytes), C::kBytes};
@@ -40,11 +45,12 @@ struct LaneRow {
 
 template <class T, int kSize>
 __device__ RegisterTile<T, 16, kSize> read_queries(const MatrixStack<T>& q,
-                                                   const LaneRow (&rows)[2]) {
+                                                   const LaneRow (&rows)[2], int col = 0) {
   RegisterTile<T, 16, kSize> tile(Unset{});
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    const GlobalMatrix<T> own = q[rows[r].head].from(rows[r].query, Scores::first_col());
+    const GlobalMatrix<T> own =
+        q[rows[r].head].from(rows[r].query, col + Accumulator<16, 16>::first_col());
 #pragma unroll
     for (int c = 0; c < kSize / 8; ++c)
       tile.pair(r, c) = 8 * c < own.cols ? *reinterpret_cast<uint32_t*>(own.data + 8 * c) : 0;
@@ -52,9 +58,23 @@ __device__ RegisterTile<T, 16, kSize> read_queries(const MatrixStack<T>& q,
   return tile;
 }
 
+/// As the left side of a product.
+template <class C>
+__device__ auto own_queries(const MatrixStack<typename C::T>& q, const LaneRow (&rows)[2]) {
+  if constexpr (C::kHoldsQueries) {
+    return read_queries<typename C::T, C::kSize>(q, rows);
+  } else {
+    const typename C::QueryTile tile(shared_memory() + kStages * C::kStageBytes);
+#pragma unroll
+    for (int col = 0; col < C::kSize; col += 64)
+      tile.store(0, read_queries<typename C::T, 64>(q, rows, col), col);
+    return tile.view();
+  }
+}
+
 /// Products become scores, in powers of 2 for a softmax. A bad index gives NaN, so that the merge
 /// does the split again if the pair is visible.
-template <class Score>
+template <class Scores, class Score>
 __device__ void to_scores(Scores& products, const Score& score, const LaneRow (&rows)[2],
                           int first_key) {
   constexpr float kUnit = Score::kTraits.softmax ? kLog2E : 1;
@@ -78,12 +98,15 @@ __global__ void __launch_bounds__(kWarpSize, 1)
     attention_decode(const __grid_constant__ Decoding<typename C::T> args,
                      const __grid_constant__ typename C::Score score) {
   using T = typename C::T;
-  using KeyTile = typename C::KeyTile;
+  using Scores = Accumulator<16, C::kKeys>;
   constexpr int kSize = C::kSize;
+  constexpr int kKeys = C::kKeys;
   const auto k = [](int step) {
-    return KeyTile(shared_memory() + step % kStages * 2 * KeyTile::kBytes);
+    return typename C::KeyTile(shared_memory() + step % kStages * C::kStageBytes);
   };
-  const auto v = [&](int step) { return KeyTile(k(step).corner(0, 0) + KeyTile::kBytes); };
+  const auto v = [&](int step) {
+    return typename C::ValueTile(k(step).corner(0, 0) + C::KeyTile::kBytes);
+  };
   await_last_kernel();
   const int queries = args.in.q.rows();
   const uint32_t first_head = blockIdx.x / args.pack_blocks * args.pack_heads;
@@ -109,8 +132,8 @@ __global__ void __launch_bounds__(kWarpSize, 1)
     const int row = first_row + min(Scores::row(r), row_count - 1);
     rows[r] = {first_head + row / queries, row % queries};
   }
-  const auto q = read_queries<T, kSize>(args.in.q, rows);
-  Accumulator<16, kSize> out;
+  const auto q = own_queries<C>(args.in.q, rows);
+  Accumulator<16, C::kValueSize> out;
   SoftmaxFor<typename C::Score, 16, false> softmax(1);
   for (int step = 0; step < task.tile_count; ++step) {
     __syncwarp();  // every lane is done with the last stage

@@ -11,7 +11,7 @@ constexpr Kernel<MmaForward<>, AnyScore> kForward("cuda/attention/ampere/forward
 const Listed kListed{&kForward};
 
 auto variant(const AttentionKind& kind, TileShape tile) {
-  return kForward(kind.dtype, kind.size, tile.rows, kind.score);
+  return kForward(kind.dtype, kind.head.padded(), tile.rows, kind.score);
 }
 Variants variants(const AttentionKind& kind, TileShape tile) { return {variant(kind, tile)}; }
 
@@ -26,13 +26,15 @@ void run(const Context& context, const ScoredProblem& problem, TileShape tile,
 
 Kernels<TiledForward> forward_kernels(const AttentionKind& kind, int capability) {
   const bool is_plain = kind.score.traits.is_plain();
+  if (kind.head.padded() > 256) return {};
   Kernels<TiledForward> list;
   const auto add = [&](int rows, double teraflops) {
-    const int bytes = forward_shared_bytes(kind.size, mma_tile(rows), kind.score.traits.bias_bytes);
+    const int bytes =
+        forward_shared_bytes(kind.head.padded(), mma_tile(rows), kind.score.traits.bias_bytes);
     if (limits_of(capability).blocks_that_fit(bytes) > 0)
-      list.push_back({run, variants, mma_tile(rows), teraflops});
+      list.push_back({run, variants, mma_tile(rows), teraflops * kind.head.unpadded_share()});
   };
-  if (is_plain && kind.size <= 128) add(128, 380);
+  if (is_plain && kind.head.padded() <= 128) add(128, 380);
   add(64, is_plain ? 320 : 200);
   if (is_plain) add(32, 230);
   add(16, is_plain ? 125 : 80);

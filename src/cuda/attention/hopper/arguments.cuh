@@ -3,6 +3,7 @@
 
 #include "cuda/attention/arguments.cuh"
 #include "cuda/attention/hopper/tasks.cuh"
+#include "cuda/attention/key_gradient.cuh"
 #include "cuda/attention/query_vectors.cuh"
 
 namespace blksprs::cuda {
@@ -25,8 +26,8 @@ struct WgmmaBackward {
   TensorMap dout;
   TaskSource tasks;
   QuerySums work;
-  MatrixStack<T> dk;
-  MatrixStack<T> dv;
+  KeyGradient<T> dk;
+  KeyGradient<T> dv;
 };
 
 template <class T = void>
@@ -38,6 +39,7 @@ struct WgmmaQueryGradients {
   TensorMap v;
   TaskSource tasks;
   VectorWriter vectors;
+  MatrixStack<T> out_rows;
   MatrixStack<T> dq;
 };
 
@@ -50,8 +52,8 @@ struct Sweep {
   /// Calls `f(head, part)` for the block's tasks: a part is a long row, or a row for each warp.
   template <class F>
   __device__ void for_each_task(F f) const {
-    for (uint32_t task = blockIdx.x; task < all_heads * parts; task += gridDim.x)
-      f(task / parts, task % parts);
+    for (uint32_t task = blockIdx.x; task < schedule.heads() * parts; task += gridDim.x)
+      f(schedule.head(task / parts), task % parts);
   }
 
   TensorMap scored;
@@ -60,7 +62,6 @@ struct Sweep {
   PassArguments pass;
   uint32_t heads;      ///< of the swept matrices
   uint32_t group;      ///< how many of q's share each of those
-  uint32_t all_heads;  ///< q's, over the batch
   uint32_t long_rows;  ///< of a head, and its first parts
   uint32_t parts;
   int length;
@@ -79,8 +80,8 @@ template <class T = void>
 struct SweptKeyGradients {
   MatrixStack<T> k;
   MatrixStack<T> v;
-  MatrixStack<T> dk;
-  MatrixStack<T> dv;
+  KeyGradient<T> dk;
+  KeyGradient<T> dv;
   QueryVectors vectors;
   uint32_t group;
 };

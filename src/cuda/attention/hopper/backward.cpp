@@ -1,9 +1,7 @@
-#include <array>
-
-#include "blksprs/runtime.hpp"
+#include "cuda/attention/group_sums.hpp"
 #include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/hopper/budgets.cuh"
 #include "cuda/attention/hopper/query_gradients.hpp"
-#include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/runtime/task_counter.hpp"
 #include "cuda/runtime/tensor_map.hpp"
@@ -16,94 +14,118 @@ constexpr Kernel<WgmmaBackward<>, AnyScore> kBackward("cuda/attention/hopper/bac
                                                       attention_catalogue, kTiled);
 const Listed kListed{&kBackward};
 
-using Instance = TypedVariant<WgmmaBackward<>, AnyScore>;
-
-Instance only_pass(const AttentionKind& kind, TileShape tile) {
-  return kBackward(kind.dtype, kind.size, tile.rows, tile.cols, kind.score, "Passes::one");
-}
-Instance second_pass(const AttentionKind& kind, TileShape tile) {
-  return kBackward(kind.dtype, kind.size, tile.rows, tile.cols, kind.score, "Passes::two");
+KeyBudget budget_for(const AttentionKind& kind, TileShape tile, int part = 0) {
+  return {{kind.head, tile, kind.score.traits}, Passes::two, part};
 }
 
-/// With `ordered`, a head's rows add to dq one after the other.
-void run_by_keys(const Context& context, const ScoredProblem& problem, const Instance& kernel,
-                 TileShape tile, const Tensor& dout, const AttentionGradients& gradients,
-                 const QuerySums& work, const Tensor& counter, bool ordered) {
-  WgmmaBackward<> args{
-      tensor_map(context, problem.q, {tile.cols, 64}),
-      tensor_map(context, problem.k, {tile.rows, 64}),
-      tensor_map(context, problem.v, {tile.rows, 64}),
-      tensor_map(context, dout, {tile.cols, 64}),
-      {context, problem, PlanRows::keys, tile, loaded(context, kernel).footprint.blocks, counter},
-      work,
-      {context, gradients.dk},
-      {context, gradients.dv}};
-  Schedule& schedule = args.tasks.schedule;
-  schedule.in_ordered_parts(ordered, [&] {
-    launch(context, kernel, early(persistent_grid(context, kernel, schedule.task_count())), args,
-           problem.parameter());
+auto variant(const AttentionKind& kind, TileShape tile, Passes passes, int part) {
+  return kBackward(kind.dtype, kind.head.size, kind.head.value_size, tile.rows, tile.cols,
+                   kind.score, name_of(passes), part);
+}
+
+void run_by_keys(const Context& context, const ScoredProblem& problem, TileShape tile,
+                 Passes passes, const Tensor& dout, const GroupSums& groups, const QuerySums& work,
+                 const Tensor& counter) {
+  const AttentionKind kind = AttentionKind::of(problem);
+  const KeyBudget budget = budget_for(kind, tile);
+  WgmmaBackward<> args{tensor_map(context, problem.q, {tile.cols, 64}),
+                       tensor_map(context, problem.k, {tile.rows, 64}),
+                       tensor_map(context, problem.v, {tile.rows, 64}),
+                       tensor_map(context, dout, {tile.cols, 64}),
+                       {context, problem, PlanRows::keys, tile, budget.blocks(), counter},
+                       work,
+                       groups.dk(),
+                       groups.dv()};
+  Schedule(args.tasks.schedule).in_turns(groups.turns(), [&](const Schedule& turn) {
+    args.tasks.schedule = turn;
+    for (int part = 0; part < budget.parts(); ++part) {
+      const auto kernel = variant(kind, tile, passes, part);
+      launch(context, kernel, early(persistent_grid(context, kernel, turn.task_count())), args,
+             problem.parameter());
+    }
   });
+  groups.finish();
 }
 
 void run_one_pass(const Context& context, const ScoredProblem& problem, TileShape tile,
                   const AttentionOutputs& results, const AttentionOutputs& incoming,
                   const AttentionGradients& gradients) {
-  const AttentionKind kind = AttentionKind::of(problem);
   const Tensor counter = task_counter(context);
-  const SumMemory sums(context, problem, results, incoming, kind.size);
-  run_by_keys(context, problem, only_pass(kind, tile), tile, incoming.out, gradients, sums.view(),
-              counter, is_deterministic());
+  const GroupSums groups(context, problem, gradients);
+  const SumMemory sums(context, problem, results, incoming,
+                       static_cast<int>(round_up(problem.q.size(3), 64)));
+  run_by_keys(context, problem, tile, Passes::one, incoming.out, groups, sums.view(), counter);
   sums.finish(static_cast<float>(problem.scale), gradients.dq);
 }
 
 void run_two_passes(const Context& context, const ScoredProblem& problem, TileShape tile,
                     const AttentionOutputs& results, const AttentionOutputs& incoming,
                     const AttentionGradients& gradients) {
-  const AttentionKind kind = AttentionKind::of(problem);
-  const Instance second = second_pass(kind, tile);
-  load_together(context, std::array<Variant, 2>{query_gradient_variant(kind, tile), second});
   const Tensor counter = task_counter(context);
+  const GroupSums groups(context, problem, gradients);
   const VectorMemory vectors(context, problem, results, incoming, tile.cols);
-  write_query_gradients(context, problem, tile, results.out, incoming.out, vectors, gradients.dq);
-  run_by_keys(context, problem, second, tile, incoming.out, gradients, {vectors.view(), nullptr},
-              counter, false);
+  write_query_gradients(context, problem, tile.rows, results.out, incoming.out, vectors,
+                        gradients.dq);
+  run_by_keys(context, problem, tile, Passes::two, incoming.out, groups, {vectors.view(), nullptr},
+              counter);
 }
 
-TiledKernel<TiledBackward> one_pass(TileShape shape, double teraflops) {
-  const auto variants = [](const AttentionKind& kind, TileShape tile) {
-    return SumMemory::kernels_around(only_pass(kind, tile), kind.dtype);
-  };
-  return {.run = run_one_pass,
-          .variants = variants,
-          .tile = shape,
-          .teraflops = teraflops,
-          .adds_to_dq = true};
+Variants one_pass_variants(const AttentionKind& kind, TileShape tile) {
+  return SumMemory::kernels_around(variant(kind, tile, Passes::one, 0), kind.dtype);
 }
 
-TiledKernel<TiledBackward> two_passes(TileShape shape, double teraflops) {
-  const auto variants = [](const AttentionKind& kind, TileShape tile) {
-    return Variants{query_gradient_variant(kind, tile), second_pass(kind, tile)};
-  };
-  return {run_two_passes, variants, shape, teraflops};
+Variants two_pass_variants(const AttentionKind& kind, TileShape tile) {
+  Variants all = query_gradient_variants(kind, tile.rows);
+  for (int part = 0; part < budget_for(kind, tile).parts(); ++part)
+    all.push_back(variant(kind, tile, Passes::two, part));
+  return all;
+}
+
+bool fit_two_passes(const AttentionKind& kind, TileShape tile) {
+  for (int part = 0; part < budget_for(kind, tile).parts(); ++part) {
+    if (!budget_for(kind, tile, part).fits()) return false;
+  }
+  return has_query_pass(kind, tile.rows);
 }
 
 }  // namespace
 
 Kernels<TiledBackward> backward_kernels(const AttentionKind& kind, int capability) {
-  if (capability != kHopper || kind.size > 128 || kind.score.traits.is_heavy) return {};
   const ScoreTraits& score = kind.score.traits;
+  if (capability != kHopper || score.is_heavy) return {};
   Kernels<TiledBackward> list;
-  if (kind.size == 128) {
-    // The pass by queries has no room for a bias in a small block.
-    list = {one_pass({128, 64}, 620), two_passes({128, 64}, 555),
-            score.bias_bytes > 0 ? one_pass({64, 64}, 450) : two_passes({64, 64}, 490)};
-  } else if (score.is_light() && score.has_unit_slope && score.softmax && !score.learns) {
-    list = {one_pass({128, 128}, 510), two_passes({128, 128}, 475), two_passes({64, 64}, 410)};
+  const auto one_pass = [&](TileShape tile, double teraflops) {
+    if (score.learns && !score.learns_by_keys()) return;
+    list.push_back({.run = run_one_pass,
+                    .variants = one_pass_variants,
+                    .tile = tile,
+                    .teraflops = teraflops,
+                    .adds_to_dq = true});
+  };
+  const auto two_passes = [&](TileShape tile, double teraflops) {
+    const bool is_new = list.empty() || list.back().adds_to_dq || list.back().tile.rows > tile.rows;
+    if (is_new && fit_two_passes(kind, tile))
+      list.push_back({run_two_passes, two_pass_variants, tile, teraflops});
+  };
+  if (kind.head.larger() > 128) {
+    two_passes({128, 64}, 480);
+    two_passes({128, 32}, 400);
+    two_passes({64, 64}, 300);
+    two_passes({64, 32}, 220);
+    two_passes({64, 16}, 150);
+  } else if (kind.head.larger() > 64) {
+    if (kind.head.size > 64) one_pass({128, 64}, 660);
+    two_passes({128, 64}, 555);
+    if (score.bias_bytes > 0) one_pass({64, 64}, 450);  // the pass by queries has no room for it
+    two_passes({64, 64}, 490);
+  } else if (score.is_light() && score.is_additive() && !score.learns) {
+    one_pass({128, 128}, 560);
+    two_passes({128, 128}, 475);
+    two_passes({64, 64}, 410);
   } else {
-    list = {one_pass({64, 64}, 450), two_passes({64, 64}, score.is_light() ? 410 : 300)};
+    one_pass({64, 64}, 450);
+    two_passes({64, 64}, score.is_light() ? 410 : 300);
   }
-  // Only a pass by queries sums the score's gradients.
-  if (score.learns) std::erase_if(list, [](const auto& kernel) { return kernel.adds_to_dq; });
   return list;
 }
 

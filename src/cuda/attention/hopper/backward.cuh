@@ -6,14 +6,18 @@
 // Tiling: a block takes rows of the plan until none is left, and each consumer warpgroup 64 of a
 // row's keys, whose dK and dV stay in its registers. The producer keeps a ring of Q, dO, L and δ
 // filled by TMA. dSᵀ passes through shared memory, so that the warpgroups can share out dQ in parts
-// of 64×64, which they add to f32 sums in global memory. As the second of two passes, after
-// query_gradients.cuh, it leaves dQ out.
+// of 64×64, which they add to f32 sums in global memory. Two warpgroups work out dQ a tile late, so
+// that neither waits for the other. As the second of two passes, after query_gradients.cuh, it
+// leaves dQ out, and for wide heads takes only a part of dK and dV. As the only pass, it also sums
+// the gradients of the score's terms.
 #pragma once
 
 #include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/hopper/budgets.cuh"
 #include "cuda/attention/hopper/term_stages.cuh"
 #include "cuda/attention/query_fours.cuh"
 #include "cuda/attention/scores/tile_scores.cuh"
+#include "cuda/attention/scores/tile_shares.cuh"
 #include "cuda/tile/pipeline.cuh"
 
 namespace blksprs::cuda {
@@ -24,26 +28,36 @@ constexpr int kPartSide = 64;
 /// A warp's 16 rows of a part, in the order of QuerySums.
 constexpr int kFoursPerWarp = 16 * kPartSide / 4;
 
-enum class Passes { one, two };
-
-template <class Element, int kHeadSize, int kKeyCount, int kQueryCount, class ScoreType,
-          Passes kPasses>
-struct Config : Team<kKeyCount / kGroupRows, 2 * kGroupRows / kKeyCount> {
+template <class Element, int kHeadSize, int kValueWidth, int kKeyCount, int kQueryCount,
+          class ScoreType, Passes kPasses, int kPart,
+          KeyBudget kOwn =
+              KeyBudget{{{kHeadSize, kValueWidth}, {kKeyCount, kQueryCount}, ScoreType::kTraits},
+                        kPasses,
+                        kPart}>
+struct Config : Team<kOwn.groups(), kOwn.blocks()> {
   using T = Element;
   using Score = ScoreType;
+  static constexpr KeyBudget kBudget = kOwn;
   static constexpr bool kHasBias = Score::kTraits.bias_bytes > 0;
   static constexpr int kSize = kHeadSize;
+  static constexpr int kValueSize = kValueWidth;
   static constexpr int kKeys = kKeyCount;
   static constexpr int kQueries = kQueryCount;
   static constexpr TileShape kShape{kKeys, kQueries};
-  static constexpr bool kSumsDq = kPasses == Passes::one;
-  /// Of dQ, for each warpgroup.
-  static constexpr int kParts = kQueries / kPartSide * (kSize / kPartSide) / Config::kGroups;
+  static constexpr Columns kDk = kBudget.dk();
+  static constexpr Columns kDv = kBudget.dv();
+  static constexpr Columns kDout = kBudget.dout();
+  static constexpr bool kSumsDk = kDk.count > 0;
+  static constexpr bool kSumsDv = kDv.count > 0;
+  static constexpr int kKeyStages = kBudget.key_stages();
+  static constexpr int kStages = kBudget.stages();
 
-  // As much as shared memory holds.
-  static constexpr int kKeyStages = kSize == 64 ? 2 : 1;
-  static constexpr int kStages =
-      kSumsDq ? (kSize == 64 && kQueries == 64 ? 3 : 2) : (kSize == 128 && kKeys == 64 ? 2 : 4);
+  static constexpr bool kSumsDq = kPasses == Passes::one;
+  static constexpr bool kAddsShares = kSumsDq && Score::kTraits.learns;
+  static constexpr bool kLags = kSumsDq && Config::kGroups == 2;
+  static constexpr int kSumCols = round_up(kSize, kPartSide);
+  /// Of dQ, for each warpgroup.
+  static constexpr int kParts = kQueries / kPartSide * (kSumCols / kPartSide) / Config::kGroups;
   static constexpr int kScoreStages = Config::kGroups;
   /// TMA adds faster than the lanes do, from a copy in shared memory.
   static constexpr bool kAddsByTma = kSumsDq && kParts == 1;
@@ -52,14 +66,10 @@ struct Config : Team<kKeyCount / kGroupRows, 2 * kGroupRows / kKeyCount> {
 template <class C>
 struct SharedMemory {
   using KeyTile = SharedTile<typename C::T, C::kKeys, C::kSize>;
-  using QueryTile = SharedTile<typename C::T, C::kQueries, C::kSize>;
-  struct Keys {
-    Storage<KeyTile> k;
-    Storage<KeyTile> v;
-  };
+  using ValueTile = SharedTile<typename C::T, C::kKeys, C::kValueSize>;
   struct Queries {
-    Storage<QueryTile> q;
-    Storage<QueryTile> dout;
+    Storage<SharedTile<typename C::T, C::kQueries, C::kSize>> q;
+    Storage<SharedTile<typename C::T, C::kQueries, C::kDout.count>> dout;
   };
   struct Vectors {
     float shifts[C::kQueries];
@@ -72,9 +82,10 @@ struct SharedMemory {
     ds_written.initialise(C::kWarps * kWarpSize);
   }
 
-  Keys keys[C::kKeyStages];
+  Storage<KeyTile> k[C::kKeyStages];
   Queries queries[C::kStages];
-  Storage<SharedTile<typename C::T, C::kSumsDq ? C::kKeys : 1, C::kQueries>> ds[C::kScoreStages];
+  Maybe<C::kSumsDk, Storage<ValueTile>> v[C::kKeyStages];
+  Maybe<C::kSumsDq, Storage<SharedTile<typename C::T, C::kKeys, C::kQueries>>> ds[C::kScoreStages];
   float4 dq[C::kWarps][C::kAddsByTma ? kFoursPerWarp : 1];
   Vectors vectors[C::kStages];
   Assignment tasks[C::kKeyStages];
@@ -84,8 +95,8 @@ struct SharedMemory {
   Ring<C::kStages> query_ring;
   Barrier ds_written;
   TermStages<typename C::Score, PlanRows::keys, C::kShape, C::kStages,
-             room_for_terms(C::kBlocks, sizeof(keys) + sizeof(queries) + sizeof(ds) + sizeof(dq) +
-                                            sizeof(vectors))>
+             room_for_terms(C::kBlocks, sizeof(k) + sizeof(v) + sizeof(queries) + sizeof(ds) +
+                                            sizeof(dq) + sizeof(vectors))>
       terms;
 };
 
@@ -101,9 +112,10 @@ __device__ void produce(const WgmmaBackward<typename C::T>& args, const typename
     const Coordinates at = args.tasks.at_keys(task, task.first_row);
     Barrier& arrival = shared.key_ring.acquire(rows++);
     shared.tasks[stage] = task;
-    arrival.arrive_and_expect(sizeof(typename Shared::Keys));
-    load_tile<Reuse::none>(shared.keys[stage].k.tile(), args.k, at, arrival);
-    load_tile<Reuse::none>(shared.keys[stage].v.tile(), args.v, at, arrival);
+    arrival.arrive_and_expect(Shared::KeyTile::kBytes +
+                              (C::kSumsDk ? Shared::ValueTile::kBytes : 0));
+    load_tile<Reuse::none>(shared.k[stage].tile(), args.k, at, arrival);
+    if constexpr (C::kSumsDk) load_tile<Reuse::none>(shared.v[stage].tile(), args.v, at, arrival);
   };
   const auto load_queries = [&](const Assignment& task, PlannedTile tile, int next_col) {
     const uint32_t stage = steps % C::kStages;
@@ -116,9 +128,11 @@ __device__ void produce(const WgmmaBackward<typename C::T>& args, const typename
     arrival.arrive_and_expect(sizeof(typename Shared::Queries) + sizeof(vectors) +
                               shared.terms.kBytes);
     shared.terms.load(stage, score, task.head, task.first_row, query, arrival);
-    load_tile(shared.queries[stage].q.tile(), args.q, args.tasks.at(task, query), arrival);
+    Coordinates at = args.tasks.at(task, query);
+    load_tile(shared.queries[stage].q.tile(), args.q, at, arrival);
+    at.col = C::kDout.first;
     load_bytes(vectors.shifts, args.work.shifts + index, sizeof(vectors.shifts), arrival);
-    load_tile(shared.queries[stage].dout.tile(), args.dout, args.tasks.at(task, query), arrival);
+    load_tile(shared.queries[stage].dout.tile(), args.dout, at, arrival);
     load_bytes(vectors.deltas, args.work.deltas + index, sizeof(vectors.deltas), arrival);
   };
   args.tasks.for_each(
@@ -143,115 +157,208 @@ class Consumer {
 
   __device__ Consumer(const WgmmaBackward<typename C::T>& args, const Score& score,
                       SharedMemory<C>& shared, int warp)
-      : args_(args), score_(score), shared_(shared), warp_(warp) {}
+      : args_(args), score_(score), shared_(shared), warp_(warp), turns_(warp) {}
 
-  __device__ void run() {
-    for (uint32_t row = 0;; ++row) {
-      shared_.key_ring.await(row);
-      const Assignment task = shared_.tasks[row % C::kKeyStages];
+  __device__ __forceinline__ void run() {
+    for (uint32_t index = 0;; ++index) {
+      shared_.key_ring.await(index);
+      const uint32_t stage = index % C::kKeyStages;
+      const Assignment task = shared_.tasks[stage];
       if (task.is_end()) return await_stores();
-      const Keys& keys = shared_.keys[row % C::kKeyStages];
-      Gradient dk;
-      Gradient dv;
-      for (int left = task.tile_count; left > 0; --left, ++step_) visit(task, keys, dk, dv);
-
-      // Only this warp reads its rows of V, so they are free as a way out.
-      dk *= score_.scale.as();
-      keys.v.tile().write_through(16 * warp_, dv, args_.dv[task.head].from(task.first_row));
-      keys.v.tile().write_through(16 * warp_, dk, args_.dk[task.head].from(task.first_row));
-      shared_.key_ring.release(row);
-      args_.work.check(dk);
+      Row row{task, stage, {shared_.k[stage].tile(), warp_}};
+      for (int left = task.tile_count; left > 0; --left, ++step_) visit(row);
+      row.shares.end_row(score_, task.head, task.first_row + 16 * warp_);
+      finish(row, index);
+      args_.work.check(row.dk, row.dv);
     }
   }
 
  private:
-  using Keys = typename SharedMemory<C>::Keys;
-  using Gradient = Accumulator<16, C::kSize>;
+  using Scores = Accumulator<16, C::kQueries>;
   using Rounded = RegisterTile<T, 16, C::kQueries>;
+  using Dq = Accumulator<16, kPartSide>;
+  struct Row {
+    const Assignment& task;
+    uint32_t key_stage;
+    HeldRows<typename SharedMemory<C>::KeyTile, C::kBudget.held_of_k()> k;
+    Accumulator<16, std::max(C::kDk.count, 16)> dk{};
+    Accumulator<16, std::max(C::kDv.count, 16)> dv{};
+    /// The first of the tile whose dQ is still to come.
+    int last_query = -1;
+    TileShares<PlanRows::keys, C::kQueries,
+               std::conditional_t<C::kAddsShares, typename Score::FastTargets, List<>>>
+        shares{};
+  };
 
-  __device__ void visit(const Assignment& task, const Keys& keys, Gradient& dk, Gradient& dv) {
+  __device__ void visit(Row& row) {
+    const Assignment& task = row.task;
     const uint32_t stage = step_ % C::kStages;
-    const auto q = shared_.queries[stage].q.tile();
-    const auto dout = shared_.queries[stage].dout.tile();
     const ColumnVectors vectors{shared_address(shared_.vectors[stage].shifts),
                                 shared_address(shared_.vectors[stage].deltas)};
-    const int group_row = warp_ / 4 * kGroupRows;
     shared_.query_ring.await(step_);
-    auto p = start_product<C::kSize, C::kQueries>(keys.k.tile().view(group_row), q.view());
-    Accumulator<16, C::kQueries> ds(Unset{});
+    Scores p = start_product<C::kSize, C::kQueries>(row.k, queries().q.tile().view());
+    Scores ds(Unset{});
     const auto start_dp = [&] {
-      start_adding<C::kSize, false>(ds, keys.v.tile().view(group_row), dout.view());
+      if constexpr (C::kSumsDk) {
+        const auto v = shared_.v[row.key_stage].tile().view(warp_ / 4 * kGroupRows);
+        start_adding<C::kValueSize, false>(ds, v, queries().dout.tile().view());
+      }
     };
-    if constexpr (!C::kHasBias) start_dp();  // a bias needs those registers first
+    // A bias needs dP's registers first, and so may a score that has a slope.
+    constexpr bool kStartsBoth =
+        C::kSumsDk && !C::kHasBias && (Score::kTraits.is_additive() || !C::kLags);
+    if constexpr (kStartsBoth) start_dp();
     const PlannedTile tile = shared_.tiles[stage];
+    const int query = tile.col * C::kQueries;
     const auto pairs = tile_scores<T, PlanRows::keys, C::kShape>(
         score_, {args_.tasks.schedule, tile, 16 * warp_},
-        {task.head, task.first_row + 16 * warp_, tile.col * C::kQueries,
-         shared_.next_cols[stage] * C::kQueries},
-        shared_.terms.slices(stage, score_, task.head, task.first_row, tile.col * C::kQueries));
+        {task.head, task.first_row + 16 * warp_, query, shared_.next_cols[stage] * C::kQueries},
+        shared_.terms.slices(stage, score_, task.head, task.first_row, query));
 
-    await_products<C::kHasBias ? 0 : 1>(p);
-    const auto weighed = pairs.weigh(p, vectors);
+    await_products<kStartsBoth ? 1 : 0>(p);
+    const Rounded weighed = pairs.weigh(p, vectors);
     pin(p);
-    if constexpr (C::kHasBias) start_dp();
+    if constexpr (!C::kSumsDk) {
+      start_dv(row, pairs.weights(p, weighed));
+      return end_step<0>(row);
+    }
+    if constexpr (!kStartsBoth) start_dp();
     shared_.query_ring.await(step_);  // over at once, but keeps the next wait behind the weights
     await_products(ds);
-    const Rounded weights = pairs.pass_back(ds, p, weighed, vectors);
+    pairs.pass_back(ds, p, vectors);
 
+    const Rounded weights = pairs.weights(p, weighed);
     const Rounded rounded_ds(ds);
-    start_adding<C::kQueries>(dv, weights, dout.transposed());
-    if constexpr (C::kSumsDq) share(rounded_ds);
-    start_adding<C::kQueries>(dk, rounded_ds, q.transposed());
-    if constexpr (C::kSumsDq) {
-      add_to_dq(task.head, tile.col * C::kQueries, keys, dk, dv);
-    } else {
-      finish_keys<0>(dk, dv);
+    if constexpr (C::kAddsShares) {
+      pin(weights);
+      pairs.share(ds, vectors, row.shares);
     }
+    pin(rounded_ds);
+    turns_.take();
+    if constexpr (C::kSumsDv) start_dv(row, weights);
+    if constexpr (C::kLags) {
+      add_dk_and_last_dq(row, rounded_ds);
+      row.last_query = query;
+    } else if constexpr (C::kSumsDq) {
+      add_dk_and_dq(row, rounded_ds, query);
+    } else {
+      start_dk(row, rounded_ds);
+      end_step<0>(row);
+    }
+  }
+
+  __device__ const auto& queries() const { return shared_.queries[step_ % C::kStages]; }
+
+  __device__ void start_dv(Row& row, const Rounded& weights) const {
+    start_adding<C::kQueries>(row.dv, weights, queries().dout.tile().transposed());
+  }
+  __device__ void start_dk(Row& row, const Rounded& ds) const {
+    start_adding<C::kQueries>(row.dk, ds, queries().q.tile().transposed(0, C::kDk.first));
+  }
+
+  __device__ void add_dk_and_dq(Row& row, const Rounded& ds, int query) {
+    share(ds);
+    start_dk(row, ds);
+    shared_.ds_written.await(step_);
+#pragma unroll 1  // registers hold one part at a time
+    for (int n = 0; n < C::kParts; ++n) {
+      Dq dq = start_dq(row, step_, n);
+      if (n == 0) end_step<1>(row);
+      await_products(dq);
+      add_to_sums(dq, row.task.head, query, n);
+    }
+  }
+
+  /// A row's first tile has none before it, and gets a product in vain, so that none is in a
+  /// branch.
+  __device__ void add_dk_and_last_dq(Row& row, const Rounded& ds) {
+    shared_.ds_written.await(step_ - 1);
+    Dq dq = start_dq(row, step_ - 1, 0);
+    start_dk(row, ds);
+    await_products<1>(dq);
+    turns_.pass_on();
+    share(ds);
+    if (row.last_query >= 0) add_to_sums(dq, row.task.head, row.last_query, 0);
+    end_step<0>(row);
   }
 
   /// Waits for all products but the last `kPending`, which do not read the queries.
   template <int kPending>
-  __device__ void finish_keys(Gradient& dk, Gradient& dv) {
-    await_products<kPending>(dk, dv);
+  __device__ void end_step(Row& row) {
+    await_products<kPending>();
+    if constexpr (C::kSumsDk) pin(row.dk);
+    if constexpr (C::kSumsDv) pin(row.dv);
     shared_.query_ring.release(step_);
   }
 
+  /// Writes the row's gradients, and lets go of its keys.
+  __device__ void finish(Row& row, uint32_t index) {
+    const Assignment& task = row.task;
+    const auto write = [&](auto staging) {
+      const int key = task.first_row + 16 * warp_;
+      row.dk *= score_.scale.as();
+      if constexpr (C::kSumsDv)
+        args_.dv.write_through(staging, task.head, key, row.dv, C::kDv.first);
+      if constexpr (C::kSumsDk)
+        args_.dk.write_through(staging, task.head, key, row.dk, C::kDk.first);
+    };
+    if constexpr (C::kLags) {
+      shared_.ds_written.await(step_ - 1);
+      Dq dq = start_dq(row, step_ - 1, 0);
+      await_products(dq);
+      shared_.key_ring.release(index);
+      await_stores();
+      write(SharedTile<T, 16, 128>(shared_address(shared_.dq[warp_])));
+      if (row.last_query >= 0) add_to_sums(dq, task.head, row.last_query, 0);
+    } else {
+      // Only this warp reads its rows of V, or without dQ of K, so they are free as a way out.
+      if constexpr (C::kSumsDk) {
+        write(shared_.v[row.key_stage].tile().from_row(16 * warp_));
+      } else {
+        write(shared_.k[row.key_stage].tile().from_row(16 * warp_));
+      }
+      shared_.key_ring.release(index);
+    }
+  }
+
+  __device__ auto ds_tile(uint32_t step) const { return shared_.ds[step % C::kScoreStages].tile(); }
+
   __device__ void share(const Rounded& ds) {
     if (C::kScoreStages == 1) meet_at(1, kGroupThreads);  // all have read the last dSᵀ
-    store(ds_tile().view(16 * warp_), ds);
+    store(ds_tile(step_).view(16 * warp_), ds);
     publish_shared();
     shared_.ds_written.arrive();
   }
 
-  __device__ void add_to_dq(uint32_t head, int first_query, const Keys& keys, Gradient& dk,
-                            Gradient& dv) {
-    shared_.ds_written.await(step_);
-#pragma unroll 1  // registers hold one part at a time
-    for (int n = 0; n < C::kParts; ++n) {
-      const int part = warp_ / 4 * C::kParts + n;
-      const int query = part / (C::kSize / kPartSide) * kPartSide;
-      const int col = part % (C::kSize / kPartSide) * kPartSide;
-      auto dq = start_product<C::kKeys, kPartSide>(ds_tile().transposed(0, query),
-                                                   keys.k.tile().transposed(0, col));
-      if (n == 0) finish_keys<1>(dk, dv);
-      await_products(dq);
-      add_to_sums(dq,
-                  args_.work.sums_at(C::kSize, head, first_query + query + warp_ % 4 * 16, col));
-    }
+  struct Corner {
+    int query;
+    int col;
+  };
+  /// Of this warpgroup's n-th part of a tile's dQ.
+  __device__ Corner corner_of(int n) const {
+    constexpr int kAcross = C::kSumCols / kPartSide;
+    const int part = warp_ / 4 * C::kParts + n;
+    return {part / kAcross * kPartSide, part % kAcross * kPartSide};
   }
 
-  __device__ auto ds_tile() const { return shared_.ds[step_ % C::kScoreStages].tile(); }
+  __device__ Dq start_dq(const Row& row, uint32_t step, int n) const {
+    const auto [query, col] = corner_of(n);
+    return start_product<C::kKeys, kPartSide>(ds_tile(step).transposed(0, query),
+                                              shared_.k[row.key_stage].tile().transposed(0, col));
+  }
 
-  __device__ void add_to_sums(const Accumulator<16, kPartSide>& dq, float4* sums) {
+  __device__ void add_to_sums(const Dq& dq, uint32_t head, int first_query, int n) {
+    const auto [query, col] = corner_of(n);
+    float4* sums = args_.work.sums_at(C::kSumCols, head, first_query + query + warp_ % 4 * 16, col);
     if constexpr (C::kAddsByTma) {
       float4* staging = shared_.dq[warp_];
       await_stores();
-      for_each_four<C::kSize>(dq, staging, [](float4* place, float4 four) { *place = four; });
+      for_each_four<C::kSumCols>(dq, staging, [](float4* place, float4 four) { *place = four; });
       publish_shared();
       __syncwarp();
       if (is_elected_lane()) add_floats(sums, shared_address(staging), sizeof(shared_.dq[0]));
     } else {
-      for_each_four<C::kSize>(dq, sums, atomic_add);
+      for_each_four<C::kSumCols>(dq, sums, atomic_add);
     }
   }
 
@@ -260,6 +367,7 @@ class Consumer {
   SharedMemory<C>& shared_;
   int warp_;
   uint32_t step_ = 0;
+  Turns<C::kLags ? 2 : 1> turns_;
 };
 
 template <class C>

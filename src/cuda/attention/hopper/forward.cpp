@@ -1,4 +1,5 @@
 #include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/hopper/budgets.cuh"
 #include "cuda/attention/paths.hpp"
 #include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/launch.hpp"
@@ -14,7 +15,8 @@ constexpr Kernel<WgmmaForward<>, AnyScore> kForward("cuda/attention/hopper/forwa
 const Listed kListed{&kForward};
 
 auto variant(const AttentionKind& kind, TileShape tile) {
-  return kForward(kind.dtype, kind.size, tile.rows, kind.score);
+  return kForward(kind.dtype, kind.head.size, kind.head.value_size, tile.rows, tile.cols,
+                  kind.score);
 }
 Variants variants(const AttentionKind& kind, TileShape tile) { return {variant(kind, tile)}; }
 
@@ -35,17 +37,33 @@ void run(const Context& context, const ScoredProblem& problem, TileShape tile,
          problem.parameter());
 }
 
-TiledKernel<TiledForward> square(int side, double teraflops) {
-  return {run, variants, {side, side}, teraflops};
-}
-
 }  // namespace
 
 Kernels<TiledForward> forward_kernels(const AttentionKind& kind, int capability) {
-  if (capability != kHopper || kind.size > 128 || kind.score.traits.is_heavy) return {};
-  if (!kind.score.traits.is_light()) return {square(64, 300)};
-  if (kind.size == 64) return {square(64, 520)};  // larger tiles are no faster
-  return {square(128, 760), square(64, 560)};
+  const ScoreTraits& score = kind.score.traits;
+  if (capability != kHopper || score.is_heavy) return {};
+  Kernels<TiledForward> list;
+  const auto add = [&](TileShape tile, double teraflops) {
+    const bool is_new = list.empty() || list.back().tile.rows > tile.rows;
+    if (is_new && ForwardBudget{{kind.head, tile, score}}.fits())
+      list.push_back({run, variants, tile, teraflops});
+  };
+  if (kind.head.larger() > 128) {
+    if (score.is_light()) add({128, 128}, 760);
+    add({128, 64}, 700);
+    add({128, 32}, 520);
+    add({64, 64}, 420);
+    add({64, 32}, 300);
+    add({64, 16}, 200);
+  } else if (!score.is_light()) {
+    add({64, 64}, 300);
+  } else if (kind.head.larger() == 64) {
+    add({64, 64}, 520);  // larger tiles are no faster
+  } else {
+    add({128, 128}, 760);
+    add({64, 64}, 560);
+  }
+  return list;
 }
 
 }  // namespace blksprs::cuda::hopper

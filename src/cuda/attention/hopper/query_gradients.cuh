@@ -4,11 +4,13 @@
 // It also sums the gradients of what the score looks up.
 //
 // Tiling: a block takes rows of the plan until none is left, and each consumer warpgroup 64 of a
-// row's queries, whose Q, dO and dQ stay in its registers. The producer keeps a ring of K and V
-// filled by TMA, and fetches the next row's Q, dO and O while this one is worked on.
+// row's queries, whose dQ stays in its registers, and Q and dO as far as they fit. The producer
+// keeps a ring of K and V filled by TMA. If they all fit, it fetches the next row's Q, dO and O
+// while this one is worked on.
 #pragma once
 
 #include "cuda/attention/hopper/arguments.cuh"
+#include "cuda/attention/hopper/budgets.cuh"
 #include "cuda/attention/hopper/term_stages.cuh"
 #include "cuda/attention/query_rows.cuh"
 #include "cuda/tile/pipeline.cuh"
@@ -17,30 +19,42 @@ namespace blksprs::cuda {
 
 using namespace tile;
 
-template <class Element, int kHeadSize, int kQueryCount, int kKeyCount, class ScoreType>
-struct Config : Team<kQueryCount / kGroupRows, 2 * kGroupRows / kQueryCount> {
+template <class Element, int kHeadSize, int kValueWidth, int kQueryCount, int kKeyCount,
+          class ScoreType, int kPart,
+          QueryBudget kOwn =
+              QueryBudget{{{kHeadSize, kValueWidth}, {kQueryCount, kKeyCount}, ScoreType::kTraits},
+                          kPart}>
+struct Config : Team<kOwn.groups(), kOwn.blocks()> {
   using T = Element;
   using Score = ScoreType;
+  static constexpr QueryBudget kBudget = kOwn;
   static constexpr int kSize = kHeadSize;
+  static constexpr int kValueSize = kValueWidth;
   static constexpr int kQueries = kQueryCount;
   static constexpr int kKeys = kKeyCount;
   static constexpr TileShape kShape{kQueries, kKeys};
-  static constexpr int kBiasBytes = 16 * kKeys * Score::kTraits.bias_bytes;
+  static constexpr Columns kDq = kBudget.dq();
+  static constexpr int kBiasBytes = kBudget.bias_bytes() / Config::kWarps;
+  static constexpr bool kAddsShares = Score::kTraits.learns && kPart == 0;
+  /// Otherwise they keep their stage until the row's end.
+  static constexpr bool kHoldsQueries =
+      kBudget.held_of_q() + kBudget.held_of_dout() == kSize + kValueSize;
 };
 
 template <class C>
 struct SharedMemory {
+  using QueryTile = SharedTile<typename C::T, C::kQueries, C::kSize>;
+  using OutTile = SharedTile<typename C::T, C::kQueries, C::kValueSize>;
   struct Queries {
-    Storage<SharedTile<typename C::T, C::kQueries, C::kSize>> q, dout, out;
+    Storage<QueryTile> q;
+    /// dO, and O.
+    Storage<OutTile> outs[C::kBudget.stages_out() ? 2 : 1];
   };
   struct Keys {
-    Storage<SharedTile<typename C::T, C::kKeys, C::kSize>> k, v;
+    Storage<SharedTile<typename C::T, C::kKeys, C::kSize>> k;
+    Storage<SharedTile<typename C::T, C::kKeys, C::kValueSize>> v;
   };
-  static constexpr int kFixedBytes = sizeof(Queries) + C::kWarps * C::kBiasBytes;
-  /// Terms take the place of a fourth stage.
-  static constexpr int kStages =
-      std::min<int>((kMostTileBytes / C::kBlocks - kFixedBytes) / sizeof(Keys),
-                    C::Score::kTraits.has_terms ? 3 : 4);
+  static constexpr int kStages = C::kBudget.stages();
 
   __device__ void initialise() {
     query_ring.initialise(C::kWarps);
@@ -56,7 +70,7 @@ struct SharedMemory {
   Ring<kStages> key_ring;
   uint4 bias[C::kWarps][std::max(C::kBiasBytes / 16, 1)];
   TermStages<typename C::Score, PlanRows::queries, C::kShape, kStages,
-             room_for_terms(C::kBlocks, kFixedBytes + sizeof(keys))>
+             room_for_terms(C::kBlocks, C::kBudget.fixed_bytes() + sizeof(keys))>
       terms;
 };
 
@@ -73,8 +87,9 @@ __device__ void produce(const WgmmaQueryGradients<typename C::T>& args,
         shared.task = task;
         arrival.arrive_and_expect(sizeof(shared.queries));
         load_tile<Reuse::none>(shared.queries.q.tile(), args.q, at, arrival);
-        load_tile<Reuse::none>(shared.queries.dout.tile(), args.dout, at, arrival);
-        load_tile<Reuse::none>(shared.queries.out.tile(), args.out, at, arrival);
+        load_tile<Reuse::none>(shared.queries.outs[0].tile(), args.dout, at, arrival);
+        if constexpr (C::kBudget.stages_out())
+          load_tile<Reuse::none>(shared.queries.outs[1].tile(), args.out, at, arrival);
       },
       [&](const Assignment& task, PlannedTile tile, int next_col) {
         if (task.tile_count == 0) return;
@@ -104,87 +119,102 @@ class Consumer {
       : args_(args),
         score_(score),
         shared_(shared),
-        first_row_(16 * warp),
+        warp_(warp),
         bias_(shared_address(shared.bias[warp])) {}
 
-  __device__ void run() {
+  __device__ __forceinline__ void run() {
     for (uint32_t row = 0;; ++row) {
       shared_.query_ring.await(row);
       const Assignment task = shared_.task;
       if (task.is_end()) return;
-      const int query = task.first_row + first_row_;
-      const auto& [q, dout, out] = shared_.queries;
-      const Queries queries(args_.vectors, task.head, query, own_rows(q), own_rows(dout),
-                            own_rows(out));
-      shared_.query_ring.release(row);
+      const auto& [q, outs] = shared_.queries;
+      const int query = task.first_row + 16 * warp_;
+      Row own{task.head,
+              query,
+              {q.tile(), warp_},
+              {outs[0].tile(), warp_},
+              vectors_of(task.head, query)};
+      if constexpr (C::kHoldsQueries) shared_.query_ring.release(row);
 
       Gradient dq;
-      if (task.tile_count > 0) sum_row({task.head, query, queries}, task.tile_count, dq);
-      dq.for_each([&](float& x, int r, int) { x *= queries.factor(r, score_.scale.as()); });
-      write_fragments(args_.dq[task.head].from(query), dq);
+      if (task.tile_count > 0) sum_row(own, task.tile_count, dq);
+      if constexpr (!C::kHoldsQueries) shared_.query_ring.release(row);
+      own.vectors.finish(dq, score_.scale.as());
+      write_fragments(args_.dq[task.head].from(query, C::kDq.first), dq);
       args_.vectors.check(dq);
     }
   }
 
  private:
-  using Queries = QueryRows<typename C::T, C::kSize, Score::kTraits.learns>;
-  using Gradient = Accumulator<16, C::kSize>;
+  using Vectors = RowVectors<C::kAddsShares>;
+  using Gradient = Accumulator<16, C::kDq.count>;
   using Rounded = RegisterTile<typename C::T, 16, C::kKeys>;
   struct Row {
     uint32_t head;
     int first_query;
-    const Queries& queries;
-    TileShares<C::kKeys, typename Score::FastTargets> shares{};
+    HeldRows<typename SharedMemory<C>::QueryTile, C::kBudget.held_of_q()> q;
+    HeldRows<typename SharedMemory<C>::OutTile, C::kBudget.held_of_dout()> dout;
+    Vectors vectors;
+    TileShares<PlanRows::queries, C::kKeys,
+               std::conditional_t<C::kAddsShares, typename Score::FastTargets, List<>>>
+        shares{};
   };
 
-  template <class Tile>
-  __device__ auto own_rows(const Storage<Tile>& storage) const {
-    return typename Queries::Rows(storage.tile().view(first_row_));
+  __device__ Vectors vectors_of(uint32_t head, int query) const {
+    const auto own_rows = [&](int n) { return shared_.queries.outs[n].tile().view(16 * warp_); };
+    const auto with = [&](const auto& out) {
+      return Vectors::template written<C::kValueSize>(args_.vectors, head, query, own_rows(0), out);
+    };
+    if constexpr (C::kBudget.stages_out()) {
+      return with(own_rows(1));
+    } else {
+      return with(GlobalView<typename C::T>{args_.out_rows[head].from(query)});
+    }
   }
 
   /// dS crosses the loop's edge on purpose. Made and used within one turn, CUDA 13.0's ptxas puts
   /// it into the registers that hold Q, if both have one shape.
-  __device__ void sum_row(Row row, int tile_count, Gradient& dq) {
-    Rounded ds = product_gradients(row);
-    while (--tile_count > 0) {
-      add_to(dq, ds);
+  __device__ void sum_row(Row& row, int tile_count, Gradient& dq) {
+    Rounded ds(Unset{});
+#pragma unroll 1
+    for (int n = 0;; ++n) {
+      if (n > 0) add_to(dq, ds);
+      if (n == tile_count) break;
       ds = product_gradients(row);
     }
-    add_to(dq, ds);
     row.shares.end_row(score_, row.head, row.first_query);
   }
 
   __device__ uint32_t stage() const { return step_ % SharedMemory<C>::kStages; }
 
   __device__ Rounded product_gradients(Row& row) {
-    const Queries& queries = row.queries;
     const auto& [k, v] = shared_.keys[stage()];
     shared_.key_ring.await(step_);
-    auto p = start_product<C::kSize, C::kKeys>(queries.q, k.tile().view());
-    auto ds = start_product<C::kSize, C::kKeys>(queries.dout, v.tile().view());
+    auto p = start_product<C::kSize, C::kKeys>(row.q, k.tile().view());
+    auto ds = start_product<C::kValueSize, C::kKeys>(row.dout, v.tile().view());
     const PlannedTile tile = shared_.tiles[stage()];
     const auto pairs = tile_scores<typename C::T, PlanRows::queries, C::kShape>(
-        score_, {args_.tasks.schedule, tile, first_row_},
+        score_, {args_.tasks.schedule, tile, 16 * warp_},
         {row.head, row.first_query, tile.col * C::kKeys, shared_.next_cols[stage()] * C::kKeys},
-        shared_.terms.slices(stage(), score_, row.head, row.first_query - first_row_,
+        shared_.terms.slices(stage(), score_, row.head, row.first_query - 16 * warp_,
                              tile.col * C::kKeys));
 
-    if constexpr (Score::kTraits.learns) {
+    if constexpr (C::kAddsShares) {
       await_products(p, ds);
-      pairs.pass_back_and_share(ds, p, queries, bias_, row.shares);
+      pairs.pass_back_and_share(ds, p, row.vectors, bias_, row.shares);
     } else {
       await_products<1>(p);
-      const auto weighed = pairs.weigh(p, queries, bias_);
+      pairs.weigh(p, row.vectors, bias_);
       pin(p);
       shared_.key_ring.await(step_);  // over at once, but keeps the next wait behind the weights
       await_products(ds);
-      pairs.pass_back(ds, p, weighed, queries);
+      pairs.pass_back(ds, p, row.vectors);
     }
     return Rounded(ds);
   }
 
   __device__ void add_to(Gradient& dq, const Rounded& ds) {
-    start_adding<C::kKeys>(dq, ds, shared_.keys[stage()].k.tile().transposed());
+    start_adding<C::kKeys>(dq, ds, shared_.keys[stage()].k.tile().transposed(0, C::kDq.first));
     await_products(dq);
     shared_.key_ring.release(step_++);
   }
@@ -192,7 +222,7 @@ class Consumer {
   const WgmmaQueryGradients<typename C::T>& args_;
   const Score& score_;
   SharedMemory<C>& shared_;
-  int first_row_;
+  int warp_;
   uint32_t step_ = 0;
   BiasStage<C::kKeys> bias_;
 };

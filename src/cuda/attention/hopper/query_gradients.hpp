@@ -1,4 +1,4 @@
-// The first of two passes, for heads of up to 128.
+// The first of two passes.
 #pragma once
 
 #include "cuda/attention/paths.hpp"
@@ -6,11 +6,13 @@
 
 namespace blksprs::cuda::hopper {
 
-/// For tiles of queries × keys.
-Variant query_gradient_variant(const AttentionKind& kind, TileShape tile);
+/// Whether blocks of `rows` queries fit.
+bool has_query_pass(const AttentionKind& kind, int rows);
+/// One for each part of dq.
+Variants query_gradient_variants(const AttentionKind& kind, int rows);
 
-/// Writes dq and the vectors, whose padding must divide the tile's 64 or 128 rows.
-void write_query_gradients(const Context& context, const ScoredProblem& problem, TileShape tile,
+/// Writes dq and the vectors, whose padding must divide the rows.
+void write_query_gradients(const Context& context, const ScoredProblem& problem, int rows,
                            const Tensor& out, const Tensor& dout, const VectorMemory& vectors,
                            const Tensor& dq);
 

@@ -1,9 +1,7 @@
-#include <array>
-
+#include "cuda/attention/group_sums.hpp"
 #include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/paths.hpp"
 #include "cuda/attention/query_sums.hpp"
-#include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/runtime/tensor_map.hpp"
 
@@ -26,17 +24,23 @@ template <class Arguments>
 struct Pass {
   Pass(const Kernel<Sweep<Arguments>, AnyScore>& kernel, const char* name,
        const AttentionKind& kind, PlanRows plan_rows, int groups)
-      : variant(kernel(name, kind.dtype, kind.size, groups, kind.score)),
+      : variant(kernel(name, kind.dtype, kind.head.padded(), groups, kind.score)),
         rows(plan_rows),
         warps(4 * groups),
-        stage_rows(swept_rows(kind.size)) {}
+        stage_rows(swept_rows(kind.head.padded())) {}
 
   double sweeps_per_named_rows() const { return double{kNamedRows} / (warps * kSweptTile.rows); }
 
   void run(const Context& context, const ScoredProblem& problem, const Tensor& scored,
-           const Tensor& other, const Arguments& arguments) const {
-    const Schedule schedule(context, problem, rows, kSweptTile, warps);
-    const int64_t heads = problem.all_heads();
+           const Tensor& other, const Arguments& arguments, HeadTurns turns = {}) const {
+    Schedule(context, problem, rows, kSweptTile, warps).in_turns(turns, [&](const Schedule& turn) {
+      run_turn(context, problem, turn, scored, other, arguments);
+    });
+  }
+
+  void run_turn(const Context& context, const ScoredProblem& problem, const Schedule& schedule,
+                const Tensor& scored, const Tensor& other, const Arguments& arguments) const {
+    const int64_t heads = schedule.heads();
     const int64_t count = schedule.rows_per_head();
     // Too many outliers would take longer one by one than side by side.
     const int64_t long_rows =
@@ -49,7 +53,7 @@ struct Pass {
            {tensor_map(context, scored, {stage_rows, 64}),
             tensor_map(context, other, {stage_rows, 64}), schedule, arguments,
             static_cast<uint32_t>(scored.size(1)),
-            static_cast<uint32_t>(problem.q.size(1) / scored.size(1)), static_cast<uint32_t>(heads),
+            static_cast<uint32_t>(problem.q.size(1) / scored.size(1)),
             static_cast<uint32_t>(long_rows), static_cast<uint32_t>(parts),
             static_cast<int>(scored.size(2))},
            problem.parameter());
@@ -63,13 +67,14 @@ struct Pass {
 
 // Each pass has as many warpgroups as its registers allow.
 Pass<AttentionArguments<>> output_pass(const AttentionKind& kind) {
-  return {kOutput, "OutputPass", kind, PlanRows::queries, kind.size == 64 ? 6 : 3};
+  return {kOutput, "OutputPass", kind, PlanRows::queries, kind.head.padded() == 64 ? 6 : 3};
 }
 Pass<SweptQueryGradients<>> query_pass(const AttentionKind& kind) {
-  return {kByQueries, "QueryGradientPass", kind, PlanRows::queries, kind.size == 64 ? 4 : 2};
+  return {kByQueries, "QueryGradientPass", kind, PlanRows::queries,
+          kind.head.padded() == 64 ? 4 : 2};
 }
 Pass<SweptKeyGradients<>> key_pass(const AttentionKind& kind) {
-  return {kByKeys, "KeyGradientPass", kind, PlanRows::keys, kind.size == 64 ? 3 : 2};
+  return {kByKeys, "KeyGradientPass", kind, PlanRows::keys, kind.head.padded() == 64 ? 3 : 2};
 }
 
 void forward(const Context& context, const ScoredProblem& problem, TileShape,
@@ -83,7 +88,7 @@ void backward(const Context& context, const ScoredProblem& problem, TileShape,
               const AttentionGradients& gradients) {
   const auto by_queries = query_pass(AttentionKind::of(problem));
   const auto by_keys = key_pass(AttentionKind::of(problem));
-  load_together(context, std::array<Variant, 2>{by_queries.variant, by_keys.variant});
+  const GroupSums groups(context, problem, gradients);
   const Tensor& dout = incoming.out;
   const VectorMemory vectors(context, problem, results, incoming, by_keys.stage_rows);
   by_queries.run(context, problem, problem.k, problem.v,
@@ -95,10 +100,12 @@ void backward(const Context& context, const ScoredProblem& problem, TileShape,
   by_keys.run(context, problem, problem.q, dout,
               {{context, problem.k},
                {context, problem.v},
-               {context, gradients.dk},
-               {context, gradients.dv},
+               groups.dk(),
+               groups.dv(),
                vectors.view(),
-               static_cast<uint32_t>(problem.group())});
+               static_cast<uint32_t>(problem.group())},
+              groups.turns());
+  groups.finish();
 }
 
 Variants forward_variants(const AttentionKind& kind, TileShape) {
@@ -109,14 +116,15 @@ Variants backward_variants(const AttentionKind& kind, TileShape) {
 }
 
 bool can_sweep(const AttentionKind& kind, int capability) {
-  return capability == kHopper && kind.score.traits.is_light() && kind.size <= 128;
+  const ScoreTraits& score = kind.score.traits;
+  return capability == kHopper && score.is_light() && !score.drops && kind.head.padded() <= 128;
 }
 
 }  // namespace
 
 Kernels<TiledForward> forward_sweeps(const AttentionKind& kind, int capability) {
   if (!can_sweep(kind, capability)) return {};
-  return {{forward, forward_variants, kSweptTile, 210, kNamedRows,
+  return {{forward, forward_variants, kSweptTile, 210 * kind.head.unpadded_share(), kNamedRows,
            output_pass(kind).sweeps_per_named_rows()}};
 }
 
@@ -124,7 +132,8 @@ Kernels<TiledBackward> backward_sweeps(const AttentionKind& kind, int capability
   if (!can_sweep(kind, capability) || kind.score.traits.learns) return {};
   const double sweeps =
       query_pass(kind).sweeps_per_named_rows() + key_pass(kind).sweeps_per_named_rows();
-  return {{backward, backward_variants, kSweptTile, 185, kNamedRows, sweeps}};
+  return {{backward, backward_variants, kSweptTile, 185 * kind.head.unpadded_share(), kNamedRows,
+           sweeps}};
 }
 
 }  // namespace blksprs::cuda::hopper

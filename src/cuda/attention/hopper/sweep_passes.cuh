@@ -31,8 +31,15 @@ class OutputPass {
   __device__ void visit(const Pairs& pairs, const Visit& tile) {
     Scores p = tile.products(q_);
     pairs.to_scores(p);
-    sums.softmax.absorb(p).apply(sums.out);
-    multiply<kSide>(sums.out, RegisterTile<T, kSide, kSide>(p), tile.other_transposed());
+    RegisterTile<T, kSide, kSide> weights(Unset{});
+    if constexpr (!Score::kTraits.softmax) {
+      weights = RegisterTile<T, kSide, kSide>(p);
+    } else if (!is_settled_ || !sums.softmax.try_to_absorb(weights, p, pairs.kept())) {
+      sums.softmax.absorb(p).apply(sums.out);
+      weights = RegisterTile<T, kSide, kSide>(p);
+      is_settled_ = sums.softmax.has_shifts();
+    }
+    multiply<kSide>(sums.out, weights, tile.other_transposed());
   }
 
   __device__ void finish(const Arguments& args, const Score& score, uint32_t head, int query) {
@@ -42,6 +49,7 @@ class OutputPass {
 
  private:
   RegisterTile<T, kSide, kSize> q_;
+  bool is_settled_ = false;
 };
 
 template <class T, int kSize, class Score>
@@ -54,16 +62,18 @@ class QueryGradientPass {
   Sums sums;
 
   __device__ QueryGradientPass(const Arguments& args, const Score&, uint32_t head, int query)
-      : rows_(args.vectors, head, query, read_fragments<kSize>(args.q[head].from(query)),
-              read_fragments<kSize>(args.dout[head].from(query)),
-              read_fragments<kSize>(args.out[head].from(query))) {}
+      : q_(read_fragments<kSize>(args.q[head].from(query))),
+        dout_(read_fragments<kSize>(args.dout[head].from(query))),
+        vectors_(RowVectors<>::written<kSize>(args.vectors, head, query, dout_,
+                                              GlobalView<T>{args.out[head].from(query)})) {}
 
   template <class Pairs, class Visit>
   __device__ void visit(const Pairs& pairs, const Visit& tile) {
     Scores ds;
-    multiply<kSize>(ds, rows_.dout, tile.other());
-    Scores p = tile.products(rows_.q);
-    pairs.pass_back(ds, p, pairs.weigh(p, rows_), rows_);
+    multiply<kSize>(ds, dout_, tile.other());
+    Scores p = tile.products(q_);
+    pairs.weigh(p, vectors_);
+    pairs.pass_back(ds, p, vectors_);
     multiply<kSide>(sums, RegisterTile<T, kSide, kSide>(ds), tile.scored_transposed());
   }
 
@@ -74,7 +84,9 @@ class QueryGradientPass {
   }
 
  private:
-  QueryRows<T, kSize> rows_;
+  RegisterTile<T, kSide, kSize> q_;
+  RegisterTile<T, kSide, kSize> dout_;
+  RowVectors<> vectors_;
 };
 
 template <class T, int kSize, class Score>
@@ -103,16 +115,16 @@ class KeyGradientPass {
     const auto weighed = pairs.weigh(p, tile.vectors());
     Scores ds;
     multiply<kSize>(ds, v_, tile.other());
-    multiply<kSide>(sums.dv, pairs.pass_back(ds, p, weighed, tile.vectors()),
-                    tile.other_transposed());
+    pairs.pass_back(ds, p, tile.vectors());
+    multiply<kSide>(sums.dv, pairs.weights(p, weighed), tile.other_transposed());
     multiply<kSide>(sums.dk, RegisterTile<T, kSide, kSide>(ds), tile.scored_transposed());
   }
 
   __device__ void finish(const Arguments& args, const Score& score, uint32_t head, int key) {
     sums.dk *= score.scale.as();
-    args.vectors.check(sums.dk);
-    write_fragments(args.dk[head].from(key), sums.dk);
-    write_fragments(args.dv[head].from(key), sums.dv);
+    args.vectors.check(sums.dk, sums.dv);
+    args.dk.write(head, key, sums.dk);
+    args.dv.write(head, key, sums.dv);
   }
 
  private:

@@ -102,7 +102,8 @@ class PatternCompiler {
     } else if (const auto* segments = std::get_if<SegmentTerm>(&leaf.term)) {
       step.kind = PatternStep::kSegments;
       step.query_ids = held<int64_t>(segments->ids->query_ids.on(device));
-      step.key_ids = held<int64_t>(segments->ids->key_ids.on(device));
+      step.key_ids = segments->ids->are_shared ? step.query_ids
+                                               : held<int64_t>(segments->ids->key_ids.on(device));
       step.query_ranges = id_ranges(step.query_ids, batch.numel(), leaf.queries, first_query,
                                     shape_.rows, grid_.rows);
       step.key_ranges =
@@ -122,14 +123,16 @@ class PatternCompiler {
       functions_.push_back(term->function.get());
     } else {
       step.kind = PatternStep::kBitmap;
-      step.words = held<uint64_t>(std::get<BitmapTerm>(leaf.term).words.on(device));
+      const auto& bitmap = std::get<BitmapTerm>(leaf.term);
+      step.words = held<uint64_t>(bitmap.words.on(device));
+      if (bitmap.cells.defined()) step.cells = held<MaskCell>(bitmap.cells.on(device));
     }
     return step;
   }
 
   const IdRange* id_ranges(const int64_t* ids, int64_t sequences, int64_t length, int first,
                            int side, int tiles) {
-    const int64_t count = sequences * tiles;
+    const int64_t count = sequences * IdRange::levels_for(tiles) * tiles;
     auto* ranges = held<IdRange>(context_.allocate({count, 2}, DType::i64));
     launch(context_, kIdRanges(), thread_per_item(count * kWarpSize), ids, length, first, side,
            tiles, count, ranges);

@@ -7,8 +7,11 @@
 
 namespace blksprs::cuda {
 
-/// Of a tile's queries or keys.
+/// Of the queries or keys in a tile, or on the next two levels in a run of 32 or 1,024 tiles.
 struct IdRange {
+  /// The planner judges runs only where there are more than four.
+  static constexpr int levels_for(int tiles) { return tiles <= 128 ? 1 : tiles <= 4096 ? 2 : 3; }
+
   int64_t least;
   int64_t most;
 };
@@ -37,11 +40,12 @@ struct PatternStep {
   BandTerm band{};
   const int64_t* query_ids = nullptr;
   const int64_t* key_ids = nullptr;
-  const IdRange* query_ranges = nullptr;  ///< [batch, tile rows]
-  const IdRange* key_ranges = nullptr;    ///< [batch, tile cols]
+  const IdRange* query_ranges = nullptr;  ///< [batch, levels, tile rows]
+  const IdRange* key_ranges = nullptr;    ///< [batch, levels, tile cols]
   LayoutView layout{};
   const uint8_t* flags = nullptr;
   const uint64_t* words = nullptr;
+  const MaskCell* cells = nullptr;  ///< may be null
   FunctionView function{};
 };
 
@@ -78,6 +82,25 @@ __device__ uint64_t bits_where(Rectangle line, Sees sees) {
   return bits;
 }
 
+/// A bit for each of eight flags.
+__device__ inline uint32_t bits_of(uint2 eight) {
+  const uint64_t ones = __vsetne4(eight.x, 0) | uint64_t{__vsetne4(eight.y, 0)} << 32;
+  return ones * 0x0102040810204080 >> 56;  // the product gathers them in its top byte
+}
+
+/// The same for up to 64.
+__device__ inline uint64_t packed(const uint8_t* flags, int stride, int count) {
+  uint64_t bits = 0;
+  if (stride == 1 && count % 8 == 0 && reinterpret_cast<uintptr_t>(flags) % 8 == 0) {
+    for (int n = 0; n < count; n += 8)
+      bits |= uint64_t{bits_of(*reinterpret_cast<const uint2*>(flags + n))} << n;
+    return bits;
+  }
+#pragma unroll 8
+  for (int n = 0; n < count; ++n) bits |= uint64_t{flags[n * stride] != 0} << n;
+  return bits;
+}
+
 /// `Functions` are the FunctionTerms of functions.cuh.
 class PatternProgram {
  public:
@@ -88,17 +111,19 @@ class PatternProgram {
   template <class Functions>
   __device__ Coverage coverage(uint32_t batch, Rectangle tile) const {
     const bool is_run = tile.queries > shape_.rows || tile.keys > shape_.cols;
-    const int row = tile.query / shape_.rows;
-    const int col = tile.key / shape_.cols;
     return evaluate<Coverage>(batch, tile, [&](const PatternStep& term, int64_t own, Rectangle at) {
       if (term.kind == PatternStep::kBand) return band_coverage(term.band, at);
       if (term.kind == PatternStep::kFunction)
         return Functions::coverage(term.function, words(), own, at);
-      if (term.kind == PatternStep::kBitmap || is_run) return Coverage{true, false};
       if (term.kind == PatternStep::kSegments) {
-        return id_coverage(term.query_ranges[own * grid_.rows + row],
-                           term.key_ranges[own * grid_.cols + col]);
+        return id_coverage(
+            range_of(term.query_ranges, own, grid_.rows, shape_.rows, tile.query, tile.queries),
+            range_of(term.key_ranges, own, grid_.cols, shape_.cols, tile.key, tile.keys));
       }
+      if (is_run && (term.kind == PatternStep::kBitmap || tile.queries > shape_.rows))
+        return Coverage{true, false};  // its tiles are as soon judged
+      if (term.kind == PatternStep::kBitmap)
+        return term.cells != nullptr ? cell_coverage(term, own, at) : Coverage{true, false};
       const Coverage blocks = block_coverage(term.layout, own, at);
       return Coverage{blocks.some, blocks.all && term.kind == PatternStep::kLayout};
     });
@@ -119,12 +144,14 @@ class PatternProgram {
                                  of_keys = term.key_ids + own * term.keys](int i, int j) {
             return of_queries[i] >= 0 && of_queries[i] == of_keys[j];
           });
-        case PatternStep::kBitmap:
-          return bits_where(at, [&](int i, int j) {
-            return (term.words[(own * term.queries + i) * ceil_div(term.keys, 64) + j / 64] >>
-                        j % 64 &
-                    1) != 0;
-          });
+        case PatternStep::kBitmap: {
+          const auto from = [&](int i, int j) {
+            return term.words[(own * term.queries + i) * ceil_div(term.keys, 64) + j / 64] >>
+                   j % 64;
+          };
+          if (at.queries == 1) return from(at.query, at.key);
+          return bits_where(at, [&](int i, int j) { return (from(i, j) & 1) != 0; });
+        }
         case PatternStep::kFunction: return Functions::bits(term.function, words(), own, at);
         default: return block_bits(term, own, at);
       }
@@ -206,19 +233,26 @@ class PatternProgram {
     return bits;
   }
 
-  __device__ static uint64_t packed(const uint8_t* flags, int stride, int count) {
-    uint64_t bits = 0;
-    if (stride == 1 && count % 8 == 0 && reinterpret_cast<uintptr_t>(flags) % 8 == 0) {
-      for (int n = 0; n < count; n += 8) {
-        const uint2 eight = *reinterpret_cast<const uint2*>(flags + n);
-        const uint64_t ones = __vsetne4(eight.x, 0) | uint64_t{__vsetne4(eight.y, 0)} << 32;
-        bits |= ones * 0x0102040810204080 >> 56 << n;  // the product gathers them in its top byte
+  __device__ static Coverage cell_coverage(const PatternStep& term, int64_t batch, Rectangle at) {
+    constexpr int kSide = MaskCell::kSide;
+    const int64_t cols = ceil_div(term.keys, kSide);
+    const MaskCell* cells = term.cells + batch * ceil_div(term.queries, kSide) * cols;
+    Coverage coverage{false, true};
+    for (int row = at.query / kSide; row * kSide < at.query + at.queries; ++row) {
+      for (int col = at.key / kSide; col * kSide < at.key + at.keys; ++col) {
+        const MaskCell cell = cells[row * cols + col];
+        coverage = {coverage.some || cell.some, coverage.all && cell.all};
       }
-      return bits;
     }
-#pragma unroll 8
-    for (int n = 0; n < count; ++n) bits |= uint64_t{flags[n * stride] != 0} << n;
-    return bits;
+    return coverage;
+  }
+
+  /// For a tile or a run of them, which starts at `first` and has `count` queries or keys.
+  __device__ static IdRange range_of(const IdRange* ranges, int64_t batch, int tiles, int side,
+                                     int first, int count) {
+    const int level = count <= side ? 0 : count <= side * kWarpSize ? 1 : 2;
+    return ranges[(batch * IdRange::levels_for(tiles) + level) * tiles +
+                  first / (side << 5 * level)];
   }
 
   const PatternStep* steps_;

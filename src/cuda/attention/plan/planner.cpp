@@ -1,6 +1,7 @@
 #include "cuda/attention/plan/planner.hpp"
 
 #include "core/pattern/plan_capacity.hpp"
+#include "core/runtime/overloaded.hpp"
 #include "cuda/attention/plan/draft.cuh"
 #include "cuda/attention/plan/pattern_compiler.hpp"
 #include "cuda/runtime/compiler/loader.hpp"
@@ -17,8 +18,16 @@ constexpr Kernel<Draft> kDropHidden(kFile, "plan_drop_hidden_tiles");
 constexpr Kernel<Draft, BatchMap, int64_t, PlannedRow*> kSortRows(kFile, "plan_sort_rows");
 const Listed kListed{&kIdRanges, &kListTiles, &kFillMasks, &kDropHidden, &kSortRows};
 
-/// If the bound asks for more, the host waits for the true size instead.
-constexpr int64_t kMostGuessedBytes = int64_t{512} << 20;
+/// If the bound asks for more, the host waits for the true size instead. Only a pattern of GPU
+/// tensors promises not to wait.
+int64_t most_guessed_bytes(const PatternNode& node) { return (node.gpu_plans ? 512 : 32) << 20; }
+
+/// The host never sees the rows. Any few may be global.
+void guess_at_rows(TilePlan& plan, const PatternNode& node) {
+  const bool are_alike = std::holds_alternative<LayoutTerm>(node.term);
+  plan.outliers = are_alike && node.gpu_plans ? 0 : plan.rows_per_batch / 64;
+  plan.spread = !are_alike ? 3 : node.gpu_plans ? 1 : 1.5;
+}
 
 TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows plan_rows,
                     TileShape shape) {
@@ -46,7 +55,7 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
 
   PlanCapacity room = plan_capacity(pattern, in_pattern(plan_rows, shape));
   room = {room.tiles / copies, room.partial / copies};
-  if (room.tiles + room.partial * shape.mask_words() > kMostGuessedBytes / 8) {
+  if (room.tiles + room.partial * shape.mask_words() > most_guessed_bytes(node) / 8) {
     launch(context, kListTiles(functions), warp_per_row, draft);
     const auto found = totals.to_vector<int64_t>();
     room = {found[0], found[1]};
@@ -74,12 +83,29 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
   launch(context, kSortRows(), early(thread_per_item(all_rows * kWarpSize)), draft,
          BatchMap(compiler.batch(), node.batch), all_rows, context.use<PlannedRow>(plan.rows));
 
-  // The host never sees the rows. A layout's are alike; among others a few may be global.
-  if (!std::holds_alternative<LayoutTerm>(node.term)) {
-    plan.outliers = rows_per_batch / 64;
-    plan.spread = 3;
+  if (node.gpu_plans || shape.rows > 16 || shape.rows != shape.cols) {
+    guess_at_rows(plan, node);
+  } else {
+    // A sweep gives each outlier a block of its own, so a guess would cost more than the wait.
+    const Tensor rows = copy_to(plan.rows, Device::cpu());
+    plan.measure(
+        {static_cast<const PlannedRow*>(rows.data<void>()), static_cast<size_t>(all_rows)});
   }
   return plan;
+}
+
+/// Whether a term has data that is likely to be new in the next step. Plans of bands serve again,
+/// and a mask on the host would take longer to upload.
+bool has_changing_data(const PatternNode& node) {
+  return std::visit(
+      Overloaded{[](const LastQueriesTerm& term) { return has_changing_data(*term.operand); },
+                 [](const NotTerm& term) { return has_changing_data(*term.operand); },
+                 [](const BinaryTerm& term) {
+                   return has_changing_data(*term.left.node) || has_changing_data(*term.right.node);
+                 },
+                 [](const SegmentTerm&) { return true; }, [](const LayoutTerm&) { return true; },
+                 [](const auto&) { return false; }},
+      node.term);
 }
 
 }  // namespace
@@ -90,12 +116,19 @@ Variants mask_kernels(const FunctionsType& functions) {
 
 TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape) {
   const PatternNode& node = node_of(pattern);
-  if (!node.gpu_plans) return tile_plan(pattern, rows, shape, context.device());
+  const auto on_host = [&] { return tile_plan(pattern, rows, shape, context.device()); };
+  if (!node.gpu_plans && !has_changing_data(node)) return on_host();
   // Each stream builds its own, so that none has to wait for another's.
-  return node.gpu_plans->cache.get(
-      {node.id, static_cast<int64_t>(rows), shape.rows, shape.cols, context.device().index(),
-       static_cast<int64_t>(context.stream_key())},
-      [&] { return build_plan(context, pattern, rows, shape); });
+  const CacheKey key{
+      node.id,    static_cast<int64_t>(rows), shape.rows,
+      shape.cols, context.device().index(),   static_cast<int64_t>(context.stream_key())};
+  Cache<TilePlan>& plans =
+      node.gpu_plans ? node.gpu_plans->cache : per_device<Cache<TilePlan>>(context);
+  if (!node.gpu_plans && context.is_capturing()) {  // where an upload may be refused
+    const std::optional<TilePlan> found = plans.find(key);
+    return found ? *found : on_host();
+  }
+  return plans.get(key, [&] { return build_plan(context, pattern, rows, shape); });
 }
 
 }  // namespace blksprs::cuda

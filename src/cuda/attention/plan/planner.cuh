@@ -15,18 +15,21 @@ namespace blksprs::cuda {
 
 using tile::lane_index;
 
-/// A warp finds the range of ids in one tile's queries or keys, for the ids from `first` on in each
-/// sequence of `length`.
+/// A warp finds the range of ids in one tile or run, for the ids from `first` on in each sequence
+/// of `length`.
 template <class = void>
 __global__ void plan_id_ranges(const int64_t* ids, int64_t length, int64_t first, int side,
                                int64_t tiles, int64_t count, IdRange* ranges) {
   const int64_t n = item_index() / kWarpSize;
   if (n >= count) return;
-  const int64_t start = first + n % tiles * side;
+  const int levels = IdRange::levels_for(tiles);
+  const int64_t span = int64_t{side} << 5 * (n / tiles % levels);
+  const int64_t start = first + n % tiles * span;
   IdRange range{INT64_MAX, INT64_MIN};
-  for (int64_t at = start + threadIdx.x % kWarpSize; at < min(start + side, length);
+#pragma unroll 8
+  for (int64_t at = start + threadIdx.x % kWarpSize; at < min(start + span, length);
        at += kWarpSize) {
-    const int64_t id = ids[n / tiles * length + at];
+    const int64_t id = ids[n / tiles / levels * length + at];
     range = {min(range.least, id), max(range.most, id)};
   }
   range = {reduce_lanes(range.least, Smaller()), reduce_lanes(range.most, Larger())};

@@ -5,8 +5,8 @@
 
 namespace blksprs::cuda {
 
-/// A pattern's plan, for the context's stream. Cached. That of a pattern made from GPU tensors is
-/// worked out on the GPU.
+/// A pattern's plan, for the context's stream. Cached. The GPU works it out, unless the pattern has
+/// only bands and masks on the host.
 TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape);
 
 /// The kernels that are compiled for a pattern's mask functions.

@@ -12,12 +12,12 @@ Schedule::Schedule(const Context& context, const AttentionProblem& problem, Plan
   rows_ = context.use<PlannedRow>(plan.rows);
   tiles_ = context.use<PlannedTile>(plan.tiles);
   masks_ = context.use<uint64_t>(plan.masks);
-  ranks_ = rows_per_head_ = static_cast<uint32_t>(plan.rows_per_batch);
+  rows_per_head_ = static_cast<uint32_t>(plan.rows_per_batch);
   outliers_ = static_cast<uint32_t>(plan.outliers);
   // About enough heads to keep every multiprocessor busy for as long as their longest row takes.
   const double resident = resident_rows * context.attribute(cudaDevAttrMultiProcessorCount);
   last_heads_ =
-      static_cast<uint32_t>(std::clamp<double>(plan.spread * resident / ranks_, 1, heads_));
+      static_cast<uint32_t>(std::clamp<double>(plan.spread * resident / rows_per_head_, 1, heads_));
 }
 
 }  // namespace blksprs::cuda

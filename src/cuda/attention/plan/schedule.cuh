@@ -27,6 +27,12 @@ struct Task {
   }
 };
 
+/// For sums in a fixed order: of each `group` of neighbouring heads, `at_once` share a launch.
+struct HeadTurns {
+  uint32_t group = 1;
+  uint32_t at_once = 1;
+};
+
 /// Heads go one after the other, so that each stays in L2, and their longest rows first. So that
 /// the grid ends on short rows, there are two exceptions: the outliers of all heads come before
 /// anything else, and the last few heads go side by side.
@@ -36,7 +42,8 @@ class Schedule {
   Schedule(const Context& context, const AttentionProblem& problem, PlanRows rows, TileShape shape,
            int resident_rows);
 
-  constexpr int64_t task_count() const { return int64_t{heads_} * ranks_; }
+  constexpr int64_t task_count() const { return int64_t{heads_} * rows_per_head_; }
+  constexpr uint32_t heads() const { return heads_; }
   constexpr uint32_t rows_per_head() const { return rows_per_head_; }
   constexpr uint32_t outliers() const { return outliers_; }
 
@@ -44,29 +51,32 @@ class Schedule {
   /// left in L2, and ends on what the next one starts with.
   void descend() { descends_ = true; }
 
-  /// Calls `launch()` once or, for a fixed order, with the schedule cut down to one row of each
-  /// head at a time: additions from different rows then come one after the other.
+  /// Calls `launch(schedule)` for the heads of each turn.
   template <class Launch>
-  void in_ordered_parts(bool fixed_order, Launch launch) {
-    if (!fixed_order) return launch();
-    ranks_ = outliers_ = 1;
-    for (first_rank_ = 0; first_rank_ < rows_per_head_; ++first_rank_) launch();
+  void in_turns(HeadTurns turns, Launch launch) const {
+    for (uint32_t first = 0; first < turns.group; first += turns.at_once) {
+      Schedule turn = *this;
+      turn.turns_ = {turns.group, std::min(turns.at_once, turns.group - first)};
+      turn.first_in_group_ = first;
+      turn.heads_ = heads_ / turns.group * turn.turns_.at_once;
+      turn.last_heads_ = std::min(last_heads_, turn.heads_);
+      launch(turn);
+    }
   }
 
-  /// Calls `launch()` once or, `in_turn`, with the schedule cut down to one head at a time.
-  template <class Launch>
-  void for_heads(bool in_turn, Launch launch) {
-    if (!in_turn) return launch();
-    const uint32_t count = heads_;
-    heads_ = last_heads_ = 1;
-    for (first_head_ = 0; first_head_ < count; ++first_head_) launch();
+  /// The n-th of its heads.
+  __device__ uint32_t head(uint32_t n) const {
+    if (turns_.group == 1) [[likely]]
+      return n;
+    asm volatile("");  // or the divisions would be done in any case
+    return n / turns_.at_once * turns_.group + first_in_group_ + n % turns_.at_once;
   }
 
   __device__ Task task(uint32_t index) const {
     uint32_t head = index % heads_;
     uint32_t rank = index / heads_;
     if (rank >= outliers_) {
-      const uint32_t ordinary = ranks_ - outliers_;
+      const uint32_t ordinary = rows_per_head_ - outliers_;
       index -= outliers_ * heads_;
       const uint32_t first_head = min(index / ordinary, heads_ - last_heads_);
       const uint32_t together = first_head < heads_ - last_heads_ ? 1 : last_heads_;
@@ -74,7 +84,7 @@ class Schedule {
       head = first_head + index % together;
       rank = outliers_ + index / together;
     }
-    return task(first_head_ + (descends_ ? heads_ - 1 - head : head), first_rank_ + rank);
+    return task(this->head(descends_ ? heads_ - 1 - head : head), rank);
   }
 
   /// The `rank`-th longest row of a head.
@@ -103,9 +113,8 @@ class Schedule {
   BatchMap pattern_batch_;
   uint32_t rows_per_head_;
   uint32_t heads_;
-  uint32_t ranks_;
-  uint32_t first_rank_ = 0;
-  uint32_t first_head_ = 0;
+  HeadTurns turns_;
+  uint32_t first_in_group_ = 0;
   uint32_t outliers_;
   uint32_t last_heads_;
   bool descends_ = false;

@@ -1,7 +1,7 @@
 // What the host passes to every attention kernel as its score parameter.
 #pragma once
 
-#include "core/runtime/philox.cuh"
+#include "core/kernels/attention/attention.cuh"
 #include "core/tensor/strided_loop.cuh"
 #include "cuda/expr/words.cuh"
 #include "cuda/runtime/index_faults.cuh"
@@ -68,7 +68,7 @@ struct ScoreArguments {
 
   Factor scale;
   Factor kept_scale;
-  DropoutRule dropout;
+  WeightDropout dropout{{}, 0, 0};
   /// Of one batch entry.
   uint32_t heads;
   int queries;
@@ -96,8 +96,12 @@ using AnyScore = ScoreWith<>;
 /// What decides on a kernel and its tiles.
 struct ScoreTraits {
   constexpr bool is_plain() const { return !is_given && !drops && softmax; }
-  /// Whether it needs no shared memory, no bit for each pair, and no call.
-  constexpr bool is_light() const { return bias_bytes == 0 && !drops && !is_heavy; }
+  /// Then the weights alone carry the gradient, and stay in f32 until it is known.
+  constexpr bool is_additive() const { return has_unit_slope && softmax; }
+  /// Whether a pass by keys can sum its gradients.
+  constexpr bool learns_by_keys() const { return learns && is_additive() && !learns_by_pairs; }
+  /// Whether it needs no shared memory and no call.
+  constexpr bool is_light() const { return bias_bytes == 0 && !is_heavy; }
 
   /// Whether it is other than the scaled product.
   bool is_given = false;
@@ -112,6 +116,8 @@ struct ScoreTraits {
   int bias_bytes = 0;
   /// Whether the bias or a table learns.
   bool learns = false;
+  /// Whether one of those does so outside a term.
+  bool learns_by_pairs = false;
   /// Whether a table's Sums may have exact parts.
   bool may_sum_exactly = false;
   /// Whether a pair takes so many instructions that its code is called, and not copied for each of

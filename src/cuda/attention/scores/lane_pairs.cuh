@@ -7,6 +7,11 @@
 
 namespace blksprs::cuda {
 
+template <PlanRows kRows>
+constexpr Place kRowPlace = kRows == PlanRows::queries ? Place::query : Place::key;
+template <PlanRows kRows>
+constexpr Place kColPlace = kRows == PlanRows::queries ? Place::key : Place::query;
+
 /// Where a warp's tile starts, in the rows and columns of its plan. It may overhang the matrix.
 struct TilePlace {
   uint32_t head;

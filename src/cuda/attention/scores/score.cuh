@@ -18,7 +18,6 @@
 #pragma once
 
 #include "core/expr/bounds.cuh"
-#include "core/kernels/attention/attention.cuh"
 #include "cuda/attention/scores/arguments.cuh"
 #include "cuda/expr/approximations.cuh"
 #include "cuda/expr/sums.cuh"
@@ -86,18 +85,11 @@ struct ExactPair : PairVariables<Scalar>, Checked {
   }
 };
 
-/// The random words of the four weights that share (query, key)'s.
-__device__ RandomWords draw(const ScoreArguments& score, const RandomStream& resolved,
-                            uint32_t head, int query, int key) {
-  return resolved(WeightDraw::position(head, score.queries, score.keys, query, key));
-}
-
 template <class Scalar, class Score>
 __device__ Scalar dropout_factor(const Score& score, uint32_t head, int query, int key) {
   if (!Score::kTraits.drops) return 1;
-  const RandomWords words = draw(score, score.dropout.random.resolved(), head, query, key);
-  const bool is_dropped = words[WeightDraw::word(query, key)] < score.dropout.threshold;
-  return is_dropped ? 0 : score.kept_scale.template as<Scalar>();
+  const uint32_t word = score.dropout.word(score.dropout.random(), head, query, key);
+  return word >> WeightDropout::bit(query, key) & 1 ? score.kept_scale.template as<Scalar>() : 0;
 }
 
 /// Adds up shares for as long as they go to the same element of a table.

@@ -114,6 +114,7 @@ class Author {
                     static_cast<int>(analysis_.steady.size()),
                     structure.bias_type ? element_size(*structure.bias_type) : 0,
                     !analysis_.exact.inputs.empty(),
+                    analysis_.fast.inputs.size() > analysis_.learning_terms.size(),
                     structure.may_sum_exactly,
                     is_heavy()};
     for (const int term : analysis_.terms) {
@@ -181,17 +182,17 @@ class Author {
 
   std::string declarations() const {
     const auto& [is_given, softmax, drops, has_unit_slope, has_terms, steady_indices, bias_bytes,
-                 learns, may_sum_exactly, is_heavy] = type_.traits;
+                 learns, learns_by_pairs, may_sum_exactly, is_heavy] = type_.traits;
     std::vector<std::string> terms;
     terms.reserve(term_names_.size());
     for (const auto& [term, name] : term_names_) terms.push_back(name);
     return formatted(
-        "  static constexpr ScoreTraits kTraits{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};\n"
+        "  static constexpr ScoreTraits kTraits{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};\n"
         "  using Bias = {};\n"
         "  using Terms = List<{}>;\n",
         is_given, softmax, drops, has_unit_slope, has_terms, steady_indices, bias_bytes, learns,
-        may_sum_exactly, is_heavy, structure_.bias_type ? to_string(*structure_.bias_type) : "void",
-        list_of(terms));
+        learns_by_pairs, may_sum_exactly, is_heavy,
+        structure_.bias_type ? to_string(*structure_.bias_type) : "void", list_of(terms));
   }
 
   std::string targets(std::string_view name, const Differentiated& score, bool reads_terms) {

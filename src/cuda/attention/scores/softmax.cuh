@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
-#include "cuda/expr/approximations.cuh"
 #include "cuda/tile/register_tile.cuh"
 
 namespace blksprs::cuda {
@@ -52,38 +51,37 @@ class OnlineSoftmax {
       for (int r = 0; r < kRows / 8; ++r) {
         const float top = reduce_lanes<4>(largest[r], [](float a, float b) { return fmaxf(a, b); });
         const float shift = leaps(r, top) ? top : shifts_[r];
-        totals_[r] *= decay.values[r] = tile::fast_exp2(shifts_[r] - shift);
+        decay.values[r] = tile::fast_exp2(shifts_[r] - shift);
+        totals_[r] *= decay.values[r];
         shifts_[r] = shift;
       }
     }
-    scores.for_each([&](float& score, int r, int) {
-      totals_[r] += score = tile::fast_exp2(score * unit_ - shifts_[r]);
+    const auto sums = weigh(scores, [&](float2 pair, int r, int c) {
+      scores.values[r][c] = pair.x;
+      scores.values[r][c + 1] = pair.y;
     });
+#pragma unroll
+    for (int r = 0; r < kRows / 8; ++r) totals_[r] += sums[r];
     return decay;
   }
 
-  /// The short way, for a tile that needs no leap: each weight comes straight from
-  /// `score_at(r, c)`, with no search for the maximum. Returns false, and takes nothing in, if one
-  /// turns out too large.
-  template <class T, int kCols, class ScoreAt>
-  __device__ bool try_to_absorb(tile::RegisterTile<T, kRows, kCols>& weights, ScoreAt score_at) {
+  /// Whether each of the warp's rows has seen a score, from which its first shift must come.
+  __device__ bool has_shifts() const {
+    return __all_sync(kAllLanes, fminf(shifts_[0], shifts_[1]) > -FLT_MAX);
+  }
+
+  /// The short way, once it `has_shifts`, with no search for the maximum. Returns false, and takes
+  /// nothing in, if a row may need a leap. Where it succeeds `absorb` would give the same bits, so
+  /// that no row's result depends on its neighbours.
+  template <class T, int kCols, class Kept>
+  __device__ bool try_to_absorb(tile::RegisterTile<T, kRows, kCols>& weights,
+                                const tile::Accumulator<kRows, kCols>& scores, const Kept& kept) {
     static_assert(kRows == 16);
-    const auto weight = [&](int r, int c) {
-      const Scaled score = score_at(r, c);
-      return tile::fast_exp2(score.times(kLog2E) - shifts_[r]);
-    };
-    // A row's first shift must come from its scores.
-    float sums[2] = {fminf(shifts_[0], shifts_[1]) > -FLT_MAX ? 0 : INFINITY, -0.0F};
-#pragma unroll
-    for (int c = 0; c < kCols / 8; ++c) {
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        const float2 pair{weight(r, 2 * c), weight(r, 2 * c + 1)};
-        sums[r] += pair.x + pair.y;
-        weights.pair(r, c) = tile::pack_pair<T>(pair.x, pair.y);
-      }
-    }
-    const bool fit = __all_sync(kAllLanes, sums[0] + sums[1] <= kCols / 2 << kLogLargestWeight);
+    const auto sums = weigh(scores, [&](float2 pair, int r, int c) {
+      weights.pair(r, c / 2) =
+          tile::pack_pair<T>(kept.unscaled(pair.x, r, c), kept.unscaled(pair.y, r, c + 1));
+    });
+    const bool fit = __all_sync(kAllLanes, sums[0] + sums[1] <= 1 << (kLogLargestWeight - 1));
     for (int r = 0; r < 2; ++r) totals_[r] += fit ? sums[r] : 0;
     return fit;
   }
@@ -141,8 +139,28 @@ class OnlineSoftmax {
   }
 
  private:
-  /// Of 2. Far inside the range of f16.
-  static constexpr int kLogLargestWeight = 4;
+  /// Of 2. Inside the range of f16.
+  static constexpr int kLogLargestWeight = 12;
+
+  /// Calls `take(weights, r, c)` for each pair of neighbours. Returns this lane's sum in each row.
+  template <int kCols, class Take>
+  __device__ Pack<float, kRows / 8> weigh(const tile::Accumulator<kRows, kCols>& scores,
+                                          Take take) const {
+    auto sums = Pack<float, kRows / 8>::of(-0.0F);
+#pragma unroll
+    for (int c = 0; c < kCols / 4; c += 2) {
+#pragma unroll
+      for (int r = 0; r < kRows / 8; ++r) {
+        const auto weight = [&](int n) {
+          return tile::fast_exp2(fmaf(scores.values[r][c + n], unit_, -shifts_[r]));
+        };
+        const float2 pair{weight(0), weight(1)};
+        sums[r] += pair.x + pair.y;
+        take(pair, r, c);
+      }
+    }
+    return sums;
+  }
 
   /// It is rounded up, so that no weight overflows however huge the score. That of a finite score
   /// stays above the first shift, so that the row does not pass for one that sees nothing.

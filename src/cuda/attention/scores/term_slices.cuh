@@ -1,8 +1,7 @@
 // The slice of each term that a tile needs, in global memory or in a stage of shared memory.
 #pragma once
 
-#include "core/pattern/tiles.cuh"
-#include "cuda/attention/scores/score.cuh"
+#include "cuda/attention/scores/lane_pairs.cuh"
 #include "cuda/tile/shared_tile.cuh"
 
 namespace blksprs::cuda {
@@ -10,7 +9,6 @@ namespace blksprs::cuda {
 template <PlanRows kRows, TileShape kShape>
 struct SliceGeometry {
   static constexpr TileShape kPairs = in_pattern(kRows, kShape);
-  static constexpr Place kColPlace = kRows == PlanRows::queries ? Place::key : Place::query;
 
   __device__ static constexpr int length(Place place) {
     if (place == Place::head) return ScoreArguments::kHeadEntries;
@@ -20,7 +18,7 @@ struct SliceGeometry {
   /// How far an entry moves over these rows and columns.
   __device__ static constexpr int step(Place place, int down, int across) {
     if (place == Place::distance) return kRows == PlanRows::queries ? down - across : across - down;
-    return place == Place::head ? 0 : place == kColPlace ? across : down;
+    return place == Place::head ? 0 : place == kColPlace<kRows> ? across : down;
   }
   /// The entry of the tile's first pair, in the slice.
   __device__ static constexpr int corner(Place place) {

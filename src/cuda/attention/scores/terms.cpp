@@ -30,7 +30,7 @@ ScoreArguments arguments_of(const Context& context, const AttentionProblem& prob
   };
   ScoreArguments arguments{factor_of(problem.scale),
                            factor_of(problem.dropout.scale),
-                           problem.dropout,
+                           {problem.dropout, problem.q.size(2), problem.k.size(2)},
                            static_cast<uint32_t>(problem.q.size(1)),
                            static_cast<int>(problem.q.size(2)),
                            static_cast<int>(problem.k.size(2)),
@@ -120,8 +120,9 @@ void ScoredProblem::add_terms(std::vector<const void*>& addresses) {
   if (!sums.empty()) term_sums_ = place(sums, &Context::allocate_zeros);
 }
 
-bool ScoredProblem::heads_take_turns() const {
-  return parameter_.dbias_is_shared && is_deterministic();
+HeadTurns ScoredProblem::turns_for_bias() const {
+  const bool is_ordered = parameter_.dbias_is_shared && is_deterministic();
+  return {is_ordered ? static_cast<uint32_t>(all_heads()) : 1};
 }
 
 Grid ScoredProblem::term_grid() const {

@@ -1,6 +1,7 @@
 // A problem with its score in the form that kernels take.
 #pragma once
 
+#include "cuda/attention/plan/schedule.cuh"
 #include "cuda/attention/scores/score_type.hpp"
 #include "cuda/runtime/launch.hpp"
 
@@ -16,8 +17,8 @@ class ScoredProblem : public AttentionProblem {
   const ScoreType& type() const { return type_; }
   /// A kernel's score parameter.
   const AnyScore& parameter() const { return parameter_; }
-  /// Whether heads must add to the bias's gradient one after the other.
-  bool heads_take_turns() const;
+  /// In deterministic mode, heads add to a shared bias's gradient one after the other.
+  HeadTurns turns_for_bias() const;
 
   /// Before the kernels that read the terms.
   void tabulate() const;

@@ -56,7 +56,7 @@ class TileScorer {
     template <Place kPlace, class T, int kWord>
     __device__ T operator()(Term<kPlace, T, kWord> term) const {
       const int first = of.entry(kPlace, Tile::row(0), Tile::first_col());
-      if constexpr (kPlace == Geometry::kColPlace) {
+      if constexpr (kPlace == kColPlace<kRows>) {
         return of.slices_.template read<Pack<T, 2>>(term, first, Tile::col_step(c / 2 * 2))[c % 2];
       } else {
         return of.slices_.template read<T>(term, first,

@@ -46,8 +46,7 @@ template <class T, class Score, PlanRows kRows, TileShape kShape,
 class TileScores {
   static constexpr int kCols = kShape.cols;
   static constexpr ScoreTraits kTraits = Score::kTraits;
-  /// Then the weights alone carry the gradient, and stay in f32 until it is known.
-  static constexpr bool kIsAdditive = kTraits.has_unit_slope && kTraits.softmax;
+  static constexpr bool kIsAdditive = kTraits.is_additive();
 
  public:
   using Tile = tile::Accumulator<16, kCols>;
@@ -55,7 +54,7 @@ class TileScores {
 
   __device__ TileScores(const Score& score, const TileMask<kShape>& mask, TilePlace place,
                         const Slices& slices)
-      : score_(score), mask_(mask), pairs_(score, place), slices_(slices) {}
+      : score_(score), mask_(mask), pairs_(score, place), slices_(slices), kept_(score, place) {}
   __device__ TileScores(const Score& score, const TileMask<kShape>& mask, TilePlace place)
       : TileScores(score, mask, place, {score, place.head, place.row - mask.first_row, place.col}) {
   }
@@ -80,24 +79,19 @@ class TileScores {
     mask_.hide(products, kTraits.softmax ? -INFINITY : 0);
   }
 
-  __device__ bool is_full() const { return mask_.tile.mask == PlannedTile::kFull; }
-  __device__ TileScorer<Score, kRows, kShape, Slices> scorer() const {
-    return {score_, pairs_, slices_, mask_.first_row};
-  }
+  __device__ const auto& kept() const { return kept_; }
 
   /// For the forward pass, which scales its sums.
   template <int kWarpRows>
   __device__ void drop(tile::Accumulator<kWarpRows, kCols>& weights) const {
-    if constexpr (kTraits.drops) {
-      const Kept kept(score_, pairs_.place());
-      weights.for_each([&](float& x, int r, int c) { x = kept.unscaled(x, r, c); });
-    }
+    weights.for_each([&](float& x, int r, int c) { x = kept_.unscaled(x, r, c); });
   }
 
-  /// The part of backward that does not need dP. Products become p c.
+  /// The part of backward that does not need dP. Products become p c. Returns P ∘ D, unless the
+  /// score is additive: `weights` then makes that later.
   template <class Vectors, class Bias = DirectBias>
-  __device__ auto weigh(Tile& products, const Vectors& vectors, Bias&& bias = {}) const {
-    Weighed weighed{{score_, pairs_.place()}};
+  __device__ Rounded weigh(Tile& products, const Vectors& vectors, Bias&& bias = {}) const {
+    Rounded weighed(tile::Unset{});
     if constexpr (kIsAdditive) {
       to_scores(products, bias);
       by_columns([&](int r, int c) {
@@ -112,41 +106,43 @@ class TileScores {
             float& x = products.values[r][c];
             const auto scored = score_of(x, bias_at(r, c), r, c);
             const float p = weight(scored.value, vectors, r, c);
-            weights.values[r][c] = weighed.kept.scaled(sees(r, c) ? p : 0, r, c);
+            weights.values[r][c] = kept_.scaled(sees(r, c) ? p : 0, r, c);
             x = sees(r, c) ? (kTraits.softmax ? p * scored.slope : float{scored.slope}) : 0;
           });
-          weighed.weights = Rounded(weights);
+          weighed = Rounded(weights);
         });
       });
     }
     return weighed;
   }
 
-  /// The rest: dP becomes the gradient of the scaled products. Returns P ∘ D.
-  template <class Weighed, class Vectors>
-  __device__ Rounded pass_back(Tile& dp, Tile& factors, const Weighed& weighed,
-                               const Vectors& vectors) const {
+  /// P ∘ D, from what `weigh` has left and returned.
+  __device__ Rounded weights(Tile factors, const Rounded& weighed) const {
+    if constexpr (!kIsAdditive) return weighed;
+    factors.for_each([&](float& x, int r, int c) { x = kept_.scaled(x, r, c); });
+    return Rounded(factors);
+  }
+
+  /// The rest: dP becomes the gradient of the scaled products.
+  template <class Vectors>
+  __device__ void pass_back(Tile& dp, const Tile& factors, const Vectors& vectors) const {
     by_columns([&](int r, int c) {
       float& x = dp.values[r][c];
-      x = centred(weighed.kept.scaled(x, r, c), vectors, r, c) * factors.values[r][c];
+      x = centred(kept_.scaled(x, r, c), vectors, r, c) * factors.values[r][c];
     });
-    if constexpr (!kIsAdditive) return weighed.weights;
-    factors.for_each([&](float& x, int r, int c) { x = weighed.kept.scaled(x, r, c); });
-    return Rounded(factors);
   }
 
   /// Both parts at once, by queries, for a score that learns. Each pair adds to the `shares`.
   template <class Vectors, class Bias, class Shares>
   __device__ void pass_back_and_share(Tile& dp, const Tile& products, const Vectors& vectors,
                                       Bias& bias, Shares& shares) const {
-    const Kept kept(score_, pairs_.place());
     shares.begin_tile();
     with_bias(bias, [&](auto bias_at) {
       in_simplest_form([&](auto score_of, auto sees) {
         by_columns([&](int r, int c) {
           const auto scored = score_of(products.values[r][c], bias_at(r, c), r, c);
           float& x = dp.values[r][c];
-          float ds = centred(kept.scaled(x, r, c), vectors, r, c);
+          float ds = centred(kept_.scaled(x, r, c), vectors, r, c);
           if constexpr (kTraits.softmax) ds *= weight(scored.value, vectors, r, c);
           shares.add(score_, scored, ds, sees(r, c), r, c);
           x = sees(r, c) ? ds * scored.slope : 0;
@@ -156,13 +152,24 @@ class TileScores {
     shares.end_tile(score_, pairs_);
   }
 
+  /// After `pass_back` by keys, for a score that `learns_by_keys`: its partial derivatives do not
+  /// depend on the products. Queries that are left to the redo add nothing.
+  template <class Shares>
+  __device__ void share(const Tile& ds, const ColumnVectors& vectors, Shares& shares) const {
+    shares.begin_tile();
+    in_simplest_form([&](auto score_of, auto sees) {
+      by_columns([&](int r, int c) {
+        const bool counts = sees(r, c) && vectors.shift(r, c) != INFINITY;
+        shares.add(score_, score_of(0, 0, r, c), ds.values[r][c], counts, r, c);
+      });
+    });
+    shares.end_tile(score_, pairs_);
+  }
+
  private:
-  using Kept = KeptWeights<Score, kRows, kCols>;
-  struct Weighed {
-    Kept kept;
-    /// Unset for an additive score.
-    Rounded weights{tile::Unset{}};
-  };
+  __device__ TileScorer<Score, kRows, kShape, Slices> scorer() const {
+    return {score_, pairs_, slices_, mask_.first_row};
+  }
 
   /// What was read for a column is then soon dead.
   template <class F>
@@ -179,7 +186,7 @@ class TileScores {
   template <class F>
   __device__ void in_simplest_form(F f) const {
     const auto scorer = this->scorer();
-    if (is_full() && scorer.is_steady())
+    if (mask_.tile.mask == PlannedTile::kFull && scorer.is_steady())
       return f(scorer.template form<true>(), [](int, int) { return true; });
     f(scorer.template form<false>(), mask_.template bits<16>());
   }
@@ -208,6 +215,7 @@ class TileScores {
   TileMask<kShape> mask_;
   LanePairs<kRows, kCols> pairs_;
   Slices slices_;
+  KeptWeights<Score, kRows, kCols> kept_;
 };
 
 /// For slices of any kind.

@@ -1,5 +1,6 @@
-// What a warp's 16 queries add to the gradients of a score's terms, its bias, and the tables that
+// What a warp's 16 rows add to the gradients of a score's terms, its bias, and the tables that
 // it looks up for each pair. Each sums as much as it can in registers, before it adds to memory.
+// Only terms can go by keys.
 #pragma once
 
 #include "cuda/attention/scores/bias_tile.cuh"
@@ -30,32 +31,33 @@ struct NoShare {
   __device__ void end_row(const Score&, uint32_t, int) {}
 };
 
-template <int kCols, Place kPlace, int kWord>
+template <PlanRows kRows, int kCols, Place kPlace, int kWord>
 struct TileShare;
 
-template <int kCols, Place kPlace, int kWord>
-requires(kPlace == Place::head || kPlace == Place::query) struct TileShare<kCols, kPlace, kWord>
-    : NoShare {
+template <PlanRows kRows, int kCols, Place kPlace, int kWord>
+requires(kPlace == Place::head ||
+         kPlace == kRowPlace<kRows>) struct TileShare<kRows, kCols, kPlace, kWord> : NoShare {
   __device__ void add(const ScoreArguments&, float share, int64_t, int r, int) {
     totals[r] += share;
   }
 
   template <class Score>
-  __device__ void end_row(const Score& score, uint32_t head, int first_query) {
+  __device__ void end_row(const Score& score, uint32_t head, int first_row) {
     using Tile = tile::Accumulator<16, kCols>;
     constexpr int kLanes = kPlace == Place::head ? kWarpSize : 4;
     for (int r = 0; r < 2; ++r) {
       const float total = reduce_lanes<kLanes>(totals[r], Plus());
-      const int64_t entry = score.entry(kPlace, head, first_query + Tile::row(r), 0);
-      if (tile::lane_index() % kLanes == 0) sums_of<float, kWord>(score).add(entry, total);
+      const int row = first_row + Tile::row(r);
+      if (tile::lane_index() % kLanes == 0)
+        sums_of<float, kWord>(score).add(score.entry(kPlace, head, row, row), total);
     }
   }
 
   float totals[2] = {};
 };
 
-template <int kCols, int kWord>
-struct TileShare<kCols, Place::key, kWord> : NoShare {
+template <PlanRows kRows, int kCols, Place kPlace, int kWord>
+requires(kPlace == kColPlace<kRows>) struct TileShare<kRows, kCols, kPlace, kWord> : NoShare {
   static_assert(kCols <= 64);
 
   __device__ void begin_tile() {
@@ -71,7 +73,8 @@ struct TileShare<kCols, Place::key, kWord> : NoShare {
     sum_and_halve<8>(totals, 8);
     sum_and_halve<4>(totals, 4);
     const int col = 2 * tile::lane_index();
-    const int64_t entry = score.entry(Place::key, pairs.place().head, 0, pairs.place().col + col);
+    const TilePlace& place = pairs.place();
+    const int64_t entry = score.entry(kPlace, place.head, place.col, place.col) + col;
     for (int n = 0; n < 2 && col < kCols; ++n)
       sums_of<float, kWord>(score).add(entry + n, totals[n]);
   }
@@ -80,9 +83,9 @@ struct TileShare<kCols, Place::key, kWord> : NoShare {
 };
 
 /// With g the lane's first row and s = first_col + c % 2, the value (r, c) lies at the distance
-/// g - s + 8 (1 - m) from the tile's corner, where m = c / 2 + 1 - r.
-template <int kCols, int kWord>
-struct TileShare<kCols, Place::distance, kWord> : NoShare {
+/// g - s + 8 (1 - m) from the tile's corner, where m = c / 2 + 1 - r. By keys the sign turns.
+template <PlanRows kRows, int kCols, int kWord>
+struct TileShare<kRows, kCols, Place::distance, kWord> : NoShare {
   static_assert(kCols <= 64);
   static constexpr int kSteps = kCols / 8 + 1;
 
@@ -112,12 +115,16 @@ struct TileShare<kCols, Place::distance, kWord> : NoShare {
     }
     sum_and_halve<12>(sums, 2);
     sum_and_halve<6>(sums, 1);
-    const auto [head, query, key, next_key] = pairs.place();
-    const int64_t entry = score.entry(Place::distance, head, query, key) + lane / 4;
+    const auto [head, row, col, next_col] = pairs.place();
+    constexpr bool kByQueries = kRows == PlanRows::queries;
+    const int64_t corner =
+        score.entry(Place::distance, head, kByQueries ? row : col, kByQueries ? col : row);
 #pragma unroll
     for (int n = 0; n < 3; ++n) {
       const int m = 3 * (lane % 4) + n;
-      if (m <= kSteps) sums_of<float, kWord>(score).add(entry + 8 * (1 - m), sums[n]);
+      const int down = lane / 4 + 8 * (1 - m);
+      if (m <= kSteps)
+        sums_of<float, kWord>(score).add(corner + (kByQueries ? down : -down), sums[n]);
     }
   }
 
@@ -125,7 +132,7 @@ struct TileShare<kCols, Place::distance, kWord> : NoShare {
 };
 
 template <int kCols, int kWord>
-struct TileShare<kCols, Place::pair, kWord> : NoShare {
+struct TileShare<PlanRows::queries, kCols, Place::pair, kWord> : NoShare {
   template <class Score>
   __device__ void add(const Score& score, float share, int64_t offset, int r, int) {
     runs[r].add(sums_of<float, kWord>(score), offset, share);
@@ -139,7 +146,7 @@ struct TileShare<kCols, Place::pair, kWord> : NoShare {
 };
 
 template <int kCols, int kWord>
-struct TileShare<kCols, Place::bias, kWord> : NoShare {
+struct TileShare<PlanRows::queries, kCols, Place::bias, kWord> : NoShare {
   __device__ void add(const ScoreArguments&, float share, int64_t, int r, int c) {
     shares.values[r][c] = share;
   }
@@ -165,23 +172,23 @@ struct TileShare<kCols, Place::bias, kWord> : NoShare {
 };
 
 /// Two lookups may add to one table, and each needs a type of its own.
-template <int kCols, Place kPlace, int kIndex, int kWord>
-struct IndexedShare : TileShare<kCols, kPlace, kWord> {};
+template <PlanRows kRows, int kCols, Place kPlace, int kIndex, int kWord>
+struct IndexedShare : TileShare<kRows, kCols, kPlace, kWord> {};
 
 /// Those of all a score's targets, over one row of tiles.
-template <int kCols, class Targets>
+template <PlanRows kRows, int kCols, class Targets>
 struct TileShares;
 
-template <int kCols, Place... kPlaces, int... kIndices, int... kWords>
-struct TileShares<kCols, List<Target<kPlaces, kIndices, kWords>...>>
-    : IndexedShare<kCols, kPlaces, kIndices, kWords>... {
+template <PlanRows kRows, int kCols, Place... kPlaces, int... kIndices, int... kWords>
+struct TileShares<kRows, kCols, List<Target<kPlaces, kIndices, kWords>...>>
+    : IndexedShare<kRows, kCols, kPlaces, kIndices, kWords>... {
   __device__ void begin_tile() {
-    (IndexedShare<kCols, kPlaces, kIndices, kWords>::begin_tile(), ...);
+    (IndexedShare<kRows, kCols, kPlaces, kIndices, kWords>::begin_tile(), ...);
   }
 
   template <class Score, class Scored>
   __device__ void add(const Score& score, const Scored& scored, float ds, bool sees, int r, int c) {
-    (IndexedShare<kCols, kPlaces, kIndices, kWords>::add(
+    (IndexedShare<kRows, kCols, kPlaces, kIndices, kWords>::add(
          score, sees ? ds * scored.partials[kIndices].slope : 0, scored.partials[kIndices].offset,
          r, c),
      ...);
@@ -189,12 +196,12 @@ struct TileShares<kCols, List<Target<kPlaces, kIndices, kWords>...>>
 
   template <class Score, class Pairs>
   __device__ void end_tile(const Score& score, const Pairs& pairs) {
-    (IndexedShare<kCols, kPlaces, kIndices, kWords>::end_tile(score, pairs), ...);
+    (IndexedShare<kRows, kCols, kPlaces, kIndices, kWords>::end_tile(score, pairs), ...);
   }
 
   template <class Score>
-  __device__ void end_row(const Score& score, uint32_t head, int first_query) {
-    (IndexedShare<kCols, kPlaces, kIndices, kWords>::end_row(score, head, first_query), ...);
+  __device__ void end_row(const Score& score, uint32_t head, int first_row) {
+    (IndexedShare<kRows, kCols, kPlaces, kIndices, kWords>::end_row(score, head, first_row), ...);
   }
 };
 

@@ -37,6 +37,8 @@ constexpr Limits kLimits = limits_of(BLKSPRS_CAPABILITY);
 
 /// The one capability that has TMA with wgmma.
 constexpr int kHopper = 90;
+/// Of its multiprocessors' shared memory, what is left beside barriers and small notes.
+constexpr int kMostTileBytes = 226 * 1024;
 
 /// What a block of a tiled kernel takes, and how many of those a multiprocessor must hold.
 struct Footprint {

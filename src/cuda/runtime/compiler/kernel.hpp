@@ -42,7 +42,7 @@ struct KernelSource;
 
 /// One instance of a kernel template. Cheap to make and to compare.
 struct Variant {
-  static constexpr int kMostArguments = 6;
+  static constexpr int kMostArguments = 8;
 
   /// Such as "f32, 4".
   std::string argument_list() const;
