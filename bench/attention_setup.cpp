@@ -8,9 +8,12 @@ namespace {
 
 /// Checks one group of heads, over up to 2,048 positions, against the CPU.
 void verify(const std::string& name, const SetupFor& setup_for, const Extents& extents) {
-  const int64_t keys = extents.queries == extents.keys ? 2048 : extents.keys;
-  const Setup setup = setup_for({1, extents.heads / extents.kv_heads, 1,
-                                 std::min(extents.queries, keys), keys, extents.head_size});
+  Extents small = extents;
+  small.batch = small.kv_heads = 1;
+  small.heads = extents.heads / extents.kv_heads;
+  if (extents.queries == extents.keys)
+    small.queries = small.keys = extents.head_size > 256 ? 512 : 2048;
+  const Setup setup = setup_for(small);
   const auto f = [&](const auto&... x) { return setup.call({x...}); };
   const Inputs& x = setup.inputs;
   const CheckReport report = x.size() == 3 ? check_against_reference(f, x[0], x[1], x[2])
@@ -25,9 +28,10 @@ Tensor learned(const Shape& shape, DType dtype) {
 }
 
 Inputs qkv(const Extents& extents) {
-  return {learned({extents.batch, extents.heads, extents.queries, extents.head_size}),
-          learned({extents.batch, extents.kv_heads, extents.keys, extents.head_size}),
-          learned({extents.batch, extents.kv_heads, extents.keys, extents.head_size})};
+  const auto& [batch, heads, kv_heads, queries, keys, head_size, value_size, dtype] = extents;
+  return {learned({batch, heads, queries, head_size}, dtype),
+          learned({batch, kv_heads, keys, head_size}, dtype),
+          learned({batch, kv_heads, keys, value_size}, dtype)};
 }
 
 Tensor causal(const Inputs& x, const AttentionOptions& options) {
@@ -41,7 +45,9 @@ std::vector<Figure> measure(const std::string& name, const SetupFor& setup_for,
   const Figure forward{"fwd_ms", time_forward([&] { setup.call(setup.inputs); })};
   const bool is_decoding = extents.queries < extents.keys;
   if (is_decoding) return {forward};
-  const Tensor dout = learned(setup.inputs[0].shape()).detach();
+  const Tensor dout =
+      Tensor::randn({extents.batch, extents.heads, extents.queries, extents.value_size},
+                    {extents.dtype, Device::cuda()});
   return {
       forward,
       {"fwd_bwd_ms", benchmark([&] { gradients(setup.call(setup.inputs), setup.inputs, dout); })}};

@@ -18,6 +18,8 @@ struct Extents {
   int64_t queries;
   int64_t keys;
   int64_t head_size;
+  int64_t value_size = head_size;
+  blksprs::DType dtype = blksprs::DType::bf16;
 };
 
 /// A workload at any extents.

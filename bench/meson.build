@@ -1,19 +1,25 @@
+bench_settings = {
+  'include_directories': include_directories('../examples'),
+  'dependencies': [blksprs_dep, fmt_headers],
+  'cpp_args': '-DFMT_HEADER_ONLY',
+  'override_options': ['optimization=3'], # at 1, GCC 12 warns falsely about std::optional
+}
+bench_support = static_library('bench-support', 'attention_setup.cpp', 'support.cpp', kwargs: bench_settings)
+
 executable(
   'blksprs-bench',
   'attention.cpp',
-  'attention_setup.cpp',
   'cpu.cpp',
   'main.cpp',
   'matmul.cpp',
   'options.cpp',
+  'patterns.cpp',
   'scaling.cpp',
   'scores.cpp',
   'startup.cpp',
   'stream.cpp',
-  'support.cpp',
   'train.cpp',
-  include_directories: include_directories('../examples'),
-  dependencies: [blksprs_dep, fmt_headers],
-  cpp_args: '-DFMT_HEADER_ONLY',
-  override_options: ['optimization=3'], # at 1, GCC 12 warns falsely about std::optional
+  link_with: bench_support,
+  kwargs: bench_settings,
 )
+executable('blksprs-time-calls', 'time_calls.cpp', link_with: bench_support, kwargs: bench_settings)

@@ -1,4 +1,4 @@
-// Attention with each of its options, and decoding.
+// Attention with each of its options, in other sizes and types, and decoding.
 #include "attention_setup.hpp"
 #include "workloads.hpp"
 
@@ -88,8 +88,9 @@ Setup with_kept_top_k(const Extents& extents) {
                             const Inputs& x) { return attention(x[0], x[1], x[2], layout); }};
 }
 
-Workload with_peers(const std::string& option, const SetupFor& setup_for, const Extents& extents) {
-  return {"options/" + option, [=](const std::string& name) {
+Workload with_peers(const std::string& workload, const SetupFor& setup_for,
+                    const Extents& extents) {
+  return {workload, [=](const std::string& name) {
             return line_of(Form::json, name, measure(name, setup_for, extents));
           }};
 }
@@ -106,11 +107,17 @@ std::vector<Workload> option_workloads() {
   const Extents narrow{2, 16, 16, kLength, kLength, 64};
   const Extents wide{2, 16, 16, kLength, kLength, 128};
   const Extents sparse{1, 16, 16, 16384, 16384, 128};
-  return {with_peers("bias", with_bias, narrow),
-          with_peers("relative", with_relative, narrow),
-          with_peers("grouped", plain, {2, 32, 8, kLength, kLength, 128}),
-          with_peers("top-k", with_fresh_top_k, sparse),
-          with_peers("decode", plain, {1, 32, 8, 1, 32768, 128}),
+  return {with_peers("attention/causal-d256", plain, {2, 8, 8, 8192, 8192, 256}),
+          with_peers("attention/causal-d192-128", plain, {2, 16, 16, 8192, 8192, 192, 128}),
+          with_peers("attention/causal-d576-512", plain, {1, 16, 1, 8192, 8192, 576, 512}),
+          with_peers("attention/causal-f32", plain, {8, 12, 12, 1024, 1024, 64, 64, DType::f32}),
+          with_peers("attention/causal-dropout", with_options({.dropout = 0.1}),
+                     {2, 16, 16, 8192, 8192, 128}),
+          with_peers("options/bias", with_bias, narrow),
+          with_peers("options/relative", with_relative, narrow),
+          with_peers("options/grouped", plain, {2, 32, 8, kLength, kLength, 128}),
+          with_peers("options/top-k", with_fresh_top_k, sparse),
+          with_peers("options/decode", plain, {1, 32, 8, 1, 32768, 128}),
           cost_of("plain", plain, narrow),
           cost_of("masked-out", with_mask, narrow),
           cost_of("fresh-segments", with_fresh_segments, narrow),
@@ -123,6 +130,10 @@ std::vector<Workload> option_workloads() {
           cost_of("dropout-d128", with_options({.dropout = 0.1}), wide),
           cost_of("kept-top-k", with_kept_top_k, sparse),
           cost_of("decode-ungrouped", plain, {1, 32, 32, 1, 32768, 128}),
+          cost_of("f32-d128", plain, {2, 16, 16, 2048, 2048, 128, 128, DType::f32}),
+          cost_of("f64", plain, {2, 8, 8, 1024, 1024, 64, 64, DType::f64}),
+          cost_of("decode-f32", plain, {1, 32, 8, 1, 32768, 128, 128, DType::f32}),
+          cost_of("decode-d576-512", plain, {8, 16, 1, 1, 8192, 576, 512}),
           cost_of("decode-batch", plain, {24, 32, 8, 4, 5000, 64})};
 }
 

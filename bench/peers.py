@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times the peers of blksprs-bench's workloads, one JSON line each.
 
-Needs PyTorch, a GPU for all but the cpu/ rows, and the Python library blksprs for its own.
+Needs PyTorch, a GPU for all but the cpu/ rows, and for their own rows the Python library
+blksprs and FlashAttention-4.
 """
 
 import argparse
@@ -41,6 +42,7 @@ def main() -> None:
     chosen = [name for name in cases if re.search(arguments.regex, name)]
     if not chosen:
         parser.error("no workload matches")
+    os.environ.setdefault("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED", "1")  # for --warm
     if arguments.warm:
         warm(chosen)
         return

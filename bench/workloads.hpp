@@ -19,6 +19,7 @@ std::vector<Workload> attention_workloads();
 std::vector<Workload> cpu_workloads();
 std::vector<Workload> matmul_workloads();
 std::vector<Workload> option_workloads();
+std::vector<Workload> pattern_workloads();
 std::vector<Workload> scaling_workloads();
 std::vector<Workload> score_workloads();
 std::vector<Workload> startup_workloads();

@@ -1,4 +1,4 @@
-"""attention/: cuDNN, FlashAttention-2, FlexAttention and the Python library."""
+"""attention/: FlashAttention-4 and 2, cuDNN, FlexAttention and the Python library."""
 
 import contextlib
 import functools
@@ -11,7 +11,17 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
-from .support import Case, Figures, learned, python_blksprs, random_layout, time_both, visible
+from .support import (
+    DOCUMENTS,
+    WINDOW,
+    Case,
+    Figures,
+    learned,
+    python_blksprs,
+    random_layout,
+    time_both,
+    visible,
+)
 
 
 class Workload(NamedTuple):
@@ -21,6 +31,10 @@ class Workload(NamedTuple):
     size: int
     pattern: str
     block: int = 128
+    value_size: int | None = None
+    kv_heads: int | None = None
+    dtype: torch.dtype = torch.bfloat16
+    dropout: float = 0.0
 
 
 WORKLOADS = {
@@ -33,17 +47,82 @@ WORKLOADS = {
     "random-b64": Workload(1, 16, 16384, 128, "random", 64),
     "random-b32": Workload(1, 16, 8192, 64, "random", 32),
     "random-b16": Workload(1, 16, 8192, 64, "random", 16),
+    "causal-d256": Workload(2, 8, 8192, 256, "causal"),
+    "causal-d192-128": Workload(2, 16, 8192, 192, "causal", value_size=128),
+}
+# Those that are measured against one back end of SDPA, or with None against the one that it picks.
+SDPA_WORKLOADS = {
+    "causal-d576-512/sdpa": (
+        Workload(1, 16, 8192, 576, "causal", value_size=512, kv_heads=1),
+        None,
+    ),
+    "causal-f32/sdpa": (Workload(8, 12, 1024, 64, "causal", dtype=torch.float32), None),
+    "causal-dropout/cudnn": (
+        Workload(2, 16, 8192, 128, "causal", dropout=0.1),
+        SDPBackend.CUDNN_ATTENTION,
+    ),
 }
 
 
 def inputs(w: Workload) -> list[Tensor]:
-    return [learned(w.batch, w.heads, w.length, w.size) for _ in range(3)]
+    kv_heads = w.kv_heads or w.heads
+    shapes = ((w.heads, w.size), (kv_heads, w.size), (kv_heads, w.value_size or w.size))
+    return [learned(w.batch, heads, w.length, size, dtype=w.dtype) for heads, size in shapes]
 
 
-def sdpa(w: Workload, backend: SDPBackend) -> Figures:
+def sdpa(w: Workload, backend: SDPBackend | None) -> Figures:
     qkv = inputs(w)
-    with sdpa_kernel(backend):
-        return time_both(lambda: F.scaled_dot_product_attention(*qkv, is_causal=True), qkv)
+
+    def attend() -> Tensor:
+        # One key-value head as a view for each of q's leaves SDPA the choice of a fused back end.
+        q, k, v = (x.expand(-1, w.heads, -1, -1) for x in qkv)
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=w.dropout)
+
+    with sdpa_kernel(backend) if backend else contextlib.nullcontext():
+        return time_both(attend, qkv)
+
+
+def block_lists(layout: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The counts and columns of each row's partial blocks, of which it has none, and full ones."""
+    count = layout.sum(-1, dtype=torch.int32).contiguous()
+    index = layout.int().argsort(dim=-1, descending=True, stable=True).int().contiguous()
+    return torch.zeros_like(count), torch.zeros_like(index), count, index
+
+
+def layout_of(w: Workload) -> Tensor:
+    n = w.length // w.block
+    return random_layout(1, w.batch * w.heads, n).view(w.batch, w.heads, n, n)
+
+
+def flash4(w: Workload) -> Figures:
+    from flash_attn.cute import flash_attn_func, flash_attn_varlen_func
+    from flash_attn.cute.block_sparsity import BlockSparseTensorsTorch
+
+    qkv = [x.detach().transpose(1, 2).contiguous() for x in inputs(w)]  # tokens come first
+    attend = functools.partial(flash_attn_func, causal=True)
+    if w.pattern == "window":
+        attend = functools.partial(attend, window_size=(WINDOW - 1, 0))
+    elif w.pattern == "documents":
+        qkv = [x[0] for x in qkv]
+        ends = torch.tensor([0, *DOCUMENTS], device="cuda").cumsum(0).int()
+        longest = max(DOCUMENTS)
+        attend = functools.partial(
+            flash_attn_varlen_func,
+            cu_seqlens_q=ends,
+            cu_seqlens_k=ends,
+            max_seqlen_q=longest,
+            max_seqlen_k=longest,
+            causal=True,
+        )
+    elif w.pattern == "random":
+        by_queries, by_keys = (
+            BlockSparseTensorsTorch(*block_lists(layout), block_size=(w.block, w.block))
+            for layout in (layout_of(w), layout_of(w).mT)
+        )
+        attend = functools.partial(
+            flash_attn_func, block_sparse_tensors=by_queries, block_sparse_tensors_bwd=by_keys
+        )
+    return time_both(lambda: attend(*qkv)[0], [x.requires_grad_() for x in qkv])
 
 
 def small_flex_tiles(block: int) -> dict[str, int]:
@@ -66,13 +145,7 @@ def flex(w: Workload, mode: str | None = None) -> Figures:
     qkv = inputs(w)
     options = None
     if w.pattern == "random":
-        n = w.length // w.block
-        layout = random_layout(1, w.batch * w.heads, n).view(w.batch, w.heads, n, n)
-        count = layout.sum(-1, dtype=torch.int32)
-        index = layout.int().argsort(dim=-1, descending=True, stable=True).int()
-        mask = BlockMask.from_kv_blocks(
-            torch.zeros_like(count), torch.zeros_like(index), count, index, w.block
-        )
+        mask = BlockMask.from_kv_blocks(*block_lists(layout_of(w)), w.block)
         if w.block < 128:
             options = small_flex_tiles(w.block)
     else:
@@ -128,11 +201,17 @@ def blksprs(w: Workload) -> Figures:
 def cases() -> dict[str, Case]:
     table: dict[str, Case] = {}
     for name, w in WORKLOADS.items():
-        peers = {"flex": functools.partial(flex, w), "blksprs": functools.partial(blksprs, w)}
+        peers = {"flex": functools.partial(flex, w)}
+        if w.size <= 128:
+            peers["blksprs"] = functools.partial(blksprs, w)
+        if w.block >= 64:
+            peers["flash4"] = functools.partial(flash4, w)
         if w.block == 128:
             peers["flex-tuned"] = functools.partial(flex, w, "max-autotune-no-cudagraphs")
         if w.pattern == "causal":
             peers["cudnn"] = functools.partial(sdpa, w, SDPBackend.CUDNN_ATTENTION)
             peers["flash2"] = functools.partial(sdpa, w, SDPBackend.FLASH_ATTENTION)
         table.update({f"attention/{name}/{peer}": case for peer, case in peers.items()})
+    for name, (w, backend) in SDPA_WORKLOADS.items():
+        table[f"attention/{name}"] = functools.partial(sdpa, w, backend)
     return table

@@ -15,10 +15,11 @@ MaskFunction = Callable[[Any, Any, Tensor, Tensor], Tensor]  # batch, head, quer
 
 BF16 = {"device": "cuda", "dtype": torch.bfloat16}
 DOCUMENTS = [3000, 500, 1700, 4100, 900, 2300, 184, 3700]
+WINDOW = 1024
 
 
-def learned(*shape: int) -> Tensor:
-    return torch.randn(*shape, **BF16, requires_grad=True)
+def learned(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    return torch.randn(*shape, device="cuda", dtype=dtype, requires_grad=True)
 
 
 def random_layout(seed: int, batch: int, n: int, percent: int = 10) -> Tensor:
@@ -32,7 +33,7 @@ def random_layout(seed: int, batch: int, n: int, percent: int = 10) -> Tensor:
     return torch.from_numpy(present).cuda()
 
 
-def visible(pattern: str, window: int = 1024) -> MaskFunction:
+def visible(pattern: str, window: int = WINDOW) -> MaskFunction:
     if pattern == "causal":
         return lambda b, h, q, k: k <= q
     if pattern == "window":

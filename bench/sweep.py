@@ -1,0 +1,179 @@
+#!/usr/bin/env python3
+"""Times random attention calls against PyTorch's fastest back end, and prints the worst first.
+
+Exits 1 if any takes over 1.5 times PyTorch's time. Needs PyTorch and a GPU.
+"""
+
+import argparse
+import math
+import os
+import random
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from peer_workloads.support import median_ms
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
+
+MOST_RATIO = 1.5
+MOST_DECODED_QUERIES = 16
+TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f64": torch.float64}
+FUSED = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
+# So that no call takes long, and the unfused back end has room for its scores.
+MOST_PAIRS = {"bf16": 2**29, "f16": 2**29, "f32": 2**27, "f64": 2**25}
+
+
+class Call(NamedTuple):
+    dtype: str
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int
+    keys: int
+    size: int
+    value_size: int
+    order: str  # the outer axis in memory: heads or tokens
+    pattern: str
+    option: str
+
+    def __str__(self) -> str:
+        return " ".join(str(field) for field in self)
+
+
+def random_call(dice: random.Random) -> Call:
+    def length(least: int, most: int) -> int:
+        drawn = 2 ** dice.uniform(math.log2(least), math.log2(most))
+        return round(drawn) if dice.random() < 0.6 else 2 ** round(math.log2(drawn))
+
+    while True:
+        kv_heads = dice.choice([1, 2, 4, 8, 12, 16])
+        size = dice.choice([32, 40, 64, 64, 64, 72, 80, 96, 112, 128, 128, 128, 160, 192, 256])
+        decodes = dice.random() < 0.2
+        keys = length(512, 32768) if decodes else length(64, 8192)
+        queries = dice.choice([1, 1, 1, 4, 16] if decodes else [keys] * 4 + [length(32, 4096)])
+        call = Call(
+            dice.choice(["bf16"] * 5 + ["f16"] * 2 + ["f32"] * 2 + ["f64"]),
+            dice.choice([1, 1, 2, 3, 8, 32]),
+            kv_heads * dice.choice([1, 1, 1, 2, 4, 7, 8]),
+            kv_heads,
+            queries,
+            keys,
+            size,
+            size if dice.random() < 0.85 else dice.choice([32, 64, 128]),
+            dice.choice(["heads", "tokens"]),
+            dice.choice(["causal", "full"] if queries <= keys else ["full"]),
+            dice.choice(
+                ["none"] * 6 + ["key-bias", "bias"] + ["none" if decodes else "dropout"] * 2
+            ),
+        )
+        rows = call.batch * call.heads * keys
+        if rows * queries <= MOST_PAIRS[call.dtype] and rows * size <= 2**28:
+            return call
+
+
+def our_times(program: str, calls: list[Call]) -> list[list[float]]:
+    def timed(some: list[Call]) -> list[list[float]]:
+        lines = "".join(f"{call}\n" for call in some)
+        answer = subprocess.run(
+            [program], input=lines, stdout=subprocess.PIPE, text=True, check=True
+        )
+        return [[float(word) for word in line.split()] for line in answer.stdout.splitlines()]
+
+    # The first round fills the cache of kernels, in parallel.
+    processes = min(os.cpu_count() or 1, 14)
+    with ThreadPoolExecutor(processes) as pool:
+        list(pool.map(timed, [calls[n::processes] for n in range(processes)]))
+    return timed(calls)
+
+
+def pytorch_times(call: Call, backend: SDPBackend) -> list[float]:
+    """Raises a RuntimeError if the back end cannot take the call."""
+
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(*shape, device="cuda", dtype=TYPES[call.dtype])
+
+    def heads_of(count: int, length: int, size: int) -> Tensor:
+        if call.order == "heads":
+            return normal(call.batch, count, length, size).requires_grad_()
+        return normal(call.batch, length, count, size).transpose(1, 2).requires_grad_()
+
+    q = heads_of(call.heads, call.queries, call.size)
+    k = heads_of(call.kv_heads, call.keys, call.size)
+    v = heads_of(call.kv_heads, call.keys, call.value_size)
+    shapes = {"key-bias": (call.batch, 1, 1), "bias": (1, call.heads, call.queries)}
+    mask = normal(*shapes[call.option], call.keys) if call.option in shapes else None
+    is_causal = call.pattern == "causal" and call.queries > 1
+    if is_causal and mask is not None:
+        hidden = torch.ones(call.queries, call.keys, device="cuda", dtype=torch.bool)
+        mask = torch.where(hidden.triu(call.keys - call.queries + 1), -math.inf, mask)
+    elif is_causal and call.queries < call.keys:
+        mask = causal_lower_right(call.queries, call.keys)
+    # This back end takes no grouped heads, so it pays for repeating them.
+    repeats = call.heads // call.kv_heads if backend == SDPBackend.EFFICIENT_ATTENTION else 1
+
+    def forward() -> Tensor:
+        keys, values = (x.repeat_interleave(repeats, 1) if repeats > 1 else x for x in (k, v))
+        return F.scaled_dot_product_attention(
+            q,
+            keys,
+            values,
+            attn_mask=mask,
+            dropout_p=0.1 if call.option == "dropout" else 0.0,
+            is_causal=is_causal and mask is None,
+            enable_gqa=keys.size(1) < call.heads,
+        )
+
+    with sdpa_kernel(backend):
+        with torch.no_grad():
+            times = [median_ms(forward, rounds=5)]
+        if call.queries > MOST_DECODED_QUERIES:
+            dout = forward().detach()
+            times.append(
+                median_ms(lambda: torch.autograd.grad(forward(), (q, k, v), dout), rounds=5)
+            )
+    return times
+
+
+def fastest_times(call: Call) -> list[float]:
+    found = []
+    for backend in (*FUSED, SDPBackend.MATH):
+        try:
+            found.append(pytorch_times(call, backend))
+        except RuntimeError:
+            if backend == SDPBackend.MATH and not found:
+                raise
+    return [min(times) for times in zip(*found, strict=True)]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--program", default="build/bench/blksprs-time-calls")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")  # each back end that declines says why
+    dice = random.Random(arguments.seed)
+    calls = [random_call(dice) for _ in range(arguments.count)]
+    rows = [
+        (ours / theirs, part, ours, theirs, call)
+        for call, times in zip(calls, our_times(arguments.program, calls), strict=True)
+        for part, ours, theirs in zip(
+            ("forward", "with backward"), times, fastest_times(call), strict=False
+        )
+    ]
+    print(f"ratio  {'':13} {'ours':>8} {'PyTorch':>8}  {' '.join(Call._fields)}")
+    for ratio, part, ours, theirs, call in sorted(rows, reverse=True):
+        print(f"{ratio:5.2f}  {part:13} {ours:8.4f} {theirs:8.4f}  {call}")
+    slow = sum(row[0] > MOST_RATIO for row in rows)
+    print(f"{slow} of {len(rows)} times are over {MOST_RATIO} times PyTorch's")
+    return 1 if slow else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,69 @@
+// blksprs-time-calls: times the attention calls that sweep.py describes, one on each line of the
+// input. It answers each with the forward time, and the time with backward unless the call decodes.
+#include <iostream>
+#include <sstream>
+
+#include "attention_setup.hpp"
+
+namespace {
+
+using namespace blksprs;
+
+/// The fields of sweep.py's Call, in their order.
+struct Call {
+  explicit Call(const std::string& line) {
+    std::istringstream fields(line);
+    std::string type;
+    auto& [batch, heads, kv_heads, queries, keys, head_size, value_size, dtype] = extents;
+    fields >> type >> batch >> heads >> kv_heads >> queries >> keys >> head_size >> value_size >>
+        order >> pattern >> option;
+    if (!fields) throw Error("expected a line from sweep.py, got: " + line);
+    for (const DType known : {DType::f64, DType::f32, DType::f16, DType::bf16})
+      dtype = to_string(known) == type ? known : dtype;
+  }
+
+  AttentionOptions options() const {
+    const Options like{extents.dtype, Device::cuda()};
+    if (option == "dropout") return {.dropout = 0.1};
+    if (option == "key-bias")
+      return {.bias = Tensor::randn({extents.batch, 1, 1, extents.keys}, like)};
+    if (option == "bias")
+      return {.bias = Tensor::randn({1, extents.heads, extents.queries, extents.keys}, like)};
+    return {};
+  }
+
+  bench::Extents extents{};
+  std::string order;
+  std::string pattern;
+  std::string option;
+};
+
+void print_times(const Call& call) {
+  const int64_t queries = call.extents.queries;
+  const int64_t keys = call.extents.keys;
+  bench::Inputs qkv = bench::qkv(call.extents);
+  if (call.order == "tokens") {
+    for (Tensor& x : qkv)
+      x = x.detach().transpose(1, 2).contiguous().transpose(1, 2).set_requires_grad();
+  }
+  const Pattern pattern =
+      call.pattern == "causal" ? Pattern::causal(queries, keys) : Pattern::full(queries, keys);
+  const AttentionOptions options = call.options();
+  const BenchmarkOptions briefly{.warm_up = 1, .rounds = 5};
+  const auto forward = [&] { return attention(qkv[0], qkv[1], qkv[2], pattern, options); };
+  std::cout << bench::time_forward([&] { forward(); }, briefly);
+  if (queries > 16) {
+    const Tensor dout = forward().detach();
+    std::cout << ' ' << benchmark([&] { gradients(forward(), qkv, dout); }, briefly);
+  }
+  std::cout << std::endl;
+}
+
+}  // namespace
+
+int main() try {
+  for (std::string line; std::getline(std::cin, line);) print_times(Call(line));
+} catch (const std::exception& error) {
+  std::cerr << "blksprs-time-calls: " << error.what() << '\n';
+  return 1;
+}
