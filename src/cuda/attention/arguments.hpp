@@ -14,9 +14,9 @@ constexpr float largest_trusted(DType dtype) {
 /// Calls `f<T>()` with the element type as the host writes it: void wherever kernels compute in
 /// f32.
 template <class F>
-void with_argument_type(const AttentionProblem& problem, F f) {
-  if (problem.q.dtype() == DType::f64) return f.template operator()<double>();
-  f.template operator()<void>();
+auto with_argument_type(DType dtype, F f) {
+  if (dtype == DType::f64) return f.template operator()<double>();
+  return f.template operator()<void>();
 }
 
 /// That of the context's stream.

@@ -28,14 +28,15 @@ struct Columns {
 /// A result that is too wide for a kernel's registers is worked out in parts, each with all the
 /// scores. Parts start on whole panels of 64 columns.
 struct ColumnParts {
-  constexpr int count() const { return static_cast<int>(ceil_div(columns, widest)); }
+  static constexpr int kWidest = 256;
+
+  constexpr int count() const { return static_cast<int>(ceil_div(columns, kWidest)); }
   constexpr Columns operator[](int n) const {
     const auto width = static_cast<int>(round_up(ceil_div(columns, count()), 64));
     return {n * width, std::min(width, columns - n * width)};
   }
 
   int columns;
-  int widest = 256;
 };
 
 }  // namespace blksprs::cuda

@@ -55,7 +55,7 @@ void merge_splits(const Context& context, const ScoredProblem& problem, const Sc
   const auto warps = static_cast<unsigned>(
       std::clamp<int64_t>(room, 1, std::min<int64_t>(splits, kResidentWarps)));
   const Grid grid{rows.numel(), dim3(warps * kWarpSize), static_cast<unsigned>(layers)};
-  with_argument_type(problem, [&]<class T>() {
+  with_argument_type(problem.q.dtype(), [&]<class T>() {
     using Scalar = ComputeType<T>;
     launch(context, variant<T>(AttentionKind::of(problem)), early(grid), {context, problem, whole},
            {context.use<Scalar>(parts.out), context.use<Scalar>(parts.log_sum_exp), splits, width,
@@ -65,8 +65,7 @@ void merge_splits(const Context& context, const ScoredProblem& problem, const Sc
 }
 
 Variant merge_kernel(const AttentionKind& kind) {
-  if (kind.dtype == DType::f64) return variant<double>(kind);
-  return variant<void>(kind);
+  return with_argument_type(kind.dtype, [&]<class T>() -> Variant { return variant<T>(kind); });
 }
 
 }  // namespace blksprs::cuda

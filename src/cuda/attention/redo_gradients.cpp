@@ -18,15 +18,14 @@ auto variant(const AttentionKind& kind) {
 }  // namespace
 
 Variant redo_kernel(const AttentionKind& kind) {
-  if (kind.dtype == DType::f64) return variant<double>(kind);
-  return variant<void>(kind);
+  return with_argument_type(kind.dtype, [&]<class T>() -> Variant { return variant<T>(kind); });
 }
 
 void redo_gradients(const Context& context, const ScoredProblem& problem, TileShape tile,
                     const AttentionOutputs& results, const AttentionOutputs& incoming,
                     const AttentionGradients& gradients) {
   const Tensor notes = allocate_notes(context, results);
-  with_argument_type(problem, [&]<class T>() {
+  with_argument_type(problem.q.dtype(), [&]<class T>() {
     launch(context, variant<T>(AttentionKind::of(problem)),
            early({int64_t{context.attribute(cudaDevAttrMultiProcessorCount)}}),
            {{context, problem, results},

@@ -53,10 +53,9 @@ std::vector<Pass> passes_for(const AttentionKind& kind) {
 
 Variants variants(const AttentionKind& kind, TileShape) {
   Variants all;
-  for (const Pass& pass : passes_for(kind)) {
-    all.push_back(kind.dtype == DType::f64 ? Variant(pass.variant<double>(kind))
-                                           : Variant(pass.variant<void>(kind)));
-  }
+  with_argument_type(kind.dtype, [&]<class T>() {
+    for (const Pass& pass : passes_for(kind)) all.push_back(pass.variant<T>(kind));
+  });
   return all;
 }
 
@@ -66,7 +65,7 @@ void run(const Context& context, const ScoredProblem& problem, TileShape,
   const AttentionKind kind = AttentionKind::of(problem);
   const Tensor notes = allocate_notes(context, results);
   const GroupSums groups(context, problem, gradients);
-  with_argument_type(problem, [&]<class T>() {
+  with_argument_type(problem.q.dtype(), [&]<class T>() {
     const auto grads = gradient_arguments<T>(context, problem, incoming, gradients, notes);
     for (const Pass& pass : passes_for(kind)) {
       const auto launch_turn = [&](const Schedule& turn) {

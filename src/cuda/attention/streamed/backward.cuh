@@ -58,9 +58,6 @@ __device__ QueryNote<ComputeType<T>> take_note(const StreamedBackward<T>& args, 
 }
 
 template <class C>
-constexpr Footprint kFootprint{C::kThreads, 1, 2 * C::kStageBytes};
-
-template <class C>
 __global__ void __launch_bounds__(C::kThreads, kStreamedBlocks)
     attention_backward_streamed(const __grid_constant__ StreamedBackward<typename C::T> args,
                                 const __grid_constant__ typename C::Score score) {

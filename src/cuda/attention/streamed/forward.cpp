@@ -21,8 +21,7 @@ auto variant(const AttentionKind& kind) {
 }
 
 Variants variants(const AttentionKind& kind, TileShape) {
-  if (kind.dtype == DType::f64) return {variant<double>(kind)};
-  return {variant<void>(kind)};
+  return with_argument_type(kind.dtype, [&]<class T>() { return Variants{variant<T>(kind)}; });
 }
 
 void run(const Context& context, const ScoredProblem& problem, TileShape tile,
@@ -32,7 +31,7 @@ void run(const Context& context, const ScoredProblem& problem, TileShape tile,
   const bool is_split = is_decoding(problem) && !is_half(problem.q.dtype());
   const int64_t splits = is_split ? split_count(problem, tile, schedule.task_count(), resident) : 1;
   const AttentionOutputs parts = splits > 1 ? allocate_splits(context, results, splits) : results;
-  with_argument_type(problem, [&]<class T>() {
+  with_argument_type(problem.q.dtype(), [&]<class T>() {
     StreamedForward<T> args{{context, problem, parts}, schedule};
     if (splits > 1) args.sinks = nullptr;  // the merge adds them
     launch(context, variant<T>(AttentionKind::of(problem)),

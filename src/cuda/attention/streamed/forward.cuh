@@ -77,9 +77,6 @@ __device__ uint32_t spoiled_rows(const Sums& sums) {
 }
 
 template <class C>
-constexpr Footprint kFootprint{C::kThreads, 1, 2 * C::kStageBytes};
-
-template <class C>
 __global__ void __launch_bounds__(C::kThreads, kStreamedBlocks)
     attention_forward_streamed(const __grid_constant__ StreamedForward<typename C::T> args,
                                const __grid_constant__ typename C::Score score) {

@@ -27,6 +27,10 @@ struct StreamedTiling {
   static constexpr int kStageBytes = (kStreamedRows + kCols) * kPitch;
 };
 
+/// PanelStream has two stages.
+template <class C>
+constexpr Footprint kFootprint{C::kThreads, 1, 2 * C::kStageBytes};
+
 /// The shuffles show the compiler that the lanes agree, so that addresses take uniform registers.
 __device__ inline int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 __device__ inline Task uniform(const Task& task) {
