@@ -90,6 +90,7 @@ sources = files(
   'core/pattern/segments.cpp',
   'core/pattern/sequence_patterns.cpp',
   'core/pattern/shading.cpp',
+  'core/pattern/strands.cpp',
   'core/pattern/tile_walk.cpp',
   'core/pattern/visible_keys.cpp',
   'core/runtime/disk/disk_cache.cpp',

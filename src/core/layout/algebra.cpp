@@ -143,7 +143,7 @@ Layout Layout::product_outer(const Layout& a, const Layout& b) {
 
 bool Layout::is_row_striped() const {
   const auto& impl = impl_of(*this);
-  return used_row_count(impl) * impl.block_cols == impl.block_count;
+  return used_row_count(impl) * impl.block_cols == impl.block_count();
 }
 
 Layout Layout::transposed() const {
@@ -170,7 +170,7 @@ Layout expanded(std::string_view op, const Layout& layout, const Shape& shape) {
   return derived_layout({kExpansion, impl.id, id_of_list(to)}, [&] {
     check_block_count(op, grid_shape(op, shape, impl.block_size).numel() == 0
                               ? 0
-                              : to.numel() / impl.batch_count * impl.block_count);
+                              : to.numel() / impl.batch_count * impl.block_count());
     const BatchMap source_batch(from, to);
     return layout_from_rows(op, shape, impl.block_size,
                             [&](int64_t batch, int64_t row, Columns& out) {

@@ -2,7 +2,9 @@
 #include "blksprs/layout.hpp"
 
 #include <algorithm>
+#include <bit>
 
+#include "core/kernels/attention/attention.hpp"
 #include "core/kernels/backend.hpp"
 #include "core/layout/layout_impl.hpp"
 #include "core/pattern/plan.hpp"
@@ -20,11 +22,10 @@ using Columns = std::vector<int32_t>;
 
 Layout finished(std::string_view op, std::shared_ptr<LayoutImpl> impl, int64_t block_count) {
   check_block_count(op, block_count);
-  impl->block_count = block_count;
-  if (impl->gpu_numbers.defined()) impl->longest_row = std::min(impl->block_cols, block_count);
+  impl->count = block_count;
   const std::vector<int64_t>& offsets = impl->host_rows.offsets;
   for (size_t row = 1; row < offsets.size(); ++row)
-    impl->longest_row = std::max(impl->longest_row, offsets[row] - offsets[row - 1]);
+    impl->longest = std::max(impl->longest, offsets[row] - offsets[row - 1]);
   return detail::Access::wrap<Layout>(std::move(impl));
 }
 
@@ -33,8 +34,41 @@ CompressedRows compressed(const BlockGrid& grid, const Tensor& numbers) {
   return {index.offsets.to_vector<int64_t>(), index.columns.to_vector<int32_t>()};
 }
 
+/// For a layout born of a grid on the host. Rows are counted over the batch.
+std::span<const uint64_t> bits_of_row(const LayoutImpl& impl, int64_t row) {
+  const auto words = static_cast<size_t>(ceil_div(impl.block_cols, 64));
+  return {static_cast<const uint64_t*>(impl.bits.host().data<void>()) + row * words, words};
+}
+
+CompressedRows compressed_bits(const LayoutImpl& impl) {
+  CompressedRows table{{0}, {}};
+  table.columns.reserve(impl.count);
+  for (int64_t row = 0; row < impl.batch_count * impl.block_rows; ++row) {
+    for (int64_t first = 0; uint64_t word : bits_of_row(impl, row)) {
+      for (; word != 0; word &= word - 1)
+        table.columns.push_back(static_cast<int32_t>(first + std::countr_zero(word)));
+      first += 64;
+    }
+    table.offsets.push_back(std::ssize(table.columns));
+  }
+  return table;
+}
+
+/// For a layout born on a GPU.
+const SealedTensor& gpu_numbers_of(const LayoutImpl& impl) {
+  if (!impl.bits.defined()) return impl.gpu_numbers;
+  std::call_once(impl.numbered, [&] {
+    const Device home = impl.bits.device();
+    const Tensor numbers = backend(home).layouts.true_positions(impl.gpu_grid.on(home));
+    impl.gpu_numbers = SealedTensor(numbers);
+    impl.gpu_grid = {};
+    impl.count = numbers.numel();
+  });
+  return impl.gpu_numbers;
+}
+
 Tensor block_numbers(const LayoutImpl& impl, Device device) {
-  if (impl.gpu_numbers.defined()) return impl.gpu_numbers.on(device);
+  if (impl.is_on_gpu) return gpu_numbers_of(impl).on(device);
   std::vector<int64_t> numbers;
   impl.for_each_row([&](int64_t batch, int64_t row, std::span<const int32_t> cols, int64_t) {
     for (const int32_t col : cols) numbers.push_back(impl.number_of({batch, row, col}));
@@ -73,19 +107,35 @@ Shape shape_of_grid(std::string_view op, std::string_view name, const Tensor& gr
 }
 
 LayoutImpl::LayoutImpl(std::string_view op, const Shape& extents, int size)
-    : shape(extents), block_size(size) {
+    : shape(extents), block_size(size), plans(std::make_shared<GpuPlans>()) {
   const Shape grid = grid_shape(op, shape, block_size);
   batch_count = leading(grid, 2).numel();
   block_rows = grid[grid.size() - 2];
   block_cols = grid.back();
 }
 
+int64_t LayoutImpl::block_count() const {
+  if (!is_counted()) gpu_numbers_of(*this);
+  return count;
+}
+
 const CompressedRows& LayoutImpl::host() const {
-  if (gpu_numbers.defined()) {
-    std::call_once(downloaded,
-                   [&] { host_rows = compressed(*this, gpu_numbers.on(Device::cpu())); });
-  }
+  if (!is_on_gpu && !bits.defined()) return host_rows;
+  std::call_once(listed, [&] {
+    host_rows = in_host_memory("Layout", "a list of blocks", [&] {
+      return is_on_gpu ? compressed(*this, block_numbers(*this, Device::cpu()))
+                       : compressed_bits(*this);
+    });
+  });
   return host_rows;
+}
+
+Intervals LayoutImpl::row_intervals(int64_t batch, int64_t block_row) const {
+  if (bits.defined() && !is_on_gpu)
+    return set_bits(bits_of_row(*this, batch * block_rows + block_row));
+  Intervals cols;
+  for (const int32_t col : row(batch, block_row)) append(cols, col, col + 1);
+  return cols;
 }
 
 int64_t LayoutImpl::find(const Block& block) const {
@@ -120,8 +170,8 @@ Layout layout_from_rows(std::string_view op, const Shape& shape, int block_size,
 Layout layout_from_numbers(std::string_view op, const Shape& shape, int block_size,
                            const Tensor& numbers) {
   const auto impl = std::make_shared<LayoutImpl>(op, shape, block_size);
-  impl->gpu_plans = GpuPlans::if_on(numbers.device());
-  if (numbers.device().is_cuda()) {
+  impl->is_on_gpu = numbers.device().is_cuda();
+  if (impl->is_on_gpu) {
     impl->gpu_numbers = SealedTensor(numbers);
   } else {
     impl->host_rows = compressed(*impl, numbers);
@@ -160,9 +210,28 @@ Layout Layout::from_grid(const Tensor& present, int block_size) {
 Layout Layout::from_grid(const Tensor& present, int block_size, const Shape& shape) {
   constexpr auto kOp = "Layout::from_grid";
   check_shape(kOp, "present", present, grid_shape(kOp, shape, block_size));
-  const Tensor flags = contiguous_as(present, DType::boolean);
-  return layout_from_numbers(kOp, shape, block_size,
-                             backend(flags.device()).layouts.true_positions(flags));
+  const auto impl = std::make_shared<LayoutImpl>(kOp, shape, block_size);
+  const Backend& kernels = backend(present.device());
+  const bool is_on_gpu = impl->is_on_gpu = present.device().is_cuda();
+  const Tensor flags =
+      is_on_gpu ? copy_of(present, DType::boolean) : contiguous_as(present, DType::boolean);
+  // Only a grid with more places than a layout may have blocks must be counted at once.
+  if (flags.numel() == 0 || (is_on_gpu && flags.numel() > kMostBlocks))
+    return layout_from_numbers(kOp, shape, block_size, kernels.layouts.true_positions(flags));
+  const Shape matrices{impl->batch_count, impl->block_rows, impl->block_cols};
+  impl->bits = SealedTensor(kernels.attention.pack(reshaped(flags, matrices)).words);
+  if (is_on_gpu) {
+    impl->gpu_grid = SealedTensor(flags);
+    return detail::Access::wrap<Layout>(impl);
+  }
+  int64_t count = 0;
+  for (int64_t row = 0; row < impl->batch_count * impl->block_rows; ++row) {
+    int64_t length = 0;
+    for (const uint64_t word : bits_of_row(*impl, row)) length += std::popcount(word);
+    impl->longest = std::max(impl->longest, length);
+    count += length;
+  }
+  return finished(kOp, impl, count);
 }
 
 Layout Layout::from_blocks(const Shape& shape, int block_size, const std::vector<Block>& blocks) {
@@ -186,7 +255,7 @@ Layout Layout::from_blocks(const Shape& shape, int block_size, const std::vector
 
 const Shape& Layout::shape() const& { return impl_of(*this).shape; }
 int Layout::block_size() const { return impl_of(*this).block_size; }
-int64_t Layout::block_count() const { return impl_of(*this).block_count; }
+int64_t Layout::block_count() const { return impl_of(*this).block_count(); }
 
 double Layout::density() const {
   const auto& impl = impl_of(*this);
@@ -232,7 +301,7 @@ Layout Layout::reshape(const Shape& wanted) const {
          wanted);
   }
   return derived_layout({kReshape, impl.id, id_of_list(target)}, [&] {
-    const Device home = impl.gpu_numbers.defined() ? impl.gpu_numbers.device() : Device::cpu();
+    const Device home = impl.is_on_gpu ? gpu_numbers_of(impl).device() : Device::cpu();
     return layout_from_numbers("reshape", target, impl.block_size, block_numbers(impl, home));
   });
 }
@@ -242,7 +311,7 @@ bool operator==(const Layout& a, const Layout& b) {
   const auto& x = impl_of(a);
   const auto& y = impl_of(b);
   return x.id == y.id || (x.shape == y.shape && x.block_size == y.block_size &&
-                          x.block_count == y.block_count && x.host() == y.host());
+                          x.block_count() == y.block_count() && x.host() == y.host());
 }
 
 }  // namespace blksprs

@@ -1,6 +1,7 @@
 // What a Layout handle points to, and the tables that kernels read it through.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -11,6 +12,7 @@
 
 #include "blksprs/layout.hpp"
 #include "core/kernels/sparse/layouts.hpp"
+#include "core/pattern/intervals.hpp"
 #include "core/runtime/cache.hpp"
 #include "core/tensor/sealed_tensor.hpp"
 #include "core/tensor/tensor_impl.hpp"
@@ -28,14 +30,21 @@ struct CompressedRows {
 };
 
 struct detail::LayoutImpl : BlockGrid {
-  /// Checks the shape and the block size. The caller then gives the blocks, in one of the two
-  /// forms.
+  /// Checks the shape and the block size. The caller then gives the blocks, as
+  /// `host_rows`, as `gpu_numbers` or as `bits`.
   LayoutImpl(std::string_view op, const Shape& extents, int size);
 
   int64_t rows() const { return shape[shape.size() - 2]; }
   int64_t cols() const { return shape.back(); }
   /// Whether the last block row or column overhangs the shape.
   bool is_ragged() const { return rows() % block_size != 0 || cols() % block_size != 0; }
+
+  /// For a layout born of a grid on a GPU, the first call waits.
+  int64_t block_count() const;
+  /// Whether `block_count` need not wait.
+  bool is_counted() const { return count >= 0; }
+  /// The most blocks in one block row; for a layout born on a GPU, a bound.
+  int64_t longest_row() const { return is_on_gpu ? std::min(block_cols, block_count()) : longest; }
 
   /// For a layout born on a GPU, the first call copies it to the host.
   const CompressedRows& host() const;
@@ -44,8 +53,13 @@ struct detail::LayoutImpl : BlockGrid {
     const int64_t* offset = &table.offsets[batch * block_rows + block_row];
     return {table.columns.data() + offset[0], table.columns.data() + offset[1]};
   }
+  /// The same as intervals. A layout born of a grid on the host need not list its blocks for that.
+  Intervals row_intervals(int64_t batch, int64_t block_row) const;
   /// About what the layout and one set of its tables take.
-  size_t bytes() const { return 2 * batch_count * block_rows * sizeof(int64_t) + 32 * block_count; }
+  size_t bytes() const {
+    const int64_t rows = batch_count * block_rows;
+    return 2 * rows * sizeof(int64_t) + (is_counted() ? 32 * count : 2 * rows * block_cols);
+  }
   /// The storage position of a block, or -1.
   int64_t find(const Block& block) const;
 
@@ -63,15 +77,21 @@ struct detail::LayoutImpl : BlockGrid {
   int64_t id = fresh_id();
   Shape shape;
   int block_size;
-  int64_t block_count = 0;
-  /// The most blocks in one block row; for a layout born on a GPU, a bound.
-  int64_t longest_row = 0;
+  /// Negative until it is known.
+  mutable std::atomic<int64_t> count = -1;
+  int64_t longest = 0;
+  /// For a layout born of a grid, the words of a PackedMask [batch, block rows, block cols]. Plans
+  /// are made from them, so that attention needs neither the number of blocks nor their list.
+  SealedTensor bits;
+  /// On a GPU, the grid itself, until it is turned into `gpu_numbers`.
+  mutable SealedTensor gpu_grid;
+  mutable std::once_flag numbered;
   /// The blocks' numbers, in GPU memory; undefined for a layout born on the host.
-  SealedTensor gpu_numbers;
-  /// Set for a layout born on a GPU.
-  std::shared_ptr<GpuPlans> gpu_plans;
+  mutable SealedTensor gpu_numbers;
+  bool is_on_gpu = false;
+  std::shared_ptr<GpuPlans> plans;
   mutable CompressedRows host_rows;
-  mutable std::once_flag downloaded;
+  mutable std::once_flag listed;
   /// Tables live as long as their layout, so that a fresh one each step leaves nothing behind.
   mutable Cache<BlockIndex> indices;
   mutable Cache<CachedTensor> strip_lists;

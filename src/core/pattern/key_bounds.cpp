@@ -42,12 +42,15 @@ KeyBounds bound_term(const LayoutTerm& term, const PatternNode& node, int64_t ba
                      Interval queries) {
   const auto& layout = impl_of(term.layout);
   const int64_t size = layout.block_size;
-  KeyBounds bounds{{}, complemented({}, node.keys)};
-  for (int64_t row = queries.begin / size; row * size < queries.end; ++row) {
-    Intervals keys;
-    for (const int64_t col : layout.row(batch, row)) {
-      append(keys, col * size, std::min(col * size + size, node.keys));
-    }
+  const auto keys_of = [&](int64_t row) {
+    Intervals keys = layout.row_intervals(batch, row);
+    for (Interval& own : keys) own = {own.begin * size, std::min(own.end * size, node.keys)};
+    return keys;
+  };
+  KeyBounds bounds{keys_of(queries.begin / size), {}};
+  bounds.all = bounds.some;
+  for (int64_t row = queries.begin / size + 1; row * size < queries.end; ++row) {
+    const Intervals keys = keys_of(row);
     bounds = {united(bounds.some, keys), intersected(bounds.all, keys)};
   }
   return bounds;

@@ -18,14 +18,6 @@
 namespace blksprs {
 namespace {
 
-Pattern make_band(int64_t queries, int64_t keys, int64_t lowest, int64_t highest,
-                  int64_t step = 1) {
-  const BandTerm band{std::max(lowest, -queries), std::min(highest, keys), step};
-  const int64_t id =
-      shared_pattern_id({kBandPattern, queries, keys, band.lowest, band.highest, step});
-  return pattern_of({id, {}, false, queries, keys, band});
-}
-
 Pattern make_dilated(std::string_view op, int64_t length, int64_t before, int64_t after,
                      int64_t dilation) {
   check_pattern_lengths(op, length, length);
@@ -34,8 +26,8 @@ Pattern make_dilated(std::string_view op, int64_t length, int64_t before, int64_
     fail(op, "expected before and after of 0 or more, got {} and {}", before, after);
   }
   const int64_t step = std::min(dilation, length + 1);
-  return make_band(length, length, -std::min(before, length) * step, std::min(after, length) * step,
-                   step);
+  return band_pattern(length, length,
+                      {-std::min(before, length) * step, std::min(after, length) * step, step});
 }
 
 Pattern make_bitmap(const Shape& batch, int64_t queries, int64_t keys, const PackedMask& mask) {
@@ -102,6 +94,13 @@ Pattern pattern_of(PatternNode node) {
          kMostPatternTerms, node.term_count);
   }
   return detail::Access::wrap<Pattern>(std::make_shared<const PatternNode>(std::move(node)));
+}
+
+Pattern band_pattern(int64_t queries, int64_t keys, BandTerm band) {
+  band = {std::max(band.lowest, -queries), std::min(band.highest, keys), band.step};
+  const int64_t id =
+      shared_pattern_id({kBandPattern, queries, keys, band.lowest, band.highest, band.step});
+  return pattern_of({id, {}, false, queries, keys, band});
 }
 
 Pattern pattern_of(const BlksprsTensor& flags) {
@@ -171,25 +170,26 @@ Pattern::Pattern(const Layout& layout) {
   const auto& impl = impl_of(layout);
   check_pattern_lengths("Pattern", impl.rows(), impl.cols());
   *this = pattern_of({shared_pattern_id({kLayoutPattern, impl.id}), leading(impl.shape, 2), false,
-                      impl.rows(), impl.cols(), LayoutTerm{layout}, impl.gpu_plans});
+                      impl.rows(), impl.cols(), LayoutTerm{layout},
+                      impl.is_on_gpu ? impl.plans : nullptr});
 }
 
 Pattern Pattern::full(int64_t queries, int64_t keys) {
   check_pattern_lengths("Pattern::full", queries, keys);
-  return make_band(queries, keys, -queries, keys);
+  return band_pattern(queries, keys, {-queries, keys});
 }
 
 Pattern Pattern::causal(int64_t length) { return causal(length, length); }
 
 Pattern Pattern::causal(int64_t queries, int64_t keys) {
   check_pattern_lengths("Pattern::causal", queries, keys);
-  return make_band(queries, keys, -queries, keys - queries);
+  return band_pattern(queries, keys, {-queries, keys - queries});
 }
 
 Pattern Pattern::window(int64_t length, int64_t width) {
   check_pattern_lengths("Pattern::window", length, length);
   check_positive("Pattern::window", "width", width);
-  return make_band(length, length, 1 - width, 0);
+  return band_pattern(length, length, {1 - width, 0});
 }
 
 Pattern Pattern::band(int64_t length, int64_t before, int64_t after) {
@@ -226,7 +226,12 @@ Pattern Pattern::from_predicate(int64_t queries, int64_t keys,
                                 const std::function<bool(int64_t, int64_t)>& sees) {
   check_pattern_lengths("Pattern::from_predicate", queries, keys);
   if (!sees) fail_undefined("Pattern::from_predicate", "sees");
-  return make_bitmap({}, queries, keys, {packed_bits(queries, keys, std::cref(sees))});
+  const auto word = [&](int64_t query, int64_t first, int64_t count) {
+    uint64_t bits = 0;
+    for (int64_t n = 0; n < count; ++n) bits |= uint64_t{sees(query, first + n)} << n;
+    return bits;
+  };
+  return make_bitmap({}, queries, keys, {packed_bits(queries, keys, word)});
 }
 
 Shape Pattern::shape() const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <variant>
@@ -129,6 +130,12 @@ int64_t shared_pattern_id(const CacheKey& description);
 
 void check_pattern_lengths(std::string_view op, int64_t queries, int64_t keys);
 Pattern pattern_of(PatternNode node);
+Pattern band_pattern(int64_t queries, int64_t keys, BandTerm band);
+/// From i64 ids, [batch..., queries] and [batch..., keys], whose memory it shares. Patterns with
+/// a `shared_id` are equal, and share their plans.
+Pattern segment_pattern(const Tensor& query_ids, const Tensor& key_ids,
+                        SegmentTerm::Order order = SegmentTerm::Order::any,
+                        std::optional<int64_t> shared_id = {});
 /// The true entries of a sparse boolean tensor, whose memory it shares.
 Pattern pattern_of(const BlksprsTensor& flags);
 

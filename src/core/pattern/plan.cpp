@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <map>
 #include <vector>
 
+#include "core/kernels/backend.hpp"
 #include "core/layout/layout_impl.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "core/pattern/plan_capacity.hpp"
@@ -34,26 +36,37 @@ class MaskTable {
  public:
   int32_t index_of(std::span<const uint64_t> mask) {
     if (mask.empty()) return PlannedTile::kFull;
+    if (const auto found = indices_.find(mask); found != indices_.end()) return found->second;
     const auto next = static_cast<int32_t>(indices_.size());
-    return indices_.try_emplace(Mask(mask.begin(), mask.end()), next).first->second;
+    return indices_[Mask(mask.begin(), mask.end())] = next;
   }
 
   /// The masks, each of `shape`, transposed on request.
-  Tensor upload(TileShape shape, bool transpose, Device device) const {
+  Mask words(TileShape shape, bool transpose) const {
     Mask words;
     for (const auto& [mask, index] : indices_) {
       const Mask stored = transpose ? transposed(mask, shape) : mask;
       words.resize(indices_.size() * stored.size());
       std::copy(stored.begin(), stored.end(), &words[index * stored.size()]);
     }
-    return uploaded_table(words, device);
+    return words;
   }
 
  private:
-  std::map<Mask, int32_t> indices_;
+  /// Of masks of one size.
+  struct ByBytes {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+    bool operator()(std::span<const uint64_t> a, std::span<const uint64_t> b) const {
+      return std::memcmp(a.data(), b.data(), a.size_bytes()) < 0;
+    }
+  };
+
+  std::map<Mask, int32_t, ByBytes> indices_;
 };
 
-TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape, Device device) {
+}  // namespace
+
+TilePlan new_tile_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape, Device device) {
   const PatternNode& node = node_of(pattern);
   const bool by_keys = plan_rows == PlanRows::keys;
   const TileShape pattern_shape = in_pattern(plan_rows, shape);
@@ -79,13 +92,15 @@ TilePlan build_plan(const Pattern& pattern, PlanRows plan_rows, TileShape shape,
       return std::pair(b.tile_count, a.row) < std::pair(a.tile_count, b.row);
     });
   }
-  TilePlan plan{rows_per_batch, uploaded_table(rows, device), uploaded_table(tiles, device),
-                table.upload(pattern_shape, by_keys, device)};
+  const auto placed = [&](const auto& values) {
+    const size_t words = std::span(values).size_bytes() / sizeof(int64_t);
+    return uploaded(values.data(), {words}, DType::i64, device);
+  };
+  TilePlan plan{rows_per_batch, placed(rows), placed(tiles),
+                placed(table.words(pattern_shape, by_keys))};
   plan.measure(rows);
   return plan;
 }
-
-}  // namespace
 
 void TilePlan::measure(std::span<const PlannedRow> all_rows) {
   double total = 0;
@@ -105,14 +120,20 @@ TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Devic
   static Cache<TilePlan> plans;
   return plans.get(
       {node_of(pattern).id, static_cast<int64_t>(rows), shape.rows, shape.cols, device.index()},
-      [&] { return build_plan(pattern, rows, shape, device); });
+      [&] {
+        TilePlan plan;
+        backend(device).runtime.finish_now(
+            device, [&] { plan = new_tile_plan(pattern, rows, shape, device); });
+        return plan;
+      });
 }
 
 int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape) {
   static Cache<int64_t> counts;
   const TileShape tile = in_pattern(rows, shape);
   return counts.get({node_of(pattern).id, tile.rows, tile.cols}, [&] {
-    return node_of(pattern).gpu_plans ? plan_capacity(pattern, tile).tiles
+    constexpr int64_t kUsualRarity = 8;
+    return node_of(pattern).gpu_plans ? plan_capacity(pattern, tile, kUsualRarity).tiles
                                       : estimate_tile_count(pattern, tile);
   });
 }
@@ -125,7 +146,8 @@ BlockMasks block_masks(const Pattern& pattern, const Layout& layout, Device devi
     for_each_block(pattern, check_pattern_fits("block_masks", pattern, layout.shape()), layout,
                    [&](const Block&, auto mask) { indices.push_back(table.index_of(mask)); });
     const TileShape shape{layout.block_size(), layout.block_size()};
-    return BlockMasks{uploaded_table(indices, device), table.upload(shape, false, device)};
+    return BlockMasks{uploaded_table(indices, device),
+                      uploaded_table(table.words(shape, false), device)};
   });
 }
 

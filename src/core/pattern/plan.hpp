@@ -28,8 +28,8 @@ struct TilePlan {
   size_t bytes() const { return (rows.numel() + tiles.numel() + masks.numel()) * sizeof(int64_t); }
 };
 
-/// The plans of a layout or pattern that was made from GPU tensors, and of all that is built on it.
-/// They live as long as it does, so that a fresh one each step leaves nothing behind.
+/// The plans that a GPU has made of a layout or of a pattern's tensors, and of all that is built on
+/// those. They live as long as the data does, so that a fresh one each step leaves nothing behind.
 struct GpuPlans {
   using Pointer = std::shared_ptr<GpuPlans>;
 
@@ -45,7 +45,9 @@ struct GpuPlans {
   Cache<TilePlan> cache;
 };
 
-/// The plan for tiles of `shape`, worked out on the host and placed on `device`. Cached.
+/// The plan for tiles of `shape`, worked out on the host, for this thread's stream on `device`.
+TilePlan new_tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device);
+/// The same for any stream. Cached; the first call waits.
 TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device);
 
 /// About the number of a plan's tiles, or for GPU tensors a bound on it. Cached.

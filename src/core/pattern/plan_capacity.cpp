@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/layout/layout_impl.hpp"
 #include "core/pattern/mask_function.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "core/runtime/overloaded.hpp"
@@ -20,17 +21,22 @@ int64_t band_tiles(const BandTerm& band, const PatternNode& node, TileShape shap
   return count;
 }
 
-PlanCapacity bound_node(const PatternNode& node, TileShape shape) {
+PlanCapacity bound_node(const PatternNode& node, TileShape shape, int64_t rarity) {
   const int64_t batch = node.batch.numel();
   const int64_t rows = ceil_div(node.queries, shape.rows);
   const int64_t cols = ceil_div(node.keys, shape.cols);
   const int64_t all = batch * rows * cols;
   const auto under_blocks = [&](const Layout& layout) {
     const int size = layout.block_size();
-    return layout.block_count() * ceil_div(size, shape.rows) * ceil_div(size, shape.cols);
+    const auto& impl = impl_of(layout);
+    const int64_t places = impl.batch_count * impl.block_rows * impl.block_cols;
+    // An estimate must not depend on whether the count has been asked for, or results would.
+    const bool is_guessed = rarity > 1 ? impl.is_on_gpu && impl.bits.defined() : !impl.is_counted();
+    const int64_t blocks = is_guessed ? ceil_div(places, rarity) : impl.block_count();
+    return blocks * ceil_div(size, shape.rows) * ceil_div(size, shape.cols);
   };
   const auto of_side = [&](const BinaryTerm::Side& side) {
-    const PlanCapacity own = bound_node(*side.node, shape);
+    const PlanCapacity own = bound_node(*side.node, shape, rarity);
     const int64_t copies = batch / std::max<int64_t>(side.node->batch.numel(), 1);
     return PlanCapacity{own.tiles * copies, own.partial * copies};
   };
@@ -62,7 +68,7 @@ PlanCapacity bound_node(const PatternNode& node, TileShape shape) {
             return {all, all};
           },
           [&](const NotTerm& term) -> PlanCapacity {
-            return {all, bound_node(*term.operand, shape).partial};
+            return {all, bound_node(*term.operand, shape, rarity).partial};
           },
           [&](const BinaryTerm& term) -> PlanCapacity {
             const PlanCapacity left = of_side(term.left);
@@ -76,9 +82,9 @@ PlanCapacity bound_node(const PatternNode& node, TileShape shape) {
 
 }  // namespace
 
-PlanCapacity plan_capacity(const Pattern& pattern, TileShape shape) {
+PlanCapacity plan_capacity(const Pattern& pattern, TileShape shape, int64_t rarity) {
   const PatternNode& node = node_of(pattern);
-  const PlanCapacity inner = bound_node(node, shape);
+  const PlanCapacity inner = bound_node(node, shape, rarity);
   const int64_t overhanging =
       (node.queries % shape.rows == 0 ? 0 : ceil_div(node.keys, shape.cols)) +
       (node.keys % shape.cols == 0 ? 0 : ceil_div(node.queries, shape.rows));

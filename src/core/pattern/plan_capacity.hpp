@@ -9,6 +9,7 @@ namespace blksprs {
 
 /// For tiles of queries × keys, over the pattern's batch. It holds for a planner that finds each
 /// term absent, partial or full in a tile, and combines only those verdicts.
-PlanCapacity plan_capacity(const Pattern& pattern, TileShape shape);
+/// With a `rarity` above 1 it is an estimate, in which a grid on a GPU has one block in that many.
+PlanCapacity plan_capacity(const Pattern& pattern, TileShape shape, int64_t rarity = 1);
 
 }  // namespace blksprs

@@ -4,10 +4,14 @@
 #include <mutex>
 #include <vector>
 
+#include "blksprs/pattern.hpp"
 #include "core/pattern/intervals.hpp"
+#include "core/runtime/cache.hpp"
 #include "core/tensor/sealed_tensor.hpp"
 
 namespace blksprs {
+
+struct GpuPlans;
 
 /// An id for each query and each key. Equal ids see each other, unless they are negative.
 class Segments {
@@ -22,6 +26,17 @@ class Segments {
   SealedTensor key_ids;
   /// Whether both were given as one tensor.
   bool are_shared;
+
+  /// The pattern of these ids on some strands.
+  struct Cut {
+    size_t bytes() const { return id_bytes; }
+
+    Pattern pattern;
+    size_t id_bytes;
+  };
+  mutable Cache<Cut> on_strands;
+  /// Null if other patterns share them.
+  std::shared_ptr<GpuPlans> plans;
 
  private:
   /// Neighbouring keys with one id.

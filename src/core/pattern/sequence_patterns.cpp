@@ -14,13 +14,6 @@ namespace {
 
 using Order = SegmentTerm::Order;
 
-Pattern make_segments(const Tensor& query_ids, const Tensor& key_ids, Order order = Order::any,
-                      int64_t id = fresh_id()) {
-  return pattern_of({id, leading(query_ids.shape(), 1), true, query_ids.size(-1), key_ids.size(-1),
-                     SegmentTerm{std::make_shared<Segments>(query_ids, key_ids), order},
-                     GpuPlans::if_on(query_ids.device())});
-}
-
 Order order_of(const Tensor& ids) {
   if (ids.device().is_cuda()) return Order::any;
   const std::span all(ids.data<const int64_t>(), ids.numel());
@@ -55,26 +48,35 @@ Tensor padding_ids(const char* op, const Tensor& lengths, int64_t extent) {
   return ids;
 }
 
-Pattern make_prefix(const Tensor& counts, int64_t length, int64_t id) {
+Pattern make_prefix(const Tensor& counts, int64_t length, std::optional<int64_t> shared_id = {}) {
   const Tensor key_ids = padding_ids("Pattern::prefix", counts, length);
-  return make_segments(zeros_like(key_ids), key_ids, Order::padding, id);
+  return segment_pattern(zeros_like(key_ids), key_ids, Order::padding, shared_id);
 }
 
 }  // namespace
+
+Pattern segment_pattern(const Tensor& query_ids, const Tensor& key_ids, Order order,
+                        std::optional<int64_t> shared_id) {
+  const auto ids = std::make_shared<Segments>(query_ids, key_ids);
+  if (!shared_id) ids->plans = std::make_shared<GpuPlans>();
+  return pattern_of({shared_id.value_or(fresh_id()), leading(query_ids.shape(), 1), true,
+                     query_ids.size(-1), key_ids.size(-1), SegmentTerm{ids, order},
+                     query_ids.device().is_cuda() ? ids->plans : nullptr});
+}
 
 Pattern Pattern::global(const Tensor& is_global) {
   check_sequences("Pattern::global", "is_global", is_global);
   // Every pair but those of two ordinary tokens, which form one segment.
   const Tensor ids = allocate(is_global.shape(), DType::i64, is_global.device());
   apply(ElementOp::neg, DType::i64, ids, {contiguous_as(is_global, DType::boolean)});
-  return ~make_segments(ids, ids);
+  return ~segment_pattern(ids, ids);
 }
 
 Pattern Pattern::segments(const Tensor& ids) {
   check_integer("Pattern::segments", "ids", ids);
   check_sequences("Pattern::segments", "ids", ids);
   const Tensor own = copy_of(ids, DType::i64);
-  return make_segments(own, own, order_of(own));
+  return segment_pattern(own, own, order_of(own));
 }
 
 Pattern Pattern::documents(const std::vector<int64_t>& lengths) {
@@ -85,7 +87,7 @@ Pattern Pattern::documents(const std::vector<int64_t>& lengths) {
   auto* next = ids.data<int64_t>();
   for (int64_t document = 0; document < std::ssize(lengths); ++document)
     next = std::fill_n(next, lengths[document], document);
-  return make_segments(ids, ids, Order::ascending);
+  return segment_pattern(ids, ids, Order::ascending);
 }
 
 Pattern Pattern::padded(const Tensor& lengths, int64_t length) {
@@ -93,7 +95,7 @@ Pattern Pattern::padded(const Tensor& lengths, int64_t length) {
   check_integer(kOp, "lengths", lengths);
   check_pattern_lengths(kOp, length, length);
   const Tensor ids = padding_ids(kOp, lengths, length);
-  return make_segments(ids, ids, Order::padding);
+  return segment_pattern(ids, ids, Order::padding);
 }
 
 Pattern Pattern::padded(const Tensor& query_lengths, const Tensor& key_lengths, int64_t queries,
@@ -104,8 +106,8 @@ Pattern Pattern::padded(const Tensor& query_lengths, const Tensor& key_lengths, 
   check_shape(kOp, "key_lengths", key_lengths, query_lengths.shape());
   check_device(kOp, "key_lengths", key_lengths, query_lengths.device());
   check_pattern_lengths(kOp, queries, keys);
-  return make_segments(padding_ids(kOp, query_lengths, queries),
-                       padding_ids(kOp, key_lengths, keys), Order::padding);
+  return segment_pattern(padding_ids(kOp, query_lengths, queries),
+                         padding_ids(kOp, key_lengths, keys), Order::padding);
 }
 
 Pattern Pattern::prefix(int64_t length, int64_t count) {
@@ -119,7 +121,7 @@ Pattern Pattern::prefix(int64_t length, int64_t count) {
 Pattern Pattern::prefix(int64_t length, const Tensor& counts) {
   check_integer("Pattern::prefix", "counts", counts);
   check_pattern_lengths("Pattern::prefix", length, length);
-  return make_prefix(counts, length, fresh_id());
+  return make_prefix(counts, length);
 }
 
 }  // namespace blksprs

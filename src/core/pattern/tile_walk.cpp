@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <unordered_map>
 
 #include "core/layout/layout_impl.hpp"
 #include "core/pattern/key_queries.hpp"
+#include "core/runtime/overloaded.hpp"
 #include "core/tensor/checks.hpp"
 
 namespace blksprs {
@@ -26,6 +28,18 @@ int64_t evaluate_tile(const PatternNode& node, int64_t batch, Interval queries, 
     }
   }
   return visible;
+}
+
+/// Whether a pair is seen or not by its distance alone.
+bool has_only_bands(const PatternNode& node) {
+  return std::visit(
+      Overloaded{[](const LastQueriesTerm& term) { return has_only_bands(*term.operand); },
+                 [](const NotTerm& term) { return has_only_bands(*term.operand); },
+                 [](const BinaryTerm& term) {
+                   return has_only_bands(*term.left.node) && has_only_bands(*term.right.node);
+                 },
+                 [](const BandTerm&) { return true; }, [](const auto&) { return false; }},
+      node.term);
 }
 
 bool covers(const Intervals& set, Interval keys) {
@@ -50,18 +64,29 @@ void for_each_tile_row(const PatternNode& node, int64_t height, Visit visit) {
 void for_each_tile(const Pattern& pattern, TileShape shape, const TileVisitor& visit) {
   const PatternNode& node = node_of(pattern);
   const int64_t area = int64_t{shape.rows} * shape.cols;
-  std::vector<uint64_t> mask;
+  struct Evaluated {
+    std::vector<uint64_t> mask;
+    int64_t visible = -1;
+  } single;
+  // Bands give the same mask to all whole tiles on a diagonal.
+  const bool repeats = has_only_bands(node);
+  std::unordered_map<int64_t, Evaluated> on_diagonal;
   const auto visit_row = [&](int64_t batch, int64_t row, Interval queries,
                              const KeyBounds& bounds) {
     for (const Interval& cols : touched_tiles(bounds.some, shape.cols)) {
       for (int64_t col = cols.begin; col < cols.end; ++col) {
         const Interval keys{col * shape.cols, std::min((col + 1) * shape.cols, node.keys)};
         const bool whole = (queries.end - queries.begin) * (keys.end - keys.begin) == area;
-        const int64_t visible = whole && covers(bounds.all, keys)
-                                    ? area
-                                    : evaluate_tile(node, batch, queries, keys, shape, mask);
-        if (visible == 0) continue;
-        visit({batch, row, col}, std::span(mask).first(visible == area ? 0 : mask.size()));
+        if (whole && covers(bounds.all, keys)) {
+          visit({batch, row, col}, {});
+          continue;
+        }
+        Evaluated& tile = whole && repeats ? on_diagonal[keys.begin - queries.begin] : single;
+        if (&tile == &single || tile.visible < 0)
+          tile.visible = evaluate_tile(node, batch, queries, keys, shape, tile.mask);
+        if (tile.visible == 0) continue;
+        visit({batch, row, col},
+              std::span(tile.mask).first(tile.visible == area ? 0 : tile.mask.size()));
       }
     }
   };

@@ -15,6 +15,12 @@ Tensor SealedTensor::on(Device device) const {
   return state_->tensor.device() == device ? state_->tensor : copy_to(state_->tensor, device);
 }
 
+Tensor SealedTensor::kept_on(Device device) const {
+  if (state_->tensor.device() == device) return on(device);
+  const CacheKey key{device.index(), backend(device).runtime.stream_key(device)};
+  return state_->copies.get(key, [&] { return CachedTensor{on(device)}; }).tensor;
+}
+
 const Tensor& SealedTensor::host() const {
   std::call_once(state_->downloaded, [&] { state_->host = on(Device::cpu()); });
   return state_->host;

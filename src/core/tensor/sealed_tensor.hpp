@@ -4,7 +4,8 @@
 #include <memory>
 #include <mutex>
 
-#include "blksprs/tensor.hpp"
+#include "core/runtime/cache.hpp"
+#include "core/tensor/tensor_impl.hpp"
 
 namespace blksprs {
 
@@ -19,6 +20,8 @@ class SealedTensor {
   Device device() const { return state_->tensor.device(); }
   /// For this thread's stream on `device`. On its own device that is no copy, and no wait.
   Tensor on(Device device) const;
+  /// The same, but a copy is kept for the stream's next call.
+  Tensor kept_on(Device device) const;
   /// From a GPU, the first call copies it.
   const Tensor& host() const;
 
@@ -28,6 +31,7 @@ class SealedTensor {
     std::function<void()> await_filled;
     Tensor host;
     std::once_flag downloaded;
+    Cache<CachedTensor> copies;
   };
 
   std::shared_ptr<State> state_;

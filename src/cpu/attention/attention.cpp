@@ -12,9 +12,9 @@
 #include "core/kernels/attention/attention.hpp"
 
 #include "core/pattern/mask_function.hpp"
-#include "core/pattern/packed_bits.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "cpu/arrays.hpp"
+#include "cpu/attention/packing.hpp"
 #include "cpu/attention/scores.hpp"
 #include "cpu/expr/summary.hpp"
 #include "cpu/kernels.hpp"
@@ -379,11 +379,7 @@ class Attention : public AttentionKernels {
     });
   }
 
-  PackedMask pack(const Tensor& flags) const override {
-    const auto* next = flags.data<const uint8_t>();
-    return {packed_bits(flags.size(0) * flags.size(1), flags.size(2),
-                        [&](int64_t, int64_t) { return *next++ != 0; })};
-  }
+  PackedMask pack(const Tensor& flags) const override { return packed(flags); }
   Tensor summarise(const Tensor& table) const override { return summary_of(table); }
   void check_every_pair(const MaskFunction& mask) const override { mask.check_on_host(); }
 };

@@ -33,12 +33,22 @@ GPU_TEST("long patterns have the host's plan where the GPU passes over runs of t
         Pattern::global(Tensor::arange(kLength) == 40000) | near,
         Pattern::random_blocks(kLength, 2, 32, 1)}) {
     for (const PlanRows rows : {PlanRows::queries, PlanRows::keys}) {
-      // The length and the number of each row, from the longest down.
-      const auto lengths_in = [](const TilePlan& plan) {
-        return plan.rows.to(Device::cpu()).reshape({-1, 2}).select(1, 1);
+      // The number and the length of each row, in the plan's order.
+      const auto rows_of = [](const TilePlan& plan) {
+        const Tensor words = plan.rows.to(Device::cpu());
+        std::vector<std::pair<int32_t, int32_t>> all;
+        for (const PlannedRow& row :
+             std::span(static_cast<const PlannedRow*>(words.data<void>()), words.numel() / 2))
+          all.emplace_back(row.row, row.tile_count);
+        return all;
       };
-      CHECK(same(lengths_in(cuda::plan_for(context, pattern, rows, {16, 16})),
-                 lengths_in(tile_plan(pattern, rows, {16, 16}, Device::cpu()))));
+      auto found = rows_of(cuda::plan_for(context, pattern, rows, {16, 16}));
+      const auto rises = [](auto a, auto b) { return 16 * b.second > 17 * a.second; };
+      CHECK(std::ranges::adjacent_find(found, rises) == found.end());
+      auto expected = rows_of(tile_plan(pattern, rows, {16, 16}, Device::cpu()));
+      std::ranges::sort(found);
+      std::ranges::sort(expected);
+      CHECK(found == expected);
     }
   }
 }
@@ -53,17 +63,32 @@ GPU_TEST("a CUDA mask of any width and alignment gives its own pairs") {
   }
 }
 
-GPU_TEST("a CUDA mask may change inside a captured step") {
+GPU_TEST("a CUDA mask or grid may change inside a captured step") {
   const Device device = Device::cuda();
   const Tensor x = Tensor::randn({2, 300, 64}, {DType::bf16, device});
-  const auto attend = [&](const Tensor& mask) {
-    return attention(x, x, x, Pattern::from_mask(mask));
-  };
-  CapturedStep step([&](const std::vector<Tensor>& inputs) { return attend(inputs[0]); });
-  for (const int width : {300, 10, 170, 0, 64}) {
-    const Tensor mask = (Tensor::arange(300, device) < width).expand({300, 300}).contiguous();
-    CHECK(same(step({mask}), attend(mask)));
+  for (const int size : {1, 4, 64}) {
+    const auto attend = [&](const Tensor& mask) {
+      return attention(x, x, x,
+                       size == 1 ? Pattern::from_mask(mask)
+                                 : Pattern(Layout::from_grid(mask, size, {300, 300})));
+    };
+    CapturedStep step([&](const std::vector<Tensor>& inputs) { return attend(inputs[0]); });
+    const int64_t side = ceil_div(300, size);
+    for (const int width : {300, 10, 170, 0, 64}) {
+      const Tensor mask =
+          (Tensor::arange(side, device) * size < width).expand({side, side}).contiguous();
+      CHECK(same(step({mask}), attend(mask)));
+    }
   }
+}
+
+GPU_TEST("a layout keeps the blocks that its grid had, however late they are counted") {
+  const Tensor grid = Tensor::rand({3, 5, 70}) < 0.3;
+  Tensor on_gpu = grid.to(Device::cuda());
+  const Layout layout = Layout::from_grid(on_gpu, 16);
+  on_gpu.fill_(1);
+  CHECK(layout.block_count() == sum(grid).item<int64_t>());
+  CHECK(same(layout.grid(), grid));
 }
 
 GPU_TEST("fresh patterns never wait for the GPU, and leave no memory behind") {
@@ -86,6 +111,9 @@ GPU_TEST("fresh patterns never wait for the GPU, and leave no memory behind") {
               {4, 1, kLength, kLength},
               [&](const auto& p) { return p.query - p.key < lookup(drawn, p.batch, 0) * 500; }) &
               causal,
+          Pattern(Layout::from_grid(scores < 0.2, 64, {4, 8, kLength, kLength})),
+          Pattern::dilated_window(kLength, 200, 8) &
+              Pattern::segments((at * drawn / 900).to(DType::i64)),
           Pattern(Layout::top_k(scores, 4, 64, {4, 8, kLength, kLength}))}) {
       gradients(attention(qkv[0], qkv[1], qkv[2], pattern), {qkv}, qkv[0].detach());
     }
@@ -100,6 +128,25 @@ GPU_TEST("fresh patterns never wait for the GPU, and leave no memory behind") {
   step();
   CHECK(stream.is_stalled());
   CHECK(memory_stats().in_use == before);
+}
+
+GPU_TEST("new patterns of host data do not wait for the GPU, and their plans go with them") {
+  const Stream stream;
+  const StreamGuard guard(stream);
+  const Tensor x = Tensor::randn({2, 500, 64}, {DType::bf16, Device::cuda()});
+  const TileGuard tile(64);           // since autotuning waits
+  for (int64_t n = 1; n <= 3; ++n) {  // the first two fill the pools of device and pinned memory
+    synchronize();
+    stream.stall();
+    attention(x, x, x, Pattern::window(500, 170 + n));
+    attention(x, x, x, Pattern::documents({n, 500 - n}));
+    attention(x, x, x, Layout::from_grid(Tensor::rand({8, 8}) < 0.5, 64, {500, 500}));
+  }
+  CHECK(stream.is_stalled());
+  const size_t before = memory_stats().in_use;
+  attention(x, x, x, Pattern::documents({9, 491}) & Pattern::causal(500));
+  attention(x, x, x, Layout::from_grid(Tensor::rand({8, 8}) < 0.5, 64, {500, 500}));
+  CHECK(memory_stats().in_use <= before);
 }
 
 GPU_TEST("a pattern or a layout that is still being made may be used on another stream") {
@@ -124,6 +171,20 @@ GPU_TEST("a pattern or a layout that is still being made may be used on another 
   }
   CHECK(same(attend(pattern), expected));
   CHECK(same(pattern.mask(), made(at.to(Device::cpu())).mask()));
+}
+
+GPU_TEST("a step may be captured on another stream than its patterns were planned on") {
+  const Tensor x = Tensor::randn({2, 307, 64}, {DType::bf16, Device::cuda()});
+  const Pattern window = Pattern::window(307, 41);
+  const Pattern documents = Pattern::documents({100, 207});
+  CapturedStep step([&](const std::vector<Tensor>&) {
+    return attention(x, x, x, window) + attention(x, x, x, documents);
+  });
+  const Tensor expected = step();
+  synchronize();
+  const Stream stream;
+  const StreamGuard guard(stream);
+  for (int replay = 0; replay < 2; ++replay) CHECK(same(step(), expected));
 }
 
 GPU_TEST("a length out of range on the GPU is an Error at the next host read") {

@@ -5,10 +5,16 @@
 
 namespace blksprs::cuda {
 
+struct TileRow {
+  uint32_t batch;
+  /// Its first row of pairs.
+  int top;
+};
+
 /// A tile whose mask is still to be worked out.
 struct Pending {
   int64_t tile;
-  int64_t row;
+  TileRow row;
 };
 
 struct Draft {
@@ -19,15 +25,20 @@ struct Draft {
     return by_keys ? Rectangle{col, row, width, height} : Rectangle{row, col, height, width};
   }
 
+  /// A row of tiles, counted over the batch.
+  __device__ TileRow row_at(int64_t n) const {
+    return {static_cast<uint32_t>(n / rows_per_batch),
+            static_cast<int>(n % rows_per_batch * shape.rows)};
+  }
+
   /// Of `count` tiles from a column on. Those that overhang the pattern are never full.
   /// It is called from many places, and a cold start would spend its time fetching their copies.
   template <class Functions>
-  __device__ __attribute__((noinline)) Coverage coverage(int64_t row, int64_t col,
+  __device__ __attribute__((noinline)) Coverage coverage(TileRow row, int64_t col,
                                                          int count) const {
     if (col * shape.cols >= col_extent) return {false, false};
-    const Rectangle tile =
-        pairs(row % rows_per_batch * shape.rows, col * shape.cols, shape.rows, count * shape.cols);
-    const Coverage found = program.coverage<Functions>(row / rows_per_batch, tile);
+    const Rectangle tile = pairs(row.top, col * shape.cols, shape.rows, count * shape.cols);
+    const Coverage found = program.coverage<Functions>(row.batch, tile);
     return {found.some, found.all && tile.queries * tile.keys == shape.rows * shape.cols * count};
   }
 

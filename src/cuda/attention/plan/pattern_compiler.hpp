@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/layout/layout_impl.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "core/tensor/copy.hpp"
 #include "cuda/attention/plan/functions.hpp"
@@ -18,9 +19,10 @@ inline constexpr Kernel<const int64_t*, int64_t, int64_t, int, int64_t, int64_t,
 class PatternCompiler {
  public:
   /// For tiles of queries × keys.
-  PatternCompiler(const Context& context, const PatternNode& root, TileShape shape)
+  PatternCompiler(const Context& context, const PatternNode& root, PlanRows rows, TileShape shape)
       : context_(context),
         root_(root),
+        by_keys_(rows == PlanRows::keys),
         shape_(shape),
         grid_{static_cast<int>(ceil_div(root.queries, shape.rows)),
               static_cast<int>(ceil_div(root.keys, shape.cols))},
@@ -101,16 +103,16 @@ class PatternCompiler {
       step.band = *band;
     } else if (const auto* segments = std::get_if<SegmentTerm>(&leaf.term)) {
       step.kind = PatternStep::kSegments;
-      step.query_ids = held<int64_t>(segments->ids->query_ids.on(device));
-      step.key_ids = segments->ids->are_shared ? step.query_ids
-                                               : held<int64_t>(segments->ids->key_ids.on(device));
+      step.query_ids = held<int64_t>(segments->ids->query_ids.kept_on(device));
+      step.key_ids = segments->ids->are_shared
+                         ? step.query_ids
+                         : held<int64_t>(segments->ids->key_ids.kept_on(device));
       step.query_ranges = id_ranges(step.query_ids, batch.numel(), leaf.queries, first_query,
                                     shape_.rows, grid_.rows);
       step.key_ranges =
           id_ranges(step.key_ids, batch.numel(), leaf.keys, 0, shape_.cols, grid_.cols);
     } else if (const auto* blocks = std::get_if<LayoutTerm>(&leaf.term)) {
-      step.kind = PatternStep::kLayout;
-      step.layout = {context_, blocks->layout};
+      describe(blocks->layout, step);
     } else if (const auto* flags = std::get_if<FlagTerm>(&leaf.term)) {
       step.kind = PatternStep::kFlags;
       step.layout = {context_, flags->layout};
@@ -130,12 +132,27 @@ class PatternCompiler {
     return step;
   }
 
+  void describe(const Layout& layout, PatternStep& step) {
+    const auto& impl = impl_of(layout);
+    if (impl.bits.defined()) {
+      step.kind = PatternStep::kBitmap;
+      step.words = held<uint64_t>(impl.bits.kept_on(context_.device()));
+      step.log_size = log2_of(impl.block_size);
+      return;
+    }
+    step.kind = PatternStep::kLayout;
+    step.layout = {context_, layout};
+    // A short column is sooner searched than the layout is transposed.
+    constexpr int kMostSearchedTiles = 1024;
+    if (by_keys_ && grid_.rows > kMostSearchedTiles) step.transposed = {context_, layout, true};
+  }
+
   const IdRange* id_ranges(const int64_t* ids, int64_t sequences, int64_t length, int first,
                            int side, int tiles) {
     const int64_t count = sequences * IdRange::levels_for(tiles) * tiles;
     auto* ranges = held<IdRange>(context_.allocate({count, 2}, DType::i64));
-    launch(context_, kIdRanges(), thread_per_item(count * kWarpSize), ids, length, first, side,
-           tiles, count, ranges);
+    launch(context_, kIdRanges(), early(thread_per_item(count * kWarpSize)), ids, length, first,
+           side, tiles, count, ranges);
     return ranges;
   }
 
@@ -146,6 +163,7 @@ class PatternCompiler {
 
   const Context& context_;
   const PatternNode& root_;
+  bool by_keys_;
   TileShape shape_;
   TileShape grid_;
   Shape batch_ = distinct_batch(root_);

@@ -43,8 +43,10 @@ struct PatternStep {
   const IdRange* query_ranges = nullptr;  ///< [batch, levels, tile rows]
   const IdRange* key_ranges = nullptr;    ///< [batch, levels, tile cols]
   LayoutView layout{};
+  LayoutView transposed{};  ///< may be empty
   const uint8_t* flags = nullptr;
   const uint64_t* words = nullptr;
+  int log_size = 0;                 ///< of the squares that a bitmap has a bit for
   const MaskCell* cells = nullptr;  ///< may be null
   FunctionView function{};
 };
@@ -120,10 +122,12 @@ class PatternProgram {
             range_of(term.query_ranges, own, grid_.rows, shape_.rows, tile.query, tile.queries),
             range_of(term.key_ranges, own, grid_.cols, shape_.cols, tile.key, tile.keys));
       }
+      if (term.transposed.offsets != nullptr)
+        return block_coverage(term.transposed, own, {at.key, at.query, at.keys, at.queries});
       if (is_run && (term.kind == PatternStep::kBitmap || tile.queries > shape_.rows))
         return Coverage{true, false};  // its tiles are as soon judged
       if (term.kind == PatternStep::kBitmap)
-        return term.cells != nullptr ? cell_coverage(term, own, at) : Coverage{true, false};
+        return term.cells != nullptr ? cell_coverage(term, own, at) : bit_coverage(term, own, at);
       const Coverage blocks = block_coverage(term.layout, own, at);
       return Coverage{blocks.some, blocks.all && term.kind == PatternStep::kLayout};
     });
@@ -146,10 +150,10 @@ class PatternProgram {
           });
         case PatternStep::kBitmap: {
           const auto from = [&](int i, int j) {
-            return term.words[(own * term.queries + i) * ceil_div(term.keys, 64) + j / 64] >>
-                   j % 64;
+            const int col = j >> term.log_size;
+            return row_of_bits(term, own, i >> term.log_size)[col / 64] >> col % 64;
           };
-          if (at.queries == 1) return from(at.query, at.key);
+          if (at.queries == 1 && term.log_size == 0) return from(at.query, at.key);
           return bits_where(at, [&](int i, int j) { return (from(i, j) & 1) != 0; });
         }
         case PatternStep::kFunction: return Functions::bits(term.function, words(), own, at);
@@ -231,6 +235,26 @@ class PatternProgram {
           << n;
     }
     return bits;
+  }
+
+  __device__ static const uint64_t* row_of_bits(const PatternStep& term, int64_t batch, int row) {
+    const auto squares = [&](int64_t length) { return ((length - 1) >> term.log_size) + 1; };
+    return term.words + (batch * squares(term.queries) + row) * ceil_div(squares(term.keys), 64);
+  }
+
+  __device__ static Coverage bit_coverage(const PatternStep& term, int64_t batch, Rectangle at) {
+    const int first = at.key >> term.log_size;
+    const int last = (at.key + at.keys - 1) >> term.log_size;
+    Coverage coverage{false, true};
+    for (int row = at.query >> term.log_size; row << term.log_size < at.query + at.queries; ++row) {
+      for (int word = first / 64; word <= last / 64; ++word) {
+        const uint64_t inside = (~uint64_t{0} << max(first - 64 * word, 0)) &
+                                (~uint64_t{0} >> max(64 * word + 63 - last, 0));
+        const uint64_t bits = row_of_bits(term, batch, row)[word] & inside;
+        coverage = {coverage.some || bits != 0, coverage.all && bits == inside};
+      }
+    }
+    return coverage;
   }
 
   __device__ static Coverage cell_coverage(const PatternStep& term, int64_t batch, Rectangle at) {

@@ -15,17 +15,36 @@ Variants without_functions(int) { return every({{FunctionsType::of({})}}); }
 constexpr Kernel<Draft> kListTiles(kFile, "plan_list_tiles", without_functions);
 constexpr Kernel<Draft> kFillMasks(kFile, "plan_fill_masks", without_functions);
 constexpr Kernel<Draft> kDropHidden(kFile, "plan_drop_hidden_tiles");
-constexpr Kernel<Draft, BatchMap, int64_t, PlannedRow*> kSortRows(kFile, "plan_sort_rows");
+constexpr Kernel<Draft, BatchMap, PlannedRow*> kSortRows(kFile, "plan_sort_rows");
 const Listed kListed{&kIdRanges, &kListTiles, &kFillMasks, &kDropHidden, &kSortRows};
 
 /// If the bound asks for more, the host waits for the true size instead. Only a pattern of GPU
 /// tensors promises not to wait.
 int64_t most_guessed_bytes(const PatternNode& node) { return (node.gpu_plans ? 512 : 32) << 20; }
 
-/// The host never sees the rows. Any few may be global.
+/// Whether a few rows may see far more than the others.
+bool may_have_global_rows(const PatternNode& node) {
+  return std::visit(
+      Overloaded{[](const LastQueriesTerm& term) { return may_have_global_rows(*term.operand); },
+                 [](const BinaryTerm& term) {
+                   return term.is_union || may_have_global_rows(*term.left.node) ||
+                          may_have_global_rows(*term.right.node);
+                 },
+                 [](const BandTerm&) { return false; }, [](const SegmentTerm&) { return false; },
+                 [](const LayoutTerm& term) {
+                   const auto& layout = impl_of(term.layout);
+                   return !layout.is_on_gpu &&
+                          layout.longest_row() * layout.batch_count * layout.block_rows >
+                              3 * layout.block_count();
+                 },
+                 [](const auto&) { return true; }},
+      node.term);
+}
+
+/// The host never sees the rows.
 void guess_at_rows(TilePlan& plan, const PatternNode& node) {
   const bool are_alike = std::holds_alternative<LayoutTerm>(node.term);
-  plan.outliers = are_alike && node.gpu_plans ? 0 : plan.rows_per_batch / 64;
+  plan.outliers = may_have_global_rows(node) ? plan.rows_per_batch / 64 : 0;
   plan.spread = !are_alike ? 3 : node.gpu_plans ? 1 : 1.5;
 }
 
@@ -36,7 +55,7 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
   const auto row_extent = static_cast<int>(by_keys ? node.keys : node.queries);
   const auto col_extent = static_cast<int>(by_keys ? node.queries : node.keys);
   const int64_t rows_per_batch = ceil_div(row_extent, shape.rows);
-  PatternCompiler compiler(context, node, in_pattern(plan_rows, shape));
+  PatternCompiler compiler(context, node, plan_rows, in_pattern(plan_rows, shape));
   const FunctionsType& functions = compiler.functions();
   load_together(context, std::array<Variant, 4>{kListTiles(functions), kFillMasks(functions),
                                                 kDropHidden(), kSortRows()});
@@ -80,8 +99,8 @@ TilePlan build_plan(const Context& context, const Pattern& pattern, PlanRows pla
            early({std::min(room.partial, kMostThreads / threads), threads}), draft);
     launch(context, kDropHidden(), warp_per_row, draft);
   }
-  launch(context, kSortRows(), early(thread_per_item(all_rows * kWarpSize)), draft,
-         BatchMap(compiler.batch(), node.batch), all_rows, context.use<PlannedRow>(plan.rows));
+  launch(context, kSortRows(), early({node.batch.numel()}), draft,
+         BatchMap(compiler.batch(), node.batch), context.use<PlannedRow>(plan.rows));
 
   if (node.gpu_plans || shape.rows > 16 || shape.rows != shape.cols) {
     guess_at_rows(plan, node);
@@ -108,6 +127,41 @@ bool has_changing_data(const PatternNode& node) {
       node.term);
 }
 
+/// Those of the youngest layout or ids in a pattern of host data, if it has any.
+GpuPlans::Pointer plans_of_data(const PatternNode& node) {
+  return std::visit(
+      Overloaded{[](const LastQueriesTerm& term) { return plans_of_data(*term.operand); },
+                 [](const NotTerm& term) { return plans_of_data(*term.operand); },
+                 [](const BinaryTerm& term) {
+                   return GpuPlans::younger(plans_of_data(*term.left.node),
+                                            plans_of_data(*term.right.node));
+                 },
+                 [](const SegmentTerm& term) { return term.ids->plans; },
+                 [](const LayoutTerm& term) { return impl_of(term.layout).plans; },
+                 [](const auto&) { return GpuPlans::Pointer(); }},
+      node.term);
+}
+
+/// By the ids of patterns.
+Cache<bool>& planned_before() {
+  static Cache<bool> ids;
+  return ids;
+}
+
+/// For a pattern of host data that the capturing stream has no plan of. A CapturedStep refuses the
+/// upload for one that is made in the step, since its replays would not see new data.
+TilePlan plan_in_capture(const Context& context, const Pattern& pattern, PlanRows rows,
+                         TileShape shape) {
+  if (context.replay_setup() == nullptr || !planned_before().find({node_of(pattern).id}))
+    return tile_plan(pattern, rows, shape, context.device());
+  TilePlan plan = new_tile_plan(pattern, rows, shape, Device::cpu());
+  for (Tensor* part : {&plan.rows, &plan.tiles, &plan.masks}) {
+    *part = part->numel() == 0 ? context.allocate({0}, DType::i64)
+                               : context.upload_constant(part->data<void>(), bytes_of(*part));
+  }
+  return plan;
+}
+
 }  // namespace
 
 Variants mask_kernels(const FunctionsType& functions) {
@@ -116,19 +170,22 @@ Variants mask_kernels(const FunctionsType& functions) {
 
 TilePlan plan_for(const Context& context, const Pattern& pattern, PlanRows rows, TileShape shape) {
   const PatternNode& node = node_of(pattern);
-  const auto on_host = [&] { return tile_plan(pattern, rows, shape, context.device()); };
-  if (!node.gpu_plans && !has_changing_data(node)) return on_host();
   // Each stream builds its own, so that none has to wait for another's.
   const CacheKey key{
       node.id,    static_cast<int64_t>(rows), shape.rows,
       shape.cols, context.device().index(),   static_cast<int64_t>(context.stream_key())};
-  Cache<TilePlan>& plans =
-      node.gpu_plans ? node.gpu_plans->cache : per_device<Cache<TilePlan>>(context);
-  if (!node.gpu_plans && context.is_capturing()) {  // where an upload may be refused
+  const GpuPlans::Pointer own = node.gpu_plans ? node.gpu_plans : plans_of_data(node);
+  Cache<TilePlan>& plans = own ? own->cache : per_device<Cache<TilePlan>>(context);
+  if (!node.gpu_plans && context.is_capturing()) {
     const std::optional<TilePlan> found = plans.find(key);
-    return found ? *found : on_host();
+    return found ? *found : plan_in_capture(context, pattern, rows, shape);
   }
-  return plans.get(key, [&] { return build_plan(context, pattern, rows, shape); });
+  return plans.get(key, [&] {
+    planned_before().get({node.id}, [] { return true; });
+    return node.gpu_plans || has_changing_data(node)
+               ? build_plan(context, pattern, rows, shape)
+               : new_tile_plan(pattern, rows, shape, context.device());
+  });
 }
 
 }  // namespace blksprs::cuda

@@ -4,7 +4,7 @@
 //
 // Tiling: a warp lists a row of tiles, a lane judging every 32nd, and before that runs of 32 and of
 // 1,024 tiles, to skip those that are absent. A block then works out one mask, a thread each
-// word. Last, a warp finds a row's rank by counting the longer ones.
+// word. Last, a block sorts the rows of a batch entry, by counting those in each class of lengths.
 #pragma once
 
 #include "cuda/attention/plan/draft.cuh"
@@ -20,6 +20,7 @@ using tile::lane_index;
 template <class = void>
 __global__ void plan_id_ranges(const int64_t* ids, int64_t length, int64_t first, int side,
                                int64_t tiles, int64_t count, IdRange* ranges) {
+  await_last_kernel();
   const int64_t n = item_index() / kWarpSize;
   if (n >= count) return;
   const int levels = IdRange::levels_for(tiles);
@@ -46,7 +47,7 @@ __device__ int64_t claim(int64_t& total, int count) {
 /// Calls `visit(col, its coverage)` in every lane, for 32 tiles of a row at a time. It looks at 32
 /// runs of `kRun` tiles from the `first` on, and passes over runs in which nothing is visible.
 template <class Functions, int kRun, class Visit>
-__device__ void for_each_candidate(const Draft& draft, int64_t row, int64_t first, Visit visit) {
+__device__ void for_each_candidate(const Draft& draft, TileRow row, int64_t first, Visit visit) {
   const int64_t col = first + lane_index() * kRun;
   if constexpr (kRun == 1) {
     visit(static_cast<int>(col), draft.coverage<FunctionTerms<Functions>>(row, col, 1));
@@ -64,32 +65,42 @@ __device__ void for_each_candidate(const Draft& draft, int64_t row, int64_t firs
 template <class Functions>
 __global__ void plan_list_tiles(const __grid_constant__ Draft draft) {
   await_last_kernel();
-  const int64_t row = item_index() / kWarpSize;
-  if (row >= draft.row_count) return;
+  const int64_t n = item_index() / kWarpSize;
+  if (n >= draft.row_count) return;
+  const TileRow row = draft.row_at(n);
   const auto along_row = [&](auto visit) {
     constexpr int kRun = kWarpSize * kWarpSize;
     for (int64_t first = 0; first * draft.shape.cols < draft.col_extent; first += kWarpSize * kRun)
       for_each_candidate<Functions, kRun>(draft, row, first, visit);
   };
+  // The first 32 visits that find something are kept, so that most rows are judged only once.
+  int kept_cols[kWarpSize];
+  Coverage kept[kWarpSize];
+  int visits = 0;
   int count = 0;
   int partial = 0;
-  along_row([&](int, Coverage found) {
-    count += __popc(__ballot_sync(kAllLanes, found.some));
+  along_row([&](int col, Coverage found) {
+    const uint32_t present = __ballot_sync(kAllLanes, found.some);
+    if (present == 0) return;
+    count += __popc(present);
     partial += __popc(__ballot_sync(kAllLanes, found.some && !found.all));
+    kept_cols[visits % kWarpSize] = col;
+    kept[visits++ % kWarpSize] = found;
   });
   int64_t next_tile = claim(draft.totals->tiles, count);
-  int64_t next_mask = claim(draft.totals->partial, partial);
+  int64_t next_mask = partial > 0 ? claim(draft.totals->partial, partial) : 0;
   if (draft.rows == nullptr) return;
-  if (lane_index() == 0)
-    draft.rows[row] = {next_tile, count, static_cast<int32_t>(row % draft.rows_per_batch)};
+  if (lane_index() == 0) draft.rows[n] = {next_tile, count, row.top / draft.shape.rows};
 
-  along_row([&](int col, Coverage found) {
+  const auto list = [&](int col, Coverage found) {
     const int64_t tile = place_if(found.some, next_tile);
     const int64_t mask = place_if(found.some && !found.all, next_mask);
     if (found.some)
       draft.tiles[tile] = {col, found.all ? PlannedTile::kFull : static_cast<int32_t>(mask)};
     if (found.some && !found.all) draft.pending[mask] = {tile, row};
-  });
+  };
+  if (visits > kWarpSize) return along_row(list);
+  for (int visit = 0; visit < visits; ++visit) list(kept_cols[visit], kept[visit]);
 }
 
 template <class Functions>
@@ -101,14 +112,13 @@ __global__ void plan_fill_masks(const __grid_constant__ Draft draft) {
     PlannedTile& tile = draft.tiles[pending.tile];
     int visible = 0;
     for (int word = threadIdx.x; word < shape.mask_words(); word += blockDim.x) {
-      const Rectangle line = draft.pairs(
-          pending.row % draft.rows_per_batch * shape.rows + word / shape.words_per_row(),
-          tile.col * shape.cols + word % shape.words_per_row() * 64, 1, min(shape.cols, 64));
+      const Rectangle line = draft.pairs(pending.row.top + word / shape.words_per_row(),
+                                         tile.col * shape.cols + word % shape.words_per_row() * 64,
+                                         1, min(shape.cols, 64));
       uint64_t bits = 0;
       if (line.queries > 0 && line.keys > 0) {
-        bits =
-            draft.program.bits<FunctionTerms<Functions>>(pending.row / draft.rows_per_batch, line) &
-            ~uint64_t{0} >> (64 - line.queries * line.keys);
+        bits = draft.program.bits<FunctionTerms<Functions>>(pending.row.batch, line) &
+               ~uint64_t{0} >> (64 - line.queries * line.keys);
       }
       draft.masks[mask * shape.mask_words() + word] = bits;
       visible += __popcll(bits);
@@ -139,24 +149,60 @@ __global__ void plan_drop_hidden_tiles(const __grid_constant__ Draft draft) {
   if (lane_index() == 0) draft.rows[n].tile_count = static_cast<int32_t>(kept);
 }
 
-/// Each of the pattern's batch entries gets the rows of the draft's that it equals.
+/// One of 256, from the longest down. Lengths in a class differ by at most a sixteenth.
+__device__ inline int class_of_length(int tile_count) {
+  const int dropped = max(27 - __clz(tile_count), 0);
+  return 255 - min(16 * dropped + (tile_count >> dropped), 255);
+}
+
+/// Each of the pattern's batch entries gets the rows of the draft's that it equals. Within a class
+/// they keep their order, since each warp takes a run of them.
 template <class = void>
 __global__ void plan_sort_rows(const __grid_constant__ Draft draft,
-                               const __grid_constant__ BatchMap equals, int64_t all_rows,
-                               PlannedRow* sorted) {
+                               const __grid_constant__ BatchMap equals, PlannedRow* sorted) {
+  static_assert(kBlockThreads == 256);
+  __shared__ uint32_t places[kWarpsPerBlock][kBlockThreads];
+  __shared__ uint32_t in_warp[kWarpsPerBlock];
+  const int warp = tile::warp_index();
+  for (auto& of_warp : places) of_warp[threadIdx.x] = 0;
   await_last_kernel();
-  const int64_t target = item_index() / kWarpSize;
-  if (target >= all_rows) return;
-  const int64_t n =
-      equals(target / draft.rows_per_batch) * draft.rows_per_batch + target % draft.rows_per_batch;
-  const PlannedRow own = draft.rows[n];
-  int rank = 0;
-  for (int other = lane_index(); other < draft.rows_per_batch; other += kWarpSize) {
-    const int count = draft.rows[n - own.row + other].tile_count;
-    rank += count > own.tile_count || (count == own.tile_count && other < own.row);
+  __syncthreads();
+  const PlannedRow* rows = draft.rows + equals(blockIdx.x) * draft.rows_per_batch;
+  const uint32_t run = round_up(ceil_div(draft.rows_per_batch, kWarpsPerBlock), kWarpSize);
+  const auto count_run = [&](auto take) {
+    const uint32_t end = min(warp * run + run, draft.rows_per_batch);
+    for (uint32_t n = warp * run + lane_index(); n - lane_index() < end; n += kWarpSize) {
+      const PlannedRow row = rows[min(n, end - 1)];
+      uint32_t& next = places[warp][class_of_length(row.tile_count)];
+      const uint32_t alike =
+          __match_any_sync(kAllLanes, n < end ? class_of_length(row.tile_count) : -1);
+      const uint32_t place = next + __popc(alike & ((1U << lane_index()) - 1));
+      __syncwarp();
+      if (n < end) take(row, place);
+      if (n < end && alike >> lane_index() == 1) next = place + 1;
+      __syncwarp();
+    }
+  };
+  count_run([](PlannedRow, uint32_t) {});
+  __syncthreads();
+
+  // A thread takes a class, and turns its counts into first places.
+  uint32_t count = 0;
+  for (const auto& of_warp : places) count += of_warp[threadIdx.x];
+  uint32_t end = count;
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const uint32_t before = __shfl_up_sync(kAllLanes, end, distance);
+    if (lane_index() >= distance) end += before;
   }
-  rank = reduce_lanes(rank, Plus());
-  if (lane_index() == 0) sorted[target - own.row + rank] = own;
+  if (lane_index() == kWarpSize - 1) in_warp[warp] = end;
+  __syncthreads();
+  for (int earlier = 0; earlier < warp; ++earlier) end += in_warp[earlier];
+  for (int n = kWarpsPerBlock - 1; n >= 0; --n)
+    places[n][threadIdx.x] = end -= places[n][threadIdx.x];
+  __syncthreads();
+  count_run([&](PlannedRow row, uint32_t place) {
+    sorted[int64_t{blockIdx.x} * draft.rows_per_batch + place] = row;
+  });
 }
 
 }  // namespace blksprs::cuda

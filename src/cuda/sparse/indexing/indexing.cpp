@@ -43,7 +43,7 @@ int64_t most_terms_of(const Addressing& addressing) {
   const auto& from = impl_of(addressing.from);
   return (addressing.batch_index.defined() ? from.batch_count : 1) *
          (addressing.row_index.defined() ? from.rows() : 1) *
-         (addressing.col_index.defined() ? from.longest_row * from.block_size : 1);
+         (addressing.col_index.defined() ? from.longest_row() * from.block_size : 1);
 }
 
 class SparseIndexing : public SparseIndexingKernels {

@@ -30,12 +30,12 @@ bool stays_within_rows(const Addressing& addressing) {
   return !addressing.batch_index.defined() && !addressing.row_index.defined() &&
          leading(from.shape, 1) == leading(to.shape, 1) && from.block_size == to.block_size &&
          from.block_size >= kWarpsPerBlock &&
-         std::max(from.longest_row, to.longest_row) <= kMostBlockCols &&
+         std::max(from.longest_row(), to.longest_row()) <= kMostBlockCols &&
          address_of(addressing.col_index.data<void>()) % Word::kMostBytes == 0;
 }
 
 int64_t most_entries_in_row(const Layout& layout) {
-  return impl_of(layout).longest_row * layout.block_size();
+  return impl_of(layout).longest_row() * layout.block_size();
 }
 
 /// Gives values on `result`.
