@@ -80,7 +80,9 @@ kernels = [
   'attention/ampere/decode',
   'attention/ampere/forward',
   'attention/ampere/query_gradients',
-  'attention/group_sums',
+  'attention/gradients/gradient_sums',
+  'attention/gradients/query_sums',
+  'attention/gradients/redo_gradients',
   'attention/hopper/backward',
   'attention/hopper/forward',
   'attention/hopper/query_gradients',
@@ -89,8 +91,6 @@ kernels = [
   'attention/plan/functions',
   'attention/plan/packing',
   'attention/plan/planner',
-  'attention/query_sums',
-  'attention/redo_gradients',
   'attention/scores/terms',
   'attention/streamed/backward',
   'attention/streamed/forward',
@@ -112,6 +112,7 @@ kernels = [
   'sparse/matmul/strip_list',
   'sparse/matmul/transposed_copy',
   'sparse/rows',
+  'tile/aligned_rows',
 ]
 
 cuda_host_sources = files(
@@ -124,6 +125,7 @@ cuda_host_sources = files(
   'attention/plan/schedule.cpp',
   'attention/scores/hoisting.cpp',
   'attention/scores/score_type.cpp',
+  'attention/strands.cpp',
   'backend.cpp',
   'dense/matmul/cublas.cpp',
   'dense/matmul/matmul.cpp',
@@ -148,7 +150,6 @@ cuda_host_sources = files(
   'sparse/layout_view.cpp',
   'sparse/matmul/half_products.cpp',
   'sparse/matmul/product.cpp',
-  'tile/aligned_rows.cpp',
   'tile/matrix_stack.cpp',
   'tile/values.cpp',
 )

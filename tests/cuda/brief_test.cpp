@@ -68,6 +68,19 @@ GPU_TEST("in brief: attention with a bias does rows again") { check_redo(70, tru
 GPU_TEST("in brief: decoding does splits again") { check_redo(2, true); }
 GPU_TEST("in brief: attention's options in f32") { check_attention(DType::f32, 24, true); }
 
+GPU_TEST("in brief: attention in splits, in joined groups and on strands") {
+  const auto check = [](const Shape& q, const Shape& kv, const Pattern& pattern, DType dtype) {
+    const Options options{dtype, Device::cuda()};
+    const auto f = [&](const Tensor& x, const Tensor& y) { return attention(x, y, y, pattern); };
+    check_ok(check_against_reference(f, Tensor::randn(q, options), Tensor::randn(kv, options)));
+  };
+  check({1, 70, 64}, {1, 2100, 64}, Pattern::full(70, 2100), DType::bf16);
+  check({2, 2100, 64}, {1, 70, 64}, Pattern::full(2100, 70), DType::bf16);
+  check({1, 300, 64}, {1, 300, 64}, Pattern::full(300, 300), DType::f32);
+  check({2, 40, 64}, {1, 1000, 64}, Pattern::full(40, 1000), DType::bf16);
+  check({1, 701, 21}, {1, 701, 21}, Pattern::dilated_window(701, 100, 6), DType::bf16);
+}
+
 GPU_TEST("in brief: decoding over rotated keys and top-k blocks") {
   const Tensor scores = Tensor::randn({1, 47}, Device::cuda());
   const Pattern pattern = Layout::top_k(scores, 30, 64, {1, 3000});

@@ -14,6 +14,11 @@ Expected simple_pattern(Builder& g, const Shape& scores) {
     const int64_t width = g.percent(20) ? 1 : g.between(1, keys);
     return {Pattern::window(keys, width).last_queries(queries), (behind >= 0) & (behind < width)};
   }
+  if (queries > 0 && queries <= keys && keys > 128 && g.percent(25)) {
+    const int64_t step = g.between(3, 5);
+    return {Pattern::dilated_window(keys, keys, step).last_queries(queries),
+            (behind >= 0) & ((behind.to(DType::f64) / step).to(DType::i64) * step == behind)};
+  }
   switch (g.below(5)) {
     case 0: return {Pattern::full(queries, keys), (i >= 0) & (j >= 0)};
     case 1: return {Pattern::causal(queries, keys), behind >= 0};

@@ -19,7 +19,7 @@ struct AttentionInputs {
   MatrixStack<T> q;
   MatrixStack<T> k;
   MatrixStack<T> v;
-  uint32_t group;
+  Divisor group;
 };
 
 /// A problem and the results of its forward pass.
@@ -85,10 +85,12 @@ struct GradientRedo {
   uint32_t heads_in_turn;
 };
 
-/// The results of decoding's splits, each [splits, all heads, queries, ...], and their plan.
+/// The results of a forward pass's splits, each [splits, all heads, queries, ...], and their plan.
 template <class T = void>
 struct Splits {
-  const ComputeType<T>* outs;
+  const void* outs;
+  /// Whether those are of the element type, and not of the compute type.
+  bool are_rounded;
   const ComputeType<T>* log_sum_exps;
   int count;
   int width;

@@ -1,9 +1,10 @@
-// Stands a padded copy in for each tensor that the kernels cannot address.
+// Brings a problem into the form that kernels take: dense, and with rows that they can address.
 #include "core/tensor/type_rules.hpp"
 #include "cuda/attention/bias.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/attention/plan/functions.hpp"
 #include "cuda/attention/plan/packing.hpp"
+#include "cuda/attention/strands.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/tile/aligned_rows.hpp"
 
@@ -18,6 +19,8 @@ AttentionProblem with_aligned_rows(AttentionProblem problem) {
 
 class Attention : public AttentionKernels {
   Tensor forward(const AttentionProblem& problem, const Tensor& out) const override {
+    if (const std::vector<Bundle> bundles = bundles_of(problem); !bundles.empty())
+      return forward_by_strands(*this, bundles, problem, out);
     const Context context(out.device());
     const AttentionOutputs results{
         writable(out), context.allocate(leading(out.shape(), 1), compute_type(out.dtype()))};
@@ -30,6 +33,10 @@ class Attention : public AttentionKernels {
   void backward(const AttentionProblem& problem, const AttentionOutputs& results,
                 const AttentionOutputs& incoming, const AttentionGradients& gradients,
                 const ScoreGradients& score_gradients) const override {
+    if (const std::vector<Bundle> bundles = bundles_of(problem); !bundles.empty()) {
+      return backward_by_strands(*this, bundles, problem, results, incoming, gradients,
+                                 score_gradients);
+    }
     const Context context(problem.q.device());
     const auto& [dq, dk, dv] = gradients;
     const AttentionGradients written{writable(dq), writable(dk), writable(dv)};

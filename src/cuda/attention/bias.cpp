@@ -2,6 +2,7 @@
 
 #include "core/tensor/copy.hpp"
 #include "core/tensor/handle_access.hpp"
+#include "cuda/tile/aligned_rows.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -24,9 +25,8 @@ Tensor padded_zeros(const Tensor& x) {
 
 Tensor addressable(const Tensor& x) {
   if (is_addressable(x)) return x;
-  Tensor copy = padded_zeros(x);
-  copy_into(copy, x);
-  return copy;
+  const Tensor copy = padded_copy(x, round_up(x.size(-2), 8), round_up(x.size(-1), 8));
+  return strided_view(copy, x.shape(), copy.strides());
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include "core/runtime/settings.hpp"
 #include "core/tensor/tensor_impl.hpp"
 #include "core/tensor/type_rules.hpp"
-#include "cuda/attention/group_sums.hpp"
+#include "cuda/attention/gradients/gradient_sums.hpp"
 #include "cuda/attention/key_splits.hpp"
 #include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/tuning.hpp"
@@ -85,11 +85,15 @@ double microseconds(const Context& context, const ScoredProblem& problem, HeadSi
   const double blocks = heads * real(ceil_div(rows, kernel.block_rows));
   if (kernel.sweeps > 0)
     time = std::max(time, kernel.sweeps * blocks * real(cols) * size * 4 / kL2BytesPerMicrosecond);
-  const double resident =
-      context.attribute(cudaDevAttrMultiProcessorCount) * std::max(128.0 / kernel.block_rows, 1.0);
+  const double rows_at_once = head.larger() > 128 ? 64 : 128;
+  const double resident = context.attribute(cudaDevAttrMultiProcessorCount) *
+                          std::max(rows_at_once / kernel.block_rows, 1.0);
   constexpr double kLeastMicrosecondsPerBlock = 2;
-  return std::max(time, blocks / resident * kLeastMicrosecondsPerBlock) *
-         std::max(resident / (heads * real(blocks_at_once(kernel, rows, cols))), 1.0);
+  time = std::max(time, blocks / resident * kLeastMicrosecondsPerBlock);
+  const double unsplit =
+      time * std::max(resident / (heads * real(blocks_at_once(kernel, rows, cols))), 1.0);
+  constexpr double kMicrosecondsToSplit = 10;
+  return kernel.splits ? std::min(unsplit, 1.3 * time + kMicrosecondsToSplit) : unsplit;
 }
 
 /// The kernels that are worth a thought for one pass of a call.
@@ -150,8 +154,8 @@ class Choice {
 /// Beside those that it chooses.
 Variants helpers_of(const AttentionKind& kind, Direction direction) {
   Variants all = ScoredProblem::kernels(kind.score, kind.dtype);
-  if (direction == Direction::backward) all.push_back(redo_kernel(kind));
-  return all;
+  if (direction == Direction::forward) return all;
+  return joined({all, {redo_kernel(kind), GradientSums::finishing_kernel(kind.dtype)}});
 }
 
 /// The first pass of a kind compiles its kernels side by side, to wait only once. If backward is
@@ -167,11 +171,10 @@ void compile_together(const Context& context, const ScoredProblem& problem, Dire
                      own.head.value_size,
                      reinterpret_cast<intptr_t>(&backward.score),
                      thread_settings().tile,
-                     2 * is_deterministic() + own.takes_tf32};
+                     4 * own.has_uneven_rows + 2 * is_deterministic() + own.takes_tf32};
   per_device<Cache<bool>>(context).get(key, [&] {
     Variants all = joined({Choice<TiledBackward>(context, problem, backward).kernels_to_compile(),
                            helpers_of(backward, Direction::backward)});
-    if (problem.group() > 1) all.push_back(GroupSums::finishing_kernel(own.dtype));
     if (is_forward) {
       all =
           joined({all, helpers_of(own, Direction::forward),

@@ -1,6 +1,6 @@
 #include "cuda/attention/key_splits.hpp"
 
-#include "core/pattern/plan.hpp"
+#include "core/tensor/type_rules.hpp"
 #include "cuda/attention/arguments.hpp"
 #include "cuda/runtime/launch.hpp"
 
@@ -20,47 +20,39 @@ auto variant(const AttentionKind& kind) {
 
 }  // namespace
 
-int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t blocks,
-                    int64_t resident) {
-  constexpr int64_t kFewestKeysInPart = 64;
-  constexpr int64_t kMostSplits = 512;
-  const int64_t rows =
-      leading(problem.pattern.shape(), 2).numel() * ceil_div(problem.q.size(2), shape.rows);
-  const int64_t keys =
-      planned_tile_estimate(problem.pattern, PlanRows::queries, shape) / rows * shape.cols;
-  // One wave that is nearly full, or else so many that the last one matters little.
-  const int64_t wanted =
-      resident % blocks <= resident / 8 ? resident / blocks : 4 * resident / blocks;
-  return std::max<int64_t>(std::min({wanted, keys / kFewestKeysInPart, kMostSplits}), 1);
-}
-
-AttentionOutputs allocate_splits(const Context& context, const AttentionOutputs& whole,
-                                 int64_t splits) {
+SplitResults::SplitResults(const Context& context, const ScoredProblem& problem,
+                           const AttentionOutputs& whole, int64_t splits, DType dtype)
+    : context_(context),
+      problem_(problem),
+      whole_(whole),
+      is_merged_(splits > 1 || dtype != whole.out.dtype()),
+      parts_(whole) {
+  if (!is_merged_) return;
   Shape shape = whole.out.shape();
   shape[0] *= splits;
-  const DType dtype = whole.log_sum_exp.dtype();
-  return {context.allocate(shape, dtype), context.allocate(leading(shape, 1), dtype)};
+  parts_ = {context.allocate(shape, dtype),
+            context.allocate(leading(shape, 1), whole.log_sum_exp.dtype())};
 }
 
-void merge_splits(const Context& context, const ScoredProblem& problem, const Schedule& schedule,
-                  TileShape shape, const AttentionOutputs& parts, const AttentionOutputs& whole) {
-  const Shape& rows = whole.log_sum_exp.shape();
-  const auto width = static_cast<int>(whole.out.size(3));
-  const auto splits = static_cast<int>(parts.out.size(0) / rows[0]);
+void SplitResults::merge(const Schedule& schedule, TileShape shape) const {
+  if (!is_merged_) return;
+  const Shape& rows = whole_.log_sum_exp.shape();
+  const auto width = static_cast<int>(whole_.out.size(3));
+  const auto splits = static_cast<int>(parts_.out.size(0) / rows[0]);
   constexpr int64_t kResidentWarps = 32;
   const int64_t layers = ceil_div(width, kWarpSize);
   // More warps for each block than fill the GPU once would only add waves.
   const int64_t room =
-      kResidentWarps * context.attribute(cudaDevAttrMultiProcessorCount) / (rows.numel() * layers);
+      kResidentWarps * context_.attribute(cudaDevAttrMultiProcessorCount) / (rows.numel() * layers);
   const auto warps = static_cast<unsigned>(
       std::clamp<int64_t>(room, 1, std::min<int64_t>(splits, kResidentWarps)));
   const Grid grid{rows.numel(), dim3(warps * kWarpSize), static_cast<unsigned>(layers)};
-  with_argument_type(problem.q.dtype(), [&]<class T>() {
-    using Scalar = ComputeType<T>;
-    launch(context, variant<T>(AttentionKind::of(problem)), early(grid), {context, problem, whole},
-           {context.use<Scalar>(parts.out), context.use<Scalar>(parts.log_sum_exp), splits, width,
-            schedule, shape},
-           problem.parameter());
+  with_argument_type(problem_.q.dtype(), [&]<class T>() {
+    launch(context_, variant<T>(AttentionKind::of(problem_)), early(grid),
+           {context_, problem_, whole_},
+           {context_.use(parts_.out), is_half(parts_.out.dtype()),
+            context_.use<ComputeType<T>>(parts_.log_sum_exp), splits, width, schedule, shape},
+           problem_.parameter());
   });
 }
 

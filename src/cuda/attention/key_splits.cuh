@@ -38,7 +38,11 @@ template <class T>
 __device__ Share<ComputeType<T>> stored_share(const Splits<T>& splits, int64_t n) {
   const int64_t row = n * gridDim.x + blockIdx.x;
   const int col = min(blockIdx.y * kWarpSize + tile::lane_index(), splits.width - 1);
-  return {splits.log_sum_exps[row], 1, splits.outs[row * splits.width + col]};
+  using Scalar = ComputeType<T>;
+  const int64_t index = row * splits.width + col;
+  return {splits.log_sum_exps[row], 1,
+          splits.are_rounded ? convert<Scalar>(static_cast<const T*>(splits.outs)[index])
+                             : static_cast<const Scalar*>(splits.outs)[index]};
 }
 
 /// The same over this warp's splits, with all or only the spoiled ones done again. Inlined, it

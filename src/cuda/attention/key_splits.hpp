@@ -1,31 +1,43 @@
-// A few queries cannot fill the GPU, so their keys are split, and the parts' results merged.
+// Where the queries cannot fill the GPU, their keys are split, and the splits' results merged.
 #pragma once
 
 #include "core/pattern/tile_walk.hpp"
+#include "cuda/attention/arguments.cuh"
 #include "cuda/attention/paths.hpp"
-#include "cuda/attention/plan/schedule.cuh"
 
 namespace blksprs::cuda {
 
-constexpr int kMostDecodedQueries = 16;
+/// Where a forward kernel writes. With one split of their type, that is the results themselves.
+class SplitResults {
+ public:
+  /// The splits' results are contiguous and of `dtype`, one after the other along the batch axis.
+  SplitResults(const Context& context, const ScoredProblem& problem, const AttentionOutputs& whole,
+               int64_t splits, DType dtype);
 
-inline bool is_decoding(const AttentionProblem& problem) {
-  constexpr int kFewestKeys = 256;
-  return problem.q.size(2) <= kMostDecodedQueries && problem.k.size(2) >= kFewestKeys;
-}
+  const Tensor& out() const { return parts_.out; }
+  const Tensor& log_sum_exp() const { return parts_.log_sum_exp; }
 
-/// Into how many parts to split each of `blocks`, which visit tiles of `shape`, on a GPU that holds
-/// `resident` blocks.
-int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t blocks,
-                    int64_t resident);
+  template <class T = void>
+  AttentionArguments<T> arguments() const {
+    AttentionArguments<T> args(context_, problem_, parts_);
+    if (!is_merged_) return args;
+    // The merge adds the sinks, and decides what to trust.
+    args.sinks = nullptr;
+    args.largest_trusted = INFINITY;
+    return args;
+  }
 
-/// Room for the results of each of `splits`: contiguous, in the compute type, and with the splits
-/// outside the batch axis.
-AttentionOutputs allocate_splits(const Context& context, const AttentionOutputs& whole,
-                                 int64_t splits);
-/// For splits of the rows of a schedule, whose tiles have that shape.
-void merge_splits(const Context& context, const ScoredProblem& problem, const Schedule& schedule,
-                  TileShape shape, const AttentionOutputs& parts, const AttentionOutputs& whole);
+  /// For the rows of a schedule, whose tiles have that shape.
+  void merge(const Schedule& schedule, TileShape shape) const;
+
+ private:
+  const Context& context_;
+  const ScoredProblem& problem_;
+  const AttentionOutputs& whole_;
+  bool is_merged_;
+  AttentionOutputs parts_;
+};
+
 Variant merge_kernel(const AttentionKind& kind);
 
 }  // namespace blksprs::cuda

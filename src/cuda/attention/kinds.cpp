@@ -16,13 +16,14 @@ AttentionKind AttentionKind::of(const AttentionProblem& problem, const ScoreType
   return {dtype,
           {size_of(problem.q), size_of(problem.v)},
           score,
-          dtype == DType::f32 && tf32_enabled()};
+          dtype == DType::f32 && tf32_enabled(),
+          problem.k.size(3) > 32 && problem.k.size(3) <= 56};
 }
 
 AttentionKind AttentionKind::forward_part() const {
   const int64_t parts = ceil_div(head.value_size, most_summed_columns());
   const auto width = static_cast<int>(round_up(ceil_div(head.value_size, parts), 16));
-  return {dtype, {head.size, width}, score, takes_tf32};
+  return {dtype, {head.size, width}, score, takes_tf32, has_uneven_rows};
 }
 
 Variants kernels_for(const AttentionProblem& problem, int capability) {

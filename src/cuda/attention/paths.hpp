@@ -23,7 +23,17 @@ struct AttentionKind {
   HeadSizes head;
   const ScoreType& score;
   bool takes_tf32 = false;
+  /// Whether a row of k has between 64 and 128 bytes, which TMA fetches at half its speed.
+  bool has_uneven_rows = false;
 };
+
+/// For a Schedule, of the kernels in f16 and bf16 and of the streamed ones.
+constexpr double kForwardPace = 0.04;
+constexpr double kStreamedPace = 0.5;
+/// A score that learns adds to sums that belong to whole rows.
+inline double backward_pace(const AttentionKind& kind, double forward_pace = kForwardPace) {
+  return kind.score.traits.learns ? 0 : 2.5 * forward_pace;
+}
 
 using Forward = void(const Context&, const ScoredProblem&, const AttentionOutputs&);
 using Backward = void(const Context&, const ScoredProblem&, const AttentionOutputs&,
@@ -54,6 +64,8 @@ struct TiledKernel {
   bool adds_to_dq = false;
   /// Whether it is otherwise not worth trying.
   bool only_if_deterministic = false;
+  /// Whether all its passes can split their rows.
+  bool splits = false;
 };
 
 template <class Pass>

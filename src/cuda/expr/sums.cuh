@@ -14,21 +14,21 @@ struct FixedPoint {
   /// Leaves room for sums.
   __device__ static bool holds(double x) { return ::fabs(x) < 0x1p100; }
 
+  /// Kernels hold many copies of it, so it is a short loop.
   __device__ void add(double x) {
-    unsigned long long digits[kWords];
-    double rest = ::fabs(x) / kWord;
-#pragma unroll
-    for (int n = kWords - 1; n >= 0; --n) {
-      digits[n] = static_cast<unsigned long long>(rest);
-      rest = (rest - static_cast<double>(digits[n])) * kWord;
-    }
-    bool carry = false;
-#pragma unroll
-    for (int n = 0; n < kWords; ++n) {
-      const unsigned long long amount = digits[n] + carry;  // a double's digits never fill a word
-      const unsigned long long old =
-          amount == 0 ? 0 : atomicAdd(words + n, x < 0 ? -amount : amount);
-      carry = x < 0 ? old < amount : old + amount < old;
+    constexpr int kFractionDigits = 52;
+    const uint64_t bits = __double_as_longlong(::fabs(x));
+    // Where its last digit belongs.
+    const int place = static_cast<int>(bits >> kFractionDigits) - 1023 - kFractionDigits + 128;
+    const uint64_t digits = (bits << 12 >> 12 | 1ULL << kFractionDigits) >> min(max(-place, 0), 63);
+    const int shift = max(place, 0) % 64;
+    unsigned long long amount = digits << shift;
+    unsigned long long next = digits >> 1 >> (63 - shift);
+#pragma unroll 1
+    for (int n = max(place, 0) / 64; n < kWords && (amount | next) != 0; ++n) {
+      const unsigned long long old = atomicAdd(words + n, x < 0 ? -amount : amount);
+      amount = next + (x < 0 ? old < amount : old + amount < old);
+      next = 0;
     }
   }
 

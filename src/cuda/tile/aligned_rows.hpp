@@ -7,6 +7,9 @@
 namespace blksprs::cuda {
 
 bool has_aligned_rows(const Tensor& x);
+/// A contiguous copy of floating matrices, with zeros up to these extents. Its rows must be
+/// aligned.
+Tensor padded_copy(const Tensor& x, int64_t rows, int64_t cols);
 /// x, or an aligned copy whose rows go on with zeros.
 Tensor readable(const Tensor& x);
 /// x, or uninitialised aligned memory to hand to `write_back` afterwards.

@@ -44,6 +44,9 @@ __device__ inline void publish_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/// Orders this thread's plain accesses to global memory with those of TMA, both ways.
+__device__ inline void order_with_tma() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 /// An mbarrier, in shared memory. A phase ends when all have arrived and all announced bytes too.
 class Barrier {
  public:
@@ -144,8 +147,18 @@ __device__ inline void await_stores() {
 /// Waits until they have also been written, so that a plain store may follow to the same place.
 __device__ inline void await_stores_in_memory() {
   asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
-  asm volatile("fence.proxy.async.global;" ::: "memory");
+  order_with_tma();
   __syncwarp();
+}
+
+/// Each store is a group of its own, and this makes an empty one.
+__device__ inline void end_group_of_stores() {
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+/// Until all of this thread's groups of stores but the latest are in memory.
+__device__ inline void await_earlier_stores() {
+  asm volatile("cp.async.bulk.wait_group 1;" ::: "memory");
 }
 
 /// The inverse of `load_fragment`.

@@ -10,7 +10,7 @@ MatrixStack<T>::MatrixStack(const Context& context, const Tensor& x)
              static_cast<int>(x.size(-1))},
       batch_stride_(x.strides()[0]),
       head_stride_(x.strides()[x.dim() - 3]),
-      heads_(static_cast<uint32_t>(x.size(-3))) {}
+      heads_(x.size(-3)) {}
 
 template MatrixStack<void>::MatrixStack(const Context&, const Tensor&);
 template MatrixStack<float>::MatrixStack(const Context&, const Tensor&);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/tile/divisor.cuh"
 #include "cuda/tile/global_matrix.cuh"
 
 namespace blksprs::cuda {
@@ -8,9 +9,11 @@ namespace blksprs::cuda {
 template <class T = void>
 class MatrixStack {
  public:
+  MatrixStack() = default;
   MatrixStack(const Context& context, const Tensor& x);
 
   constexpr int rows() const { return first_.rows; }
+  constexpr int cols() const { return first_.cols; }
 
   /// Head number `head`, counted over the batch.
   __device__ tile::GlobalMatrix<T> operator[](uint32_t head) const {
@@ -23,7 +26,7 @@ class MatrixStack {
   tile::GlobalMatrix<T> first_;
   int64_t batch_stride_;
   int64_t head_stride_;
-  uint32_t heads_;
+  Divisor heads_;
 };
 
 }  // namespace blksprs::cuda

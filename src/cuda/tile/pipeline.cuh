@@ -110,13 +110,20 @@ class Turns {
 };
 
 /// A kernel's body, for an early launch. One thread calls the `produce` that is declared beside the
-/// arguments, and each consumer warp runs a Consumer. The block sets itself up, and fetches the
-/// arguments' tensor maps, while the kernel before still runs.
+/// arguments, the three warps beside it `assist` if there is one, and each consumer warp runs a
+/// Consumer. The block sets itself up, and fetches the arguments' tensor maps, while the kernel
+/// before still runs.
 template <class Warps, class Shared, class Consumer, class Arguments, class Score, class... Maps>
 __device__ __forceinline__ void produce_and_consume(const Arguments& args, const Score& score,
                                                     const Maps&... maps) {
   Warps::template run<Shared>(
       [&](Shared& shared, int warp) {
+        if constexpr (requires { assist(args, shared); }) {
+          if (warp > 0) {
+            await_last_kernel();
+            return assist(args, shared);
+          }
+        }
         if (warp > 0 || !is_elected_lane()) return;
         (prefetch(maps), ...);
         await_last_kernel();

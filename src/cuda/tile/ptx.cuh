@@ -152,12 +152,23 @@ __device__ inline void mma_tf32(float* upper, float* lower, const Fragment& a, u
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
-/// An 8×8 tile of f64 += a product over a depth of 4. A lane gives a's element (g, t) and b's (t,
-/// g).
-__device__ inline void mma_f64(double* sums, double a, double b) {
-  asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-      : "+d"(sums[0]), "+d"(sums[1])
-      : "d"(a), "d"(b));
+/// A 16×8 tile of f64 += a product over a depth of 4. A lane gives a's elements (g, t) and
+/// (g + 8, t), and b's (t, g). On sm_90 the instruction for 8 rows has half the speed.
+__device__ inline void mma_f64(double* upper, double* lower, double a, double a_below, double b) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+      "{%0, %1, %2, %3};"
+      : "+d"(upper[0]), "+d"(upper[1]), "+d"(lower[0]), "+d"(lower[1])
+      : "d"(a), "d"(a_below), "d"(b));
+#else
+  const auto half = [b](double* sums, double own) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(sums[0]), "+d"(sums[1])
+        : "d"(own), "d"(b));
+  };
+  half(upper, a);
+  half(lower, a_below);
+#endif
 }
 
 /// Two neighbours, rounded to T.

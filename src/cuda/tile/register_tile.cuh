@@ -171,10 +171,38 @@ struct GlobalView {
   GlobalMatrix<T> matrix;
 };
 
+/// Word n of lane m becomes word m of lane n, among the four lanes of a row.
+template <class Word>
+__device__ void transpose_in_quad(Pack<Word, 4>& words) {
+#pragma unroll
+  for (int bit = 1; bit < 4; bit *= 2) {
+    const bool is_upper = (lane_index() & bit) != 0;
+#pragma unroll
+    for (int low = 0; low < 4 - bit; low += 3 - bit) {
+      const Word got = __shfl_xor_sync(kAllLanes, is_upper ? words[low] : words[low + bit], bit);
+      words[low] = is_upper ? got : words[low];
+      words[low + bit] = is_upper ? words[low + bit] : got;
+    }
+  }
+}
+
 /// A warp rounds 16 rows and writes them, likewise.
 template <int kCols, class T, class Scalar>
 __device__ void write_fragments(const GlobalMatrix<T>& target,
                                 const Accumulator<16, kCols, Scalar>& sums) {
+  if constexpr (sizeof(T) == 2 && kCols % 32 == 0) {
+    // Memory is slow for pairs, so the lanes of a row trade theirs for runs of eight.
+#pragma unroll
+    for (int n = 0; n < kCols / 16; ++n) {
+      const Scalar* own = &sums.values[n % 2][n / 2 * 8];
+      Pack<uint32_t, 4> run;
+      for (int c = 0; c < 4; ++c) run[c] = pack_pair<T>(own[2 * c], own[2 * c + 1]);
+      transpose_in_quad(run);
+      const GlobalMatrix<T> at = target.from(sums.row(n % 2), n / 2 * 32 + 4 * sums.first_col());
+      if (at.rows > 0 && at.cols > 0) *reinterpret_cast<Pack<uint32_t, 4>*>(at.data) = run;
+    }
+    return;
+  }
   using Pair = std::conditional_t<sizeof(T) == 2, uint32_t, Pack<T, 2>>;
   for_each_pair<kCols, Pair>(target, [&](Pair& pair, int r, int c) {
     const Scalar* own = &sums.values[r][2 * c];

@@ -88,8 +88,10 @@ class LeftSlice<double, kDigits> {
 #pragma unroll
     for (int n = 0; n < kSliceWidth / 8; ++n) {
 #pragma unroll
-      for (int k = 0; k < 16; ++k)
-        mma_f64(&sums.values[k % 2][first / 4 + 2 * n], rows_[k % 2][k / 2], b[n][k / 2]);
+      for (int k = 0; k < 8; ++k) {
+        const int c = first / 4 + 2 * n;
+        mma_f64(&sums.values[0][c], &sums.values[1][c], rows_[0][k], rows_[1][k], b[n][k]);
+      }
     }
   }
 

@@ -89,9 +89,15 @@ class BuiltIn {
 
   /// The entry of x, which broadcasts to [batch..., heads, length].
   Expr along(const Tensor& x, int64_t length, const Expr& index) const {
-    const Tensor table =
-        x.expand(concatenated(batch_, {length})).reshape({extents_[0], extents_[1], length});
-    return lookup(table, pair_.batch, pair_.head, index);
+    // An axis that x lacks is not copied out, unless it is one of several batch axes.
+    const int64_t heads = x.dim() > 1 ? x.size(-2) : 1;
+    Shape shape = concatenated(batch_, {length});
+    if (!batch_.empty()) shape[batch_.size() - 1] = heads;
+    const bool is_shared = x.dim() < 3 || leading(x.shape(), 2).numel() == 1;
+    const int64_t batch = is_shared ? 1 : extents_[0];
+    if (is_shared && batch_.size() > 1) std::fill(shape.begin(), shape.end() - 2, 1);
+    return trusted_lookup(x.expand(shape).reshape({batch, heads, length}),
+                          {minimum(pair_.batch, batch - 1), minimum(pair_.head, heads - 1), index});
   }
 
   Expr entry(const Side& side, std::string_view name, const Tensor& x) const {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
-#include "cuda/attention/key_gradient.cuh"
-#include "cuda/attention/query_vectors.cuh"
+#include "cuda/attention/gradients/query_vectors.cuh"
+#include "cuda/attention/gradients/summed_gradient.cuh"
 
 namespace blksprs::cuda {
 
@@ -37,8 +37,8 @@ struct MmaBackward {
   Schedule schedule;
   QuerySums work;
   MatrixStack<T> dout;
-  KeyGradient<T> dk;
-  KeyGradient<T> dv;
+  SummedGradient<T> dk;
+  SummedGradient<T> dv;
 };
 
 /// The keys in a tile of the decoding kernel.

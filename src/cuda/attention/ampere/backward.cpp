@@ -1,6 +1,6 @@
 #include "cuda/attention/ampere/arguments.cuh"
 #include "cuda/attention/ampere/query_gradients.hpp"
-#include "cuda/attention/group_sums.hpp"
+#include "cuda/attention/gradients/gradient_sums.hpp"
 #include "cuda/runtime/launch.hpp"
 
 namespace blksprs::cuda::ampere {
@@ -19,25 +19,26 @@ void run_by_keys(const Context& context, const ScoredProblem& problem, TileShape
                  Passes passes, const Tensor& dout, const AttentionGradients& gradients,
                  const QuerySums& work) {
   const AttentionKind kind = AttentionKind::of(problem);
-  const GroupSums groups(context, problem, gradients);
   const auto parts =
       static_cast<unsigned>(ceil_div(kind.head.padded(), MmaBackward<>::kWidestPart));
-  const Schedule schedule(context, problem, PlanRows::keys, tile, resident_blocks(tile.rows));
-  schedule.in_turns(groups.turns(), [&](const Schedule& turn) {
+  const Schedule schedule(context, problem, PlanRows::keys, tile, resident_blocks(tile.rows),
+                          {backward_pace(kind)});
+  const GradientSums sums(context, problem, gradients, schedule);
+  schedule.in_turns(sums.turns(), [&](const Schedule& turn) {
     launch(context, by_keys(kind, tile, passes), {.blocks = turn.task_count(), .layers = parts},
-           {{context, problem}, turn, work, {context, dout}, groups.dk(), groups.dv()},
+           {{context, problem}, turn, work, {context, dout}, sums.dk(), sums.dv()},
            problem.parameter());
   });
-  groups.finish();
+  sums.finish();
 }
 
 void run_one_pass(const Context& context, const ScoredProblem& problem, TileShape tile,
                   const AttentionOutputs& results, const AttentionOutputs& incoming,
                   const AttentionGradients& gradients) {
-  const SumMemory sums(context, problem, results, incoming,
+  const SumMemory sums(context, problem, results, incoming, gradients.dq,
                        AttentionKind::of(problem).head.padded());
-  run_by_keys(context, problem, tile, Passes::one, incoming.out, gradients, sums.view());
-  sums.finish(static_cast<float>(problem.scale), gradients.dq);
+  run_by_keys(context, problem, tile, Passes::one, incoming.out, gradients, sums.chores().work);
+  sums.finish();
 }
 
 void run_two_passes(const Context& context, const ScoredProblem& problem, TileShape tile,
@@ -73,7 +74,8 @@ Kernels<TiledBackward> backward_kernels(const AttentionKind& kind, int capabilit
                       .variants = one_pass_variants,
                       .tile = tile,
                       .teraflops = teraflops,
-                      .adds_to_dq = true});
+                      .adds_to_dq = true,
+                      .splits = true});
     }
     if (!fits(query_pass_shared_bytes(size, tile, score.bias_bytes))) return;
     list.push_back({.run = run_two_passes,

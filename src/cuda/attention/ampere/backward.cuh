@@ -12,7 +12,7 @@
 #pragma once
 
 #include "cuda/attention/ampere/warp_tiling.cuh"
-#include "cuda/attention/query_fours.cuh"
+#include "cuda/attention/gradients/query_fours.cuh"
 
 namespace blksprs::cuda {
 
@@ -145,10 +145,10 @@ __global__ void __launch_bounds__(C::kThreads)
 
   dk *= score.scale.as();
   args.work.check(dk, dv);
-  args.dk.write_through(Shared::k().from_row(warp_row), task.head, first_key + warp_row, dk,
-                        first_col);
-  args.dv.write_through(Shared::v().from_row(warp_row), task.head, first_key + warp_row, dv,
-                        first_col);
+  args.dk.write_through(Shared::k().from_row(warp_row), {task.head, task.split},
+                        first_key + warp_row, dk, first_col);
+  args.dv.write_through(Shared::v().from_row(warp_row), {task.head, task.split},
+                        first_key + warp_row, dv, first_col);
 }
 
 }  // namespace blksprs::cuda

@@ -79,9 +79,11 @@ __device__ void to_scores(Scores& products, const Score& score, const LaneRow (&
                           int first_key) {
   constexpr float kUnit = Score::kTraits.softmax ? kLog2E : 1;
   if constexpr (!Score::kTraits.is_given) return products *= score.scale.as() * kUnit;
-  // A loop over a copy in memory, so that the whole expression stands only twice.
+  // A loop over a copy in memory, so that a long expression stands only twice. The lookups of a
+  // short one then overlap.
+  constexpr int kCopies = Score::kTraits.is_heavy ? 2 : 8;
   Scores copy = products;
-#pragma unroll 2
+#pragma unroll kCopies
   for (int n = 0; n < 2 * Scores::kLaneCols; ++n) {
     const LaneRow row = n % 2 == 0 ? rows[0] : rows[1];
     const int key = min(first_key + Scores::first_col() + Scores::col_step(n / 2), score.keys - 1);

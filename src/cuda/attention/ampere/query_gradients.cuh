@@ -9,7 +9,7 @@
 #pragma once
 
 #include "cuda/attention/ampere/warp_tiling.cuh"
-#include "cuda/attention/query_rows.cuh"
+#include "cuda/attention/gradients/query_rows.cuh"
 
 namespace blksprs::cuda {
 

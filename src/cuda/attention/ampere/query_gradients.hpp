@@ -1,8 +1,8 @@
 // The first of two passes.
 #pragma once
 
+#include "cuda/attention/gradients/query_sums.hpp"
 #include "cuda/attention/paths.hpp"
-#include "cuda/attention/query_sums.hpp"
 
 namespace blksprs::cuda::ampere {
 

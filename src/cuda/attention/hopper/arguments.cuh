@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
+#include "cuda/attention/gradients/query_vectors.cuh"
+#include "cuda/attention/gradients/summed_gradient.cuh"
 #include "cuda/attention/hopper/tasks.cuh"
-#include "cuda/attention/key_gradient.cuh"
-#include "cuda/attention/query_vectors.cuh"
 
 namespace blksprs::cuda {
 
@@ -15,7 +15,9 @@ struct WgmmaForward {
   TensorMap v;
   TensorMap out;
   TaskSource tasks;
+  /// With splits, its results are theirs, one after the other along the batch axis.
   AttentionArguments<T> attention;
+  int batch_size;
 };
 
 template <class T = void>
@@ -25,9 +27,10 @@ struct WgmmaBackward {
   TensorMap v;
   TensorMap dout;
   TaskSource tasks;
-  QuerySums work;
-  KeyGradient<T> dk;
-  KeyGradient<T> dv;
+  /// The second of two passes has only their `work`.
+  QueryChores<T> chores;
+  SummedGradient<T> dk;
+  SummedGradient<T> dv;
 };
 
 template <class T = void>
@@ -40,7 +43,7 @@ struct WgmmaQueryGradients {
   TaskSource tasks;
   VectorWriter vectors;
   MatrixStack<T> out_rows;
-  MatrixStack<T> dq;
+  SummedGradient<T> dq;
 };
 
 constexpr TileShape kSweptTile{16, 16};
@@ -80,8 +83,8 @@ template <class T = void>
 struct SweptKeyGradients {
   MatrixStack<T> k;
   MatrixStack<T> v;
-  KeyGradient<T> dk;
-  KeyGradient<T> dv;
+  SummedGradient<T> dk;
+  SummedGradient<T> dv;
   QueryVectors vectors;
   uint32_t group;
 };

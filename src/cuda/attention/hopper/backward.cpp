@@ -1,4 +1,6 @@
-#include "cuda/attention/group_sums.hpp"
+#include "core/pattern/pattern_node.hpp"
+#include "core/pattern/plan.hpp"
+#include "cuda/attention/gradients/gradient_sums.hpp"
 #include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/hopper/budgets.cuh"
 #include "cuda/attention/hopper/query_gradients.hpp"
@@ -23,51 +25,78 @@ auto variant(const AttentionKind& kind, TileShape tile, Passes passes, int part)
                    kind.score, name_of(passes), part);
 }
 
-void run_by_keys(const Context& context, const ScoredProblem& problem, TileShape tile,
-                 Passes passes, const Tensor& dout, const GroupSums& groups, const QuerySums& work,
-                 const Tensor& counter) {
+Schedule schedule_by_keys(const Context& context, const ScoredProblem& problem, TileShape tile) {
   const AttentionKind kind = AttentionKind::of(problem);
-  const KeyBudget budget = budget_for(kind, tile);
+  const Sharing sharing{.pace = backward_pace(kind), .joins_groups = true};
+  return {context, problem, PlanRows::keys, tile, budget_for(kind, tile).blocks(), sharing};
+}
+
+void run_by_keys(const Context& context, const ScoredProblem& problem, TileShape tile,
+                 Passes passes, const Tensor& dout, const GradientSums& sums,
+                 const QueryChores<>& chores, const TaskSource& tasks) {
+  const AttentionKind kind = AttentionKind::of(problem);
   WgmmaBackward<> args{tensor_map(context, problem.q, {tile.cols, 64}),
                        tensor_map(context, problem.k, {tile.rows, 64}),
                        tensor_map(context, problem.v, {tile.rows, 64}),
                        tensor_map(context, dout, {tile.cols, 64}),
-                       {context, problem, PlanRows::keys, tile, budget.blocks(), counter},
-                       work,
-                       groups.dk(),
-                       groups.dv()};
-  Schedule(args.tasks.schedule).in_turns(groups.turns(), [&](const Schedule& turn) {
+                       tasks,
+                       chores,
+                       sums.dk(),
+                       sums.dv()};
+  tasks.schedule.in_turns(sums.turns(), [&](const Schedule& turn) {
     args.tasks.schedule = turn;
-    for (int part = 0; part < budget.parts(); ++part) {
+    for (int part = 0; part < budget_for(kind, tile).parts(); ++part) {
       const auto kernel = variant(kind, tile, passes, part);
       launch(context, kernel, early(persistent_grid(context, kernel, turn.task_count())), args,
              problem.parameter());
     }
   });
-  groups.finish();
+  sums.finish();
+}
+
+/// The heads whose chores the kernel's spare warps would not do in time.
+SumMemory::OwnHeads heads_left_by(const Context& context, const ScoredProblem& problem,
+                                  TileShape tile, const Schedule& schedule) {
+  if (tile.rows < 128 || schedule.heads_in_task() > 1) return SumMemory::kAllHeads;
+  const int64_t keys_per_query = planned_tile_estimate(problem.pattern, PlanRows::keys, tile) *
+                                 tile.rows * tile.cols /
+                                 (node_of(problem.pattern).batch.numel() * problem.q.size(2));
+  // They prepare a query in the time that the others take for this many of its keys.
+  const int64_t keys_per_chore = tile.cols == 64 ? 1200 : 3000;
+  // For a pattern of GPU tensors the count is only a bound.
+  const bool keep_ahead = keys_per_query >= keys_per_chore && schedule.outliers() == 0 &&
+                          !node_of(problem.pattern).gpu_plans;
+  const int64_t blocks = context.attribute(cudaDevAttrMultiProcessorCount);
+  return {keep_ahead ? ceil_div(3 * blocks / 2, schedule.rows_per_head()) : problem.all_heads(),
+          ceil_div(2 * blocks, schedule.rows_per_head())};
 }
 
 void run_one_pass(const Context& context, const ScoredProblem& problem, TileShape tile,
                   const AttentionOutputs& results, const AttentionOutputs& incoming,
                   const AttentionGradients& gradients) {
   const Tensor counter = task_counter(context);
-  const GroupSums groups(context, problem, gradients);
-  const SumMemory sums(context, problem, results, incoming,
-                       static_cast<int>(round_up(problem.q.size(3), 64)));
-  run_by_keys(context, problem, tile, Passes::one, incoming.out, groups, sums.view(), counter);
-  sums.finish(static_cast<float>(problem.scale), gradients.dq);
+  const TaskSource tasks(context, problem, schedule_by_keys(context, problem, tile), counter);
+  const GradientSums sums(context, problem, gradients, tasks.schedule);
+  const SumMemory dq(context, problem, results, incoming, gradients.dq,
+                     static_cast<int>(round_up(problem.q.size(3), 64)),
+                     heads_left_by(context, problem, tile, tasks.schedule));
+  run_by_keys(context, problem, tile, Passes::one, incoming.out, sums, dq.chores(), tasks);
+  dq.finish();
 }
 
 void run_two_passes(const Context& context, const ScoredProblem& problem, TileShape tile,
                     const AttentionOutputs& results, const AttentionOutputs& incoming,
                     const AttentionGradients& gradients) {
   const Tensor counter = task_counter(context);
-  const GroupSums groups(context, problem, gradients);
+  const Schedule by_queries = schedule_by_queries(context, problem, tile.rows);
+  const TaskSource tasks(context, problem, schedule_by_keys(context, problem, tile), counter);
+  const GradientSums sums(context, problem, gradients, tasks.schedule, by_queries.splits());
   const VectorMemory vectors(context, problem, results, incoming, tile.cols);
-  write_query_gradients(context, problem, tile.rows, results.out, incoming.out, vectors,
-                        gradients.dq);
-  run_by_keys(context, problem, tile, Passes::two, incoming.out, groups, {vectors.view(), nullptr},
-              counter);
+  write_query_gradients(context, problem, tile.rows, by_queries, results.out, incoming.out, vectors,
+                        sums.dq());
+  QueryChores<> only_vectors{};
+  only_vectors.work = {vectors.view(), nullptr};
+  run_by_keys(context, problem, tile, Passes::two, incoming.out, sums, only_vectors, tasks);
 }
 
 Variants one_pass_variants(const AttentionKind& kind, TileShape tile) {
@@ -100,12 +129,17 @@ Kernels<TiledBackward> backward_kernels(const AttentionKind& kind, int capabilit
                     .variants = one_pass_variants,
                     .tile = tile,
                     .teraflops = teraflops,
-                    .adds_to_dq = true});
+                    .adds_to_dq = true,
+                    .splits = !score.learns});
   };
   const auto two_passes = [&](TileShape tile, double teraflops) {
     const bool is_new = list.empty() || list.back().adds_to_dq || list.back().tile.rows > tile.rows;
     if (is_new && fit_two_passes(kind, tile))
-      list.push_back({run_two_passes, two_pass_variants, tile, teraflops});
+      list.push_back({.run = run_two_passes,
+                      .variants = two_pass_variants,
+                      .tile = tile,
+                      .teraflops = teraflops,
+                      .splits = !score.learns});
   };
   if (kind.head.larger() > 128) {
     two_passes({128, 64}, 480);

@@ -4,18 +4,20 @@
 //   dV += Pᵀ dO                    dK += scale dSᵀ Q              dQ += scale dS K
 //
 // Tiling: a block takes rows of the plan until none is left, and each consumer warpgroup 64 of a
-// row's keys, whose dK and dV stay in its registers. The producer keeps a ring of Q, dO, L and δ
-// filled by TMA. dSᵀ passes through shared memory, so that the warpgroups can share out dQ in parts
-// of 64×64, which they add to f32 sums in global memory. Two warpgroups work out dQ a tile late, so
-// that neither waits for the other. As the second of two passes, after query_gradients.cuh, it
-// leaves dQ out, and for wide heads takes only a part of dK and dV. As the only pass, it also sums
-// the gradients of the score's terms.
+// row's keys, whose dK and dV stay in its registers, if need be over all the heads of a group. The
+// producer keeps a ring of Q, dO, L and δ filled by TMA. dSᵀ passes through shared memory, so that
+// the warpgroups can share out dQ in parts of 64×64, which they add to f32 sums in global memory.
+// Two warpgroups work out dQ a tile late, so that neither waits for the other. As the second of two
+// passes, after query_gradients.cuh, it leaves dQ out, and for wide heads takes only a part of dK
+// and dV. As the only pass, it also sums the gradients of the score's terms, and the warps beside
+// the producer do its chores.
 #pragma once
 
+#include "cuda/attention/gradients/query_fours.cuh"
 #include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/hopper/budgets.cuh"
+#include "cuda/attention/hopper/spare_warps.cuh"
 #include "cuda/attention/hopper/term_stages.cuh"
-#include "cuda/attention/query_fours.cuh"
 #include "cuda/attention/scores/tile_scores.cuh"
 #include "cuda/attention/scores/tile_shares.cuh"
 #include "cuda/tile/pipeline.cuh"
@@ -61,6 +63,9 @@ struct Config : Team<kOwn.groups(), kOwn.blocks()> {
   static constexpr int kScoreStages = Config::kGroups;
   /// TMA adds faster than the lanes do, from a copy in shared memory.
   static constexpr bool kAddsByTma = kSumsDq && kParts == 1;
+  static constexpr bool kDoesChores = kLags;
+  static_assert(!kDoesChores || kAddsByTma,
+                "only then does a warp know when its shares have arrived");
 };
 
 template <class C>
@@ -71,6 +76,12 @@ struct SharedMemory {
     Storage<SharedTile<typename C::T, C::kQueries, C::kSize>> q;
     Storage<SharedTile<typename C::T, C::kQueries, C::kDout.count>> dout;
   };
+  /// Where a tile lies, in a task that may have several heads.
+  struct Visited {
+    uint32_t head;
+    /// Its first query, counted on through those heads as the sums of dQ are.
+    int summed_query;
+  };
   struct Vectors {
     float shifts[C::kQueries];
     float deltas[C::kQueries];
@@ -80,6 +91,7 @@ struct SharedMemory {
     key_ring.initialise(C::kWarps);
     query_ring.initialise(C::kWarps);
     ds_written.initialise(C::kWarps * kWarpSize);
+    has_ended = 0;
   }
 
   Storage<KeyTile> k[C::kKeyStages];
@@ -90,10 +102,14 @@ struct SharedMemory {
   Vectors vectors[C::kStages];
   Assignment tasks[C::kKeyStages];
   PlannedTile tiles[C::kStages];
+  Visited visited[C::kStages];
   int next_cols[C::kStages];
   Ring<C::kKeyStages> key_ring;
   Ring<C::kStages> query_ring;
   Barrier ds_written;
+  /// Of the last tasks, whose shares may still be on their way to the sums.
+  uint32_t heads[4];
+  uint32_t has_ended;
   TermStages<typename C::Score, PlanRows::keys, C::kShape, C::kStages,
              room_for_terms(C::kBlocks, sizeof(k) + sizeof(v) + sizeof(queries) + sizeof(ds) +
                                             sizeof(dq) + sizeof(vectors))>
@@ -106,6 +122,7 @@ __device__ void produce(const WgmmaBackward<typename C::T>& args, const typename
   using Shared = SharedMemory<C>;
   uint32_t rows = 0;
   uint32_t steps = 0;
+  uint32_t first_head = 0;
   bool lacks_keys = false;
   const auto load_keys = [&](const Assignment& task) {
     const uint32_t stage = rows % C::kKeyStages;
@@ -116,14 +133,24 @@ __device__ void produce(const WgmmaBackward<typename C::T>& args, const typename
                               (C::kSumsDk ? Shared::ValueTile::kBytes : 0));
     load_tile<Reuse::none>(shared.k[stage].tile(), args.k, at, arrival);
     if constexpr (C::kSumsDk) load_tile<Reuse::none>(shared.v[stage].tile(), args.v, at, arrival);
+    if constexpr (C::kDoesChores) {
+      // The consumers let go of a task's keys only when the task before it has ended.
+      constexpr uint32_t kAge = C::kKeyStages + 1;
+      shared.heads[rows % 4] = task.head;
+      const uint32_t head = shared.heads[(rows - kAge) % 4];
+      if (rows > kAge && head < args.chores.first_rounded_late)
+        release(args.chores.progress[head].ended_tasks);
+    }
   };
   const auto load_queries = [&](const Assignment& task, PlannedTile tile, int next_col) {
     const uint32_t stage = steps % C::kStages;
     const int query = tile.col * C::kQueries;
-    const int64_t index = args.work.index(task.head, query);
+    const int64_t index = args.chores.work.index(task.head, query);
     auto& vectors = shared.vectors[stage];
     Barrier& arrival = shared.query_ring.acquire(steps++);
     shared.tiles[stage] = tile;
+    shared.visited[stage] = {task.head,
+                             static_cast<int>(index - args.chores.work.index(first_head, 0))};
     if constexpr (C::kHasBias) shared.next_cols[stage] = next_col;
     arrival.arrive_and_expect(sizeof(typename Shared::Queries) + sizeof(vectors) +
                               shared.terms.kBytes);
@@ -131,21 +158,37 @@ __device__ void produce(const WgmmaBackward<typename C::T>& args, const typename
     Coordinates at = args.tasks.at(task, query);
     load_tile(shared.queries[stage].q.tile(), args.q, at, arrival);
     at.col = C::kDout.first;
-    load_bytes(vectors.shifts, args.work.shifts + index, sizeof(vectors.shifts), arrival);
+    load_bytes(vectors.shifts, args.chores.work.shifts + index, sizeof(vectors.shifts), arrival);
     load_tile(shared.queries[stage].dout.tile(), args.dout, at, arrival);
-    load_bytes(vectors.deltas, args.work.deltas + index, sizeof(vectors.deltas), arrival);
+    load_bytes(vectors.deltas, args.chores.work.deltas + index, sizeof(vectors.deltas), arrival);
   };
-  args.tasks.for_each(
-      C::kKeys, [&](const Assignment&) { lacks_keys = true; },
+  args.tasks.template for_each<false, true>(
+      C::kKeys,
+      [&](const Assignment& task) {
+        first_head = task.head;
+        lacks_keys = true;
+        if constexpr (C::kDoesChores) await_prepared(args.chores, task.head);
+      },
       [&](const Assignment& task, PlannedTile tile, int next_col) {
         // The first queries need not wait until the last row lets go of its keys.
         if (task.tile_count > 0) load_queries(task, tile, next_col);
         if (lacks_keys) load_keys(task);
         lacks_keys = false;
       });
+  if constexpr (C::kDoesChores) atomicExch(&shared.has_ended, 1U);
   Barrier& arrival = shared.key_ring.acquire(rows);
   shared.tasks[rows % C::kKeyStages].tile_count = Assignment::kEnd;
   arrival.arrive();
+}
+
+template <class C>
+concept DoesChores = C::kDoesChores;
+
+template <DoesChores C>
+__device__ void assist(const WgmmaBackward<typename C::T>& args, SharedMemory<C>& shared) {
+  prepare_late_heads(args.chores);
+  round_early_heads(args.chores, args.tasks.schedule.rows_per_head() * args.tasks.schedule.splits(),
+                    shared.has_ended);
 }
 
 /// One warp's side of the stream of tiles.
@@ -165,11 +208,12 @@ class Consumer {
       const uint32_t stage = index % C::kKeyStages;
       const Assignment task = shared_.tasks[stage];
       if (task.is_end()) return await_stores();
+      if constexpr (C::kDoesChores) end_group_of_stores();
       Row row{task, stage, {shared_.k[stage].tile(), warp_}};
       for (int left = task.tile_count; left > 0; --left, ++step_) visit(row);
       row.shares.end_row(score_, task.head, task.first_row + 16 * warp_);
       finish(row, index);
-      args_.work.check(row.dk, row.dv);
+      args_.chores.work.check(row.dk, row.dv);
     }
   }
 
@@ -210,10 +254,11 @@ class Consumer {
     if constexpr (kStartsBoth) start_dp();
     const PlannedTile tile = shared_.tiles[stage];
     const int query = tile.col * C::kQueries;
+    const uint32_t head = shared_.visited[stage].head;
     const auto pairs = tile_scores<T, PlanRows::keys, C::kShape>(
         score_, {args_.tasks.schedule, tile, 16 * warp_},
-        {task.head, task.first_row + 16 * warp_, query, shared_.next_cols[stage] * C::kQueries},
-        shared_.terms.slices(stage, score_, task.head, task.first_row, query));
+        {head, task.first_row + 16 * warp_, query, shared_.next_cols[stage] * C::kQueries},
+        shared_.terms.slices(stage, score_, head, task.first_row, query));
 
     await_products<kStartsBoth ? 1 : 0>(p);
     const Rounded weighed = pairs.weigh(p, vectors);
@@ -238,9 +283,8 @@ class Consumer {
     if constexpr (C::kSumsDv) start_dv(row, weights);
     if constexpr (C::kLags) {
       add_dk_and_last_dq(row, rounded_ds);
-      row.last_query = query;
     } else if constexpr (C::kSumsDq) {
-      add_dk_and_dq(row, rounded_ds, query);
+      add_dk_and_dq(row, rounded_ds, summed_query());
     } else {
       start_dk(row, rounded_ds);
       end_step<0>(row);
@@ -248,6 +292,8 @@ class Consumer {
   }
 
   __device__ const auto& queries() const { return shared_.queries[step_ % C::kStages]; }
+
+  __device__ int summed_query() const { return shared_.visited[step_ % C::kStages].summed_query; }
 
   __device__ void start_dv(Row& row, const Rounded& weights) const {
     start_adding<C::kQueries>(row.dv, weights, queries().dout.tile().transposed());
@@ -279,6 +325,7 @@ class Consumer {
     turns_.pass_on();
     share(ds);
     if (row.last_query >= 0) add_to_sums(dq, row.task.head, row.last_query, 0);
+    row.last_query = summed_query();
     end_step<0>(row);
   }
 
@@ -294,18 +341,18 @@ class Consumer {
   /// Writes the row's gradients, and lets go of its keys.
   __device__ void finish(Row& row, uint32_t index) {
     const Assignment& task = row.task;
+    const Sharer sharer{task.head, shared_.tasks[row.key_stage].split};
     const auto write = [&](auto staging) {
       const int key = task.first_row + 16 * warp_;
       row.dk *= score_.scale.as();
-      if constexpr (C::kSumsDv)
-        args_.dv.write_through(staging, task.head, key, row.dv, C::kDv.first);
-      if constexpr (C::kSumsDk)
-        args_.dk.write_through(staging, task.head, key, row.dk, C::kDk.first);
+      if constexpr (C::kSumsDv) args_.dv.write_through(staging, sharer, key, row.dv, C::kDv.first);
+      if constexpr (C::kSumsDk) args_.dk.write_through(staging, sharer, key, row.dk, C::kDk.first);
     };
     if constexpr (C::kLags) {
       shared_.ds_written.await(step_ - 1);
       Dq dq = start_dq(row, step_ - 1, 0);
       await_products(dq);
+      await_earlier_stores();  // so those of the task before are in the sums
       shared_.key_ring.release(index);
       await_stores();
       write(SharedTile<T, 16, 128>(shared_address(shared_.dq[warp_])));
@@ -349,7 +396,8 @@ class Consumer {
 
   __device__ void add_to_sums(const Dq& dq, uint32_t head, int first_query, int n) {
     const auto [query, col] = corner_of(n);
-    float4* sums = args_.work.sums_at(C::kSumCols, head, first_query + query + warp_ % 4 * 16, col);
+    float4* sums =
+        args_.chores.work.sums_at(C::kSumCols, head, first_query + query + warp_ % 4 * 16, col);
     if constexpr (C::kAddsByTma) {
       float4* staging = shared_.dq[warp_];
       await_stores();

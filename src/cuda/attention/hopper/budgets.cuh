@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/pattern/tiles.cuh"
+#include "cuda/attention/gradients/query_vectors.cuh"
 #include "cuda/attention/head_sizes.cuh"
-#include "cuda/attention/query_vectors.cuh"
 #include "cuda/attention/scores/arguments.cuh"
 #include "cuda/runtime/compiler/architecture.cuh"
 
@@ -31,6 +31,12 @@ struct Budget {
   /// Wide heads leave a score's arithmetic some more registers.
   constexpr int registers_beside(int taken) const {
     return kRegisters - taken - (is_narrow() || score.is_plain() ? 0 : 16);
+  }
+
+  /// Backward has no running softmax, which leaves plain wide heads room for another panel.
+  constexpr int backward_registers_beside(int taken) const {
+    const bool has_room = !is_narrow() && head.larger() <= 256 && groups() == 2 && score.is_plain();
+    return registers_beside(taken) + (has_room ? 16 : 0);
   }
 
   HeadSizes head;
@@ -69,9 +75,11 @@ struct QueryBudget : Budget {
   /// Otherwise O is read from global memory.
   constexpr bool stages_out() const { return is_narrow(); }
 
-  constexpr int held_of_q() const { return held_by(registers_beside(sum_registers()), head.size); }
+  constexpr int held_of_q() const {
+    return held_by(backward_registers_beside(sum_registers()), head.size);
+  }
   constexpr int held_of_dout() const {
-    return held_by(registers_beside(sum_registers() + held_of_q() / 4), head.value_size);
+    return held_by(backward_registers_beside(sum_registers() + held_of_q() / 4), head.value_size);
   }
 
   constexpr int fixed_bytes() const {
@@ -112,7 +120,7 @@ struct KeyBudget : Budget {
   constexpr Columns dout() const { return dk().count > 0 ? Columns{0, head.value_size} : dv(); }
 
   constexpr int held_of_k() const {
-    return is_narrow() ? 0 : held_by(registers_beside(sum_registers()), head.size);
+    return is_narrow() ? 0 : held_by(backward_registers_beside(sum_registers()), head.size);
   }
 
   constexpr int key_stages() const { return head.larger() == 64 ? 2 : 1; }

@@ -1,6 +1,6 @@
 #include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/hopper/budgets.cuh"
-#include "cuda/attention/paths.hpp"
+#include "cuda/attention/key_splits.hpp"
 #include "cuda/runtime/compiler/loader.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/runtime/task_counter.hpp"
@@ -23,18 +23,21 @@ Variants variants(const AttentionKind& kind, TileShape tile) { return {variant(k
 void run(const Context& context, const ScoredProblem& problem, TileShape tile,
          const AttentionOutputs& results) {
   const auto kernel = variant(AttentionKind::of(problem), tile);
-  expect_tma_stores(results.out);
   const Tensor counter = task_counter(context);
-  const TaskSource tasks(context, problem, PlanRows::queries, tile,
-                         loaded(context, kernel).footprint.blocks, counter);
-  launch(context, kernel, early(persistent_grid(context, kernel, tasks.schedule.task_count())),
+  const Schedule schedule(context, problem, PlanRows::queries, tile,
+                          loaded(context, kernel).footprint.blocks, {kForwardPace});
+  const SplitResults split(context, problem, results, schedule.splits(), results.out.dtype());
+  expect_tma_stores(split.out());
+  launch(context, kernel, early(persistent_grid(context, kernel, schedule.task_count())),
          {tensor_map(context, problem.q, {tile.rows, 64}),
           tensor_map(context, problem.k, {tile.cols, 64}),
           tensor_map(context, problem.v, {tile.cols, 64}),
-          tensor_map(context, results.out, {16, 64}),
-          tasks,
-          {context, problem, results}},
+          tensor_map(context, split.out(), {16, 64}),
+          {context, problem, schedule, counter},
+          split.arguments(),
+          static_cast<int>(problem.q.size(0))},
          problem.parameter());
+  split.merge(schedule, tile);
 }
 
 }  // namespace
@@ -46,7 +49,8 @@ Kernels<TiledForward> forward_kernels(const AttentionKind& kind, int capability)
   const auto add = [&](TileShape tile, double teraflops) {
     const bool is_new = list.empty() || list.back().tile.rows > tile.rows;
     if (is_new && ForwardBudget{{kind.head, tile, score}}.fits())
-      list.push_back({run, variants, tile, teraflops});
+      list.push_back(
+          {.run = run, .variants = variants, .tile = tile, .teraflops = teraflops, .splits = true});
   };
   if (kind.head.larger() > 128) {
     if (score.is_light()) add({128, 128}, 760);
@@ -58,7 +62,9 @@ Kernels<TiledForward> forward_kernels(const AttentionKind& kind, int capability)
   } else if (!score.is_light()) {
     add({64, 64}, 300);
   } else if (kind.head.larger() == 64) {
-    add({64, 64}, 520);  // larger tiles are no faster
+    // Larger tiles are no faster, unless fetching the keys takes longer than the work on them.
+    if (kind.has_uneven_rows) add({128, 128}, 450);
+    add({64, 64}, kind.has_uneven_rows ? 340 : 520);
   } else {
     add({128, 128}, 760);
     add({64, 64}, 560);

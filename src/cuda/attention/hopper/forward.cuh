@@ -140,8 +140,9 @@ class Consumer {
     while (!task_.is_end()) {
       advance_to_last_tile();
       const int query = task_.first_row + 16 * warp_;
-      const uint32_t head = task_.head;
-      const Coordinates target = args_.tasks.at(task_, query);
+      const uint32_t head = task_.head + task_.split * args_.tasks.schedule.heads();
+      Coordinates target = args_.tasks.at(task_, query);
+      target.stack += task_.split * args_.batch_size;
       const RowFactors inverses =
           softmax_.finish(args_.attention, head, query, kept_scale_of(score_));
       begin_row();
@@ -153,7 +154,8 @@ class Consumer {
       }
       inverses.apply(out_);
       write_rows(out_, shared_.out[warp_].tile(), args_.out, target);
-      spoiled_.note(args_.attention, head, query, out_);
+      // The merge of splits looks for spoiled ones itself.
+      if (args_.tasks.schedule.splits() == 1) spoiled_.note(args_.attention, head, query, out_);
       out_ = {};
     }
     if (!spoiled_.any()) return await_stores();

@@ -39,9 +39,18 @@ Variants query_gradient_variants(const AttentionKind& kind, int rows) {
   return all;
 }
 
+Schedule schedule_by_queries(const Context& context, const ScoredProblem& problem, int rows) {
+  const AttentionKind kind = AttentionKind::of(problem);
+  const QueryBudget budget = budget_for(kind, rows);
+  Schedule schedule(context, problem, PlanRows::queries, budget.tile, budget.blocks(),
+                    {backward_pace(kind)});
+  schedule.descend();
+  return schedule;
+}
+
 void write_query_gradients(const Context& context, const ScoredProblem& problem, int rows,
-                           const Tensor& out, const Tensor& dout, const VectorMemory& vectors,
-                           const Tensor& dq) {
+                           const Schedule& schedule, const Tensor& out, const Tensor& dout,
+                           const VectorMemory& vectors, const SummedGradient<>& dq) {
   const AttentionKind kind = AttentionKind::of(problem);
   const QueryBudget budget = budget_for(kind, rows);
   const TileShape tile = budget.tile;
@@ -51,19 +60,18 @@ void write_query_gradients(const Context& context, const ScoredProblem& problem,
                              tensor_map(context, out, {tile.rows, 64}),
                              tensor_map(context, problem.k, {tile.cols, 64}),
                              tensor_map(context, problem.v, {tile.cols, 64}),
-                             {context, problem, PlanRows::queries, tile, budget.blocks(), counter},
+                             {context, problem, schedule, counter},
                              vectors.view(),
                              {context, out},
-                             {context, dq}};
-  args.tasks.schedule.descend();
-  const Schedule whole = args.tasks.schedule;
+                             dq};
   for (int part = 0; part < budget.parts(); ++part) {
     const auto kernel = variant(kind, tile, part);
-    whole.in_turns(part == 0 ? problem.turns_for_bias() : HeadTurns(), [&](const Schedule& turn) {
-      args.tasks.schedule = turn;
-      launch(context, kernel, early(persistent_grid(context, kernel, turn.task_count())), args,
-             problem.parameter());
-    });
+    schedule.in_turns(
+        part == 0 ? problem.turns_for_bias() : HeadTurns(), [&](const Schedule& turn) {
+          args.tasks.schedule = turn;
+          launch(context, kernel, early(persistent_grid(context, kernel, turn.task_count())), args,
+                 problem.parameter());
+        });
   }
 }
 

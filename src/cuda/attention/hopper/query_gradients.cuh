@@ -9,10 +9,10 @@
 // while this one is worked on.
 #pragma once
 
+#include "cuda/attention/gradients/query_rows.cuh"
 #include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/hopper/budgets.cuh"
 #include "cuda/attention/hopper/term_stages.cuh"
-#include "cuda/attention/query_rows.cuh"
 #include "cuda/tile/pipeline.cuh"
 
 namespace blksprs::cuda {
@@ -140,7 +140,7 @@ class Consumer {
       if (task.tile_count > 0) sum_row(own, task.tile_count, dq);
       if constexpr (!C::kHoldsQueries) shared_.query_ring.release(row);
       own.vectors.finish(dq, score_.scale.as());
-      write_fragments(args_.dq[task.head].from(query, C::kDq.first), dq);
+      args_.dq.write({task.head, task.split}, query, dq, C::kDq.first);
       args_.vectors.check(dq);
     }
   }
@@ -172,10 +172,10 @@ class Consumer {
     }
   }
 
-  /// dS crosses the loop's edge on purpose. Made and used within one turn, CUDA 13.0's ptxas puts
+  /// dS crosses the loop's edge on purpose. Made and used within one turn, ptxas puts
   /// it into the registers that hold Q, if both have one shape.
   __device__ void sum_row(Row& row, int tile_count, Gradient& dq) {
-    Rounded ds(Unset{});
+    Rounded ds(Accumulator<16, C::kKeys>{});  // CUDA 12 serialises the products if it is unset
 #pragma unroll 1
     for (int n = 0;; ++n) {
       if (n > 0) add_to(dq, ds);

@@ -1,7 +1,7 @@
-#include "cuda/attention/group_sums.hpp"
+#include "cuda/attention/gradients/gradient_sums.hpp"
+#include "cuda/attention/gradients/query_sums.hpp"
 #include "cuda/attention/hopper/arguments.cuh"
 #include "cuda/attention/paths.hpp"
-#include "cuda/attention/query_sums.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/runtime/tensor_map.hpp"
 
@@ -31,15 +31,12 @@ struct Pass {
 
   double sweeps_per_named_rows() const { return double{kNamedRows} / (warps * kSweptTile.rows); }
 
-  void run(const Context& context, const ScoredProblem& problem, const Tensor& scored,
-           const Tensor& other, const Arguments& arguments, HeadTurns turns = {}) const {
-    Schedule(context, problem, rows, kSweptTile, warps).in_turns(turns, [&](const Schedule& turn) {
-      run_turn(context, problem, turn, scored, other, arguments);
-    });
+  Schedule schedule_of(const Context& context, const ScoredProblem& problem) const {
+    return {context, problem, rows, kSweptTile, warps};
   }
 
-  void run_turn(const Context& context, const ScoredProblem& problem, const Schedule& schedule,
-                const Tensor& scored, const Tensor& other, const Arguments& arguments) const {
+  void run(const Context& context, const ScoredProblem& problem, const Schedule& schedule,
+           const Tensor& scored, const Tensor& other, const Arguments& arguments) const {
     const int64_t heads = schedule.heads();
     const int64_t count = schedule.rows_per_head();
     // Too many outliers would take longer one by one than side by side.
@@ -79,8 +76,9 @@ Pass<SweptKeyGradients<>> key_pass(const AttentionKind& kind) {
 
 void forward(const Context& context, const ScoredProblem& problem, TileShape,
              const AttentionOutputs& results) {
-  output_pass(AttentionKind::of(problem))
-      .run(context, problem, problem.k, problem.v, {context, problem, results});
+  const auto pass = output_pass(AttentionKind::of(problem));
+  pass.run(context, problem, pass.schedule_of(context, problem), problem.k, problem.v,
+           {context, problem, results});
 }
 
 void backward(const Context& context, const ScoredProblem& problem, TileShape,
@@ -88,24 +86,26 @@ void backward(const Context& context, const ScoredProblem& problem, TileShape,
               const AttentionGradients& gradients) {
   const auto by_queries = query_pass(AttentionKind::of(problem));
   const auto by_keys = key_pass(AttentionKind::of(problem));
-  const GroupSums groups(context, problem, gradients);
+  const Schedule schedule = by_keys.schedule_of(context, problem);
+  const GradientSums sums(context, problem, gradients, schedule);
   const Tensor& dout = incoming.out;
   const VectorMemory vectors(context, problem, results, incoming, by_keys.stage_rows);
-  by_queries.run(context, problem, problem.k, problem.v,
+  by_queries.run(context, problem, by_queries.schedule_of(context, problem), problem.k, problem.v,
                  {{context, problem.q},
                   {context, dout},
                   {context, results.out},
                   {context, gradients.dq},
                   vectors.view()});
-  by_keys.run(context, problem, problem.q, dout,
-              {{context, problem.k},
-               {context, problem.v},
-               groups.dk(),
-               groups.dv(),
-               vectors.view(),
-               static_cast<uint32_t>(problem.group())},
-              groups.turns());
-  groups.finish();
+  schedule.in_turns(sums.turns(), [&](const Schedule& turn) {
+    by_keys.run(context, problem, turn, problem.q, dout,
+                {{context, problem.k},
+                 {context, problem.v},
+                 sums.dk(),
+                 sums.dv(),
+                 vectors.view(),
+                 static_cast<uint32_t>(problem.group())});
+  });
+  sums.finish();
 }
 
 Variants forward_variants(const AttentionKind& kind, TileShape) {

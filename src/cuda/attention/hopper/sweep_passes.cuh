@@ -5,8 +5,8 @@
 // Tiling: see sweep.cuh. A warp keeps its own 16 rows of each matrix in registers.
 #pragma once
 
+#include "cuda/attention/gradients/query_rows.cuh"
 #include "cuda/attention/hopper/sweep.cuh"
-#include "cuda/attention/query_rows.cuh"
 
 namespace blksprs::cuda {
 
@@ -123,8 +123,8 @@ class KeyGradientPass {
   __device__ void finish(const Arguments& args, const Score& score, uint32_t head, int key) {
     sums.dk *= score.scale.as();
     args.vectors.check(sums.dk, sums.dv);
-    args.dk.write(head, key, sums.dk);
-    args.dv.write(head, key, sums.dv);
+    args.dk.write({head}, key, sums.dk);
+    args.dv.write({head}, key, sums.dv);
   }
 
  private:

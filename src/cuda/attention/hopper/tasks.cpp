@@ -5,11 +5,11 @@
 
 namespace blksprs::cuda {
 
-TaskSource::TaskSource(const Context& context, const AttentionProblem& problem, PlanRows rows,
-                       TileShape shape, int resident_rows, const Tensor& counter)
-    : schedule(context, problem, rows, shape, resident_rows),
-      queue_(context.use<uint32_t>(counter)),
-      heads_(static_cast<uint32_t>(problem.q.size(1))),
-      group_(static_cast<uint32_t>(problem.group())) {}
+TaskSource::TaskSource(const Context& context, const AttentionProblem& problem,
+                       const Schedule& order, const Tensor& counter)
+    : queue_(context.use<uint32_t>(counter)),
+      heads_(problem.q.size(1)),
+      group_(problem.group()),
+      schedule(order) {}
 
 }  // namespace blksprs::cuda

@@ -127,21 +127,6 @@ struct DirectBias {
   }
 };
 
-/// Word n of lane m becomes word m of lane n, among the four lanes of a row.
-template <class Word>
-__device__ void transpose_in_quad(Pack<Word, 4>& words) {
-#pragma unroll
-  for (int bit = 1; bit < 4; bit *= 2) {
-    const bool is_upper = (tile::lane_index() & bit) != 0;
-#pragma unroll
-    for (int low = 0; low < 4 - bit; low += 3 - bit) {
-      const Word got = __shfl_xor_sync(kAllLanes, is_upper ? words[low] : words[low + bit], bit);
-      words[low] = is_upper ? got : words[low];
-      words[low + bit] = is_upper ? words[low + bit] : got;
-    }
-  }
-}
-
 /// Calls `f(address, values)` for the stored runs of eight keys in a tile by queries. Memory is
 /// slow for less, so the lanes of a row trade their pairs for whole runs.
 template <int kCols, class Element, class F>
@@ -159,7 +144,7 @@ __device__ void for_each_run(const tile::Accumulator<16, kCols>& tile,
         values[c] = convert<Element>(tile.values[r][2 * first + c]);
       Pairs pairs;
       memcpy(&pairs, &values, sizeof(pairs));
-      transpose_in_quad(pairs);
+      tile::transpose_in_quad(pairs);
       memcpy(&values, &pairs, sizeof(pairs));
       const int64_t offset = quarters.run_of(quarters.kThis, tile.row(r), run);
       if (offset >= 0 && run < kCols / 8) f(data + offset, values);

@@ -7,30 +7,45 @@
 namespace blksprs::cuda {
 namespace {
 
+/// What a value gains if both the query and the key move on by one: `count` times the value `unit`,
+/// or times 1.
+struct Drift {
+  static constexpr int kOne = -1;
+
+  int count = 0;
+  int unit = kOne;
+};
+
 struct Dependence {
   Place place() const {
     if (on_score) return Place::pair;
-    if (on_query && on_key) return drift == 0 ? Place::distance : Place::pair;
+    if (on_query && on_key) return drift && drift->count == 0 ? Place::distance : Place::pair;
     return on_query ? Place::query : on_key ? Place::key : Place::head;
   }
 
   bool on_score = false;
   bool on_query = false;
   bool on_key = false;
-  /// What the value gains if both the query and the key move on by one, where that is known.
-  std::optional<int> drift = 0;
+  /// Where it is known.
+  std::optional<Drift> drift = Drift();
 };
 
-std::optional<int> drift_of(const Instruction& step, const std::vector<Dependence>& known) {
+std::optional<Drift> drift_of(const Instruction& step, const std::vector<Dependence>& known) {
   constexpr int kSteepest = 1 << 20;
+  const bool is_integer = step.kind == ValueKind::integer;
   const bool is_linear =
-      step.kind == ValueKind::integer &&
-      (step.is(ElementOp::add) || step.is(ElementOp::sub) || step.is(ElementOp::neg));
-  int total = 0;
+      is_integer && (step.is(ElementOp::add) || step.is(ElementOp::sub) || step.is(ElementOp::neg));
+  Drift total;
   for (size_t n = 0; n < step.operands.size(); ++n) {
-    const std::optional<int> drift = known[step.operands[n]].drift;
-    if (!drift || (!is_linear && *drift != 0) || std::abs(*drift) > kSteepest) return {};
-    total += step.is(ElementOp::neg) || (step.is(ElementOp::sub) && n == 1) ? -*drift : *drift;
+    const std::optional<Drift> drift = known[step.operands[n]].drift;
+    if (!drift || std::abs(drift->count) > kSteepest) return {};
+    if (drift->count == 0) continue;
+    if (is_integer && step.is(ElementOp::mul) && drift->unit == Drift::kOne &&
+        known[step.operands[1 - n]].place() == Place::head)
+      return Drift{drift->count, step.operands[1 - n]};
+    if (!is_linear || (total.count != 0 && total.unit != drift->unit)) return {};
+    const bool is_taken = step.is(ElementOp::neg) || (step.is(ElementOp::sub) && n == 1);
+    total = {total.count + (is_taken ? -drift->count : drift->count), drift->unit};
   }
   return total;
 }
@@ -59,7 +74,7 @@ std::vector<Place> places_in(const Code& code) {
   for (const Instruction& step : code) {
     Dependence own{step.is(Variable::score) || step.is(Variable::bias), step.is(Variable::query),
                    step.is(Variable::key)};
-    own.drift = own.on_query || own.on_key ? 1 : drift_of(step, known);
+    own.drift = own.on_query || own.on_key ? Drift{1} : drift_of(step, known);
     for (const int x : step.operands) {
       own.on_score |= known[x].on_score;
       own.on_query |= known[x].on_query;

@@ -74,10 +74,17 @@ struct PairVariables {
 /// another weight in backward.
 template <class Scalar>
 struct ExactPair : PairVariables<Scalar>, Checked {
-  template <class Score>
-  __device__ ExactPair(const Score& of, Scalar product, uint32_t head, int query, int key)
+  __device__ ExactPair(const ScoreArguments& of, Scalar product, Scalar bias, uint32_t head,
+                       int query, int key)
       : PairVariables<Scalar>(of, head, query, key) {
     this->score = rounded_product(product, of.scale.template as<Scalar>());
+    this->bias = bias;
+  }
+
+  /// This one looks its bias up.
+  template <class Score>
+  __device__ ExactPair(const Score& of, Scalar product, uint32_t head, int query, int key)
+      : ExactPair(of, product, 0, head, query, key) {
     if constexpr (Score::kTraits.bias_bytes > 0) {
       if (const int64_t at = of.bias_offsets(head, query, key); at >= 0)
         this->bias = convert<Scalar>(static_cast<const typename Score::Bias*>(of.bias)[at]);

@@ -159,7 +159,12 @@ class Author {
     std::vector<int> results = analysis_.fast.partials;
     results.insert(results.end(), {analysis_.fast.value, analysis_.fast.slope});
     const std::vector<bool> needed = code_.needed_for(results, analysis_.terms);
+    constexpr int kInstructionsToAddShare = 32;
     int cost = 0;
+    for (const int input : analysis_.fast.inputs) {
+      const bool is_table = code_[input].form == Instruction::kLoad;
+      if (is_table && analysis_.places[input] == Place::pair) cost += kInstructionsToAddShare;
+    }
     for (int value = 0; value < code_.size(); ++value) {
       if (needed[value] && analysis_.places[value] == Place::pair) cost += writer_.cost_of(value);
     }

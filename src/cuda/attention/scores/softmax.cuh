@@ -120,8 +120,10 @@ class OnlineSoftmax {
         decay = tile::fast_exp2(shifts_[r] - shift);
         total = total * decay + (*sink == *sink ? tile::fast_exp2(of_sink - shift) : NAN);
       }
-      const float own = (shift + __log2f(total)) * (1 / kLog2E);
       const bool sees_nothing = total == 0 && shift == -FLT_MAX;
+      // Under a huge shift every weight may vanish. Its size is all that a merge needs to know.
+      if (total == 0 && !sees_nothing) total = 1;
+      const float own = (shift + __log2f(total)) * (1 / kLog2E);
       inverses.values[r] = fabsf(own) < largest_trusted ? __fdividef(scale * decay, total)
                            : sees_nothing               ? 0
                                                         : NAN;

@@ -182,11 +182,12 @@ class TileScores {
   }
 
   /// Calls `f(score_of, sees)`, where `sees(r, c)` tells whether a value is visible. Most tiles are
-  /// full and steady, and get a copy of f of their own.
+  /// full and steady, and get a copy of f of their own, unless the score is too heavy to gain by
+  /// it.
   template <class F>
   __device__ void in_simplest_form(F f) const {
     const auto scorer = this->scorer();
-    if (mask_.tile.mask == PlannedTile::kFull && scorer.is_steady())
+    if (!kTraits.is_heavy && mask_.tile.mask == PlannedTile::kFull && scorer.is_steady())
       return f(scorer.template form<true>(), [](int, int) { return true; });
     f(scorer.template form<false>(), mask_.template bits<16>());
   }

@@ -135,7 +135,13 @@ template <int kCols, int kWord>
 struct TileShare<PlanRows::queries, kCols, Place::pair, kWord> : NoShare {
   template <class Score>
   __device__ void add(const Score& score, float share, int64_t offset, int r, int) {
+    if constexpr (Score::kTraits.is_heavy) return add_by_call(score, runs[r], share, offset);
     runs[r].add(sums_of<float, kWord>(score), offset, share);
+  }
+  template <class Score>
+  __device__ __noinline__ static void add_by_call(const Score& score, Run<float>& run, float share,
+                                                  int64_t offset) {
+    run.add(sums_of<float, kWord>(score), offset, share);
   }
   template <class Score>
   __device__ void end_row(const Score& score, uint32_t, int) {

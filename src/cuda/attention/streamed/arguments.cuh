@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/attention/arguments.cuh"
-#include "cuda/attention/key_gradient.cuh"
+#include "cuda/attention/gradients/summed_gradient.cuh"
 
 namespace blksprs::cuda {
 
@@ -19,8 +19,9 @@ template <class T = void>
 struct StreamedBackward : AttentionArguments<T> {
   Schedule schedule;
   GradientArguments<T> grads;
-  KeyGradient<T> dk;
-  KeyGradient<T> dv;
+  SummedGradient<T> dq;
+  SummedGradient<T> dk;
+  SummedGradient<T> dv;
   uint32_t* needs_redo;
 };
 

@@ -1,5 +1,5 @@
 #include "cuda/attention/arguments.hpp"
-#include "cuda/attention/group_sums.hpp"
+#include "cuda/attention/gradients/gradient_sums.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/attention/streamed/arguments.cuh"
 #include "cuda/runtime/launch.hpp"
@@ -64,27 +64,37 @@ void run(const Context& context, const ScoredProblem& problem, TileShape,
          const AttentionGradients& gradients) {
   const AttentionKind kind = AttentionKind::of(problem);
   const Tensor notes = allocate_notes(context, results);
-  const GroupSums groups(context, problem, gradients);
+  const std::vector<Pass> passes = passes_for(kind);
+  const auto schedule_of = [&](const Pass& pass) {
+    return Schedule(context, problem, pass.rows, pass.tile, kStreamedBlocks,
+                    {backward_pace(kind, kStreamedPace)});
+  };
+  const Schedule by_queries = schedule_of(passes.front());
+  const Schedule by_keys = schedule_of(passes.back());  // all those have one tile
+  const GradientSums sums(context, problem, gradients, by_keys, by_queries.splits());
   with_argument_type(problem.q.dtype(), [&]<class T>() {
     const auto grads = gradient_arguments<T>(context, problem, incoming, gradients, notes);
-    for (const Pass& pass : passes_for(kind)) {
+    for (const Pass& pass : passes) {
       const auto launch_turn = [&](const Schedule& turn) {
         launch(context, pass.variant<T>(kind),
-               {.blocks = turn.task_count(), .layers = static_cast<unsigned>(pass.layers)},
+               early({.blocks = turn.task_count(), .layers = static_cast<unsigned>(pass.layers)}),
                {{context, problem, results},
                 turn,
                 grads,
-                groups.dk<T>(),
-                groups.dv<T>(),
+                sums.dq<T>(),
+                sums.dk<T>(),
+                sums.dv<T>(),
                 &redo_state(context)->is_needed},
                problem.parameter());
       };
-      Schedule(context, problem, pass.rows, pass.tile, kStreamedBlocks)
-          .in_turns(pass.rows == PlanRows::queries ? problem.turns_for_bias() : groups.turns(),
-                    launch_turn);
+      if (pass.rows == PlanRows::queries) {
+        by_queries.in_turns(problem.turns_for_bias(), launch_turn);
+      } else {
+        by_keys.in_turns(sums.turns(), launch_turn);
+      }
     }
   });
-  groups.finish();
+  sums.finish();
 }
 
 }  // namespace

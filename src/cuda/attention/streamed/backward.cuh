@@ -68,6 +68,7 @@ __global__ void __launch_bounds__(C::kThreads, kStreamedBlocks)
   using Panels = PanelPair<T>;
   constexpr bool kByQueries = C::kRows == PlanRows::queries;
   constexpr bool kSoftmax = Score::kTraits.softmax;
+  await_last_kernel();
   const Task task = uniform(args.schedule.task(blockIdx.x));
   const uint32_t head = task.head;
   const int first_row = task.row * kStreamedRows + 16 * warp_index();
@@ -141,12 +142,10 @@ __global__ void __launch_bounds__(C::kThreads, kStreamedBlocks)
   shares.end(score);
   scored_sums *= score.scale.template as<Scalar>();
   if (!is_finite(scored_sums) || !is_finite(valued_sums)) *args.needs_redo = 1;
-  if constexpr (kByQueries) {
-    write_fragments(args.grads.dq[head].from(first_row, first_col), scored_sums);
-  } else {
-    if constexpr (C::kScored > 0) args.dk.write(head, first_row, scored_sums, first_col);
-    if constexpr (C::kValued > 0) args.dv.write(head, first_row, valued_sums, first_col);
-  }
+  const Sharer sharer{head, task.split};
+  if constexpr (C::kScored > 0)
+    (kByQueries ? args.dq : args.dk).write(sharer, first_row, scored_sums, first_col);
+  if constexpr (C::kValued > 0) args.dv.write(sharer, first_row, valued_sums, first_col);
 }
 
 }  // namespace blksprs::cuda

@@ -1,6 +1,7 @@
 // How a streamed kernel scores a warp's tile: by the whole expression, accurately.
 #pragma once
 
+#include "cuda/attention/scores/bias_tile.cuh"
 #include "cuda/attention/scores/dropout.cuh"
 #include "cuda/attention/scores/visibility.cuh"
 
@@ -42,6 +43,7 @@ class ExactScores {
                             : kTraits.is_heavy || kTraits.has_terms ? 1
                                                                     : 4;
     const LanePairs<kRows, C::kCols> pairs(score_, place_);
+    const Scores biases = read_bias(pairs);
 #pragma unroll kCopies
     for (int n = 0; n < kCount; ++n) {
       // By queries a row's shares are summed as they come, and by keys a column's note is shared.
@@ -49,8 +51,9 @@ class ExactScores {
       const int c = kRows == PlanRows::queries ? n % Scores::kLaneCols : n / 2;
       const auto at = pairs.variables(r, c);
       const Pair own{r, c, static_cast<int>(at.query), static_cast<int>(at.key), sees_(r, c)};
-      ExactPair<typename C::Scalar> pair(score_, products.values[r][c], place_.head, own.query,
-                                         own.key);
+      ExactPair<typename C::Scalar> pair(score_, products.values[r][c],
+                                         kTraits.bias_bytes > 0 ? biases.values[r][c] : 0,
+                                         place_.head, own.query, own.key);
       const auto scored = score_.exact(pair);
       if (own.is_visible) pair.report_to(score_.faults);
       f(own, scored);
@@ -58,6 +61,24 @@ class ExactScores {
   }
 
  private:
+  /// All at once, so that the loads overlap.
+  __device__ Scores read_bias(const LanePairs<kRows, C::kCols>& pairs) const {
+    Scores biases(tile::Unset{});
+    if constexpr (Score::kTraits.bias_bytes > 0) {
+      const BiasQuarters<C::kCols> quarters(pairs, score_.bias_offsets);
+      const int64_t down = kRows == PlanRows::queries ? quarters.pitch() : 1;
+      const int64_t across = kRows == PlanRows::queries ? 1 : quarters.pitch();
+      const auto* own = static_cast<const typename Score::Bias*>(score_.bias) +
+                        Scores::row(0) * down + Scores::first_col() * across;
+      biases.for_each([&](auto& bias, int r, int c) {
+        const int64_t part = quarters.part_of(quarters.kThis, r, c / 2);
+        const int64_t at = part + 8 * r * down + Scores::col_step(c % 4) * across;
+        bias = part < 0 ? 0 : convert<typename C::Scalar>(own[at]);
+      });
+    }
+    return biases;
+  }
+
   const Score& score_;
   TilePlace place_;
   VisibleBits<16, C::kCols> sees_;

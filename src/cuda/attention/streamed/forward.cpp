@@ -26,19 +26,14 @@ Variants variants(const AttentionKind& kind, TileShape) {
 
 void run(const Context& context, const ScoredProblem& problem, TileShape tile,
          const AttentionOutputs& results) {
-  const Schedule schedule(context, problem, PlanRows::queries, tile, kStreamedBlocks);
-  const int64_t resident = kStreamedBlocks * context.attribute(cudaDevAttrMultiProcessorCount);
-  const bool is_split = is_decoding(problem) && !is_half(problem.q.dtype());
-  const int64_t splits = is_split ? split_count(problem, tile, schedule.task_count(), resident) : 1;
-  const AttentionOutputs parts = splits > 1 ? allocate_splits(context, results, splits) : results;
+  const Schedule schedule(context, problem, PlanRows::queries, tile, kStreamedBlocks,
+                          {kStreamedPace});
+  const SplitResults split(context, problem, results, schedule.splits(), results.out.dtype());
   with_argument_type(problem.q.dtype(), [&]<class T>() {
-    StreamedForward<T> args{{context, problem, parts}, schedule};
-    if (splits > 1) args.sinks = nullptr;  // the merge adds them
-    launch(context, variant<T>(AttentionKind::of(problem)),
-           {.blocks = schedule.task_count(), .layers = static_cast<unsigned>(splits)}, args,
-           problem.parameter());
+    launch(context, variant<T>(AttentionKind::of(problem)), early({schedule.task_count()}),
+           {split.arguments<T>(), schedule}, problem.parameter());
   });
-  if (splits > 1) merge_splits(context, problem, schedule, tile, parts, results);
+  split.merge(schedule, tile);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 // products are those of wide_products.cuh, and everything else is in the compute type.
 //
 // Tiling: a block owns 64 queries of one head, and each warp 16 of those, whose results stay in its
-// registers. It visits their tiles of 64 keys: all, or in decoding one split.
+// registers. It visits their tiles of 64 keys: all, or one split.
 #pragma once
 
 #include "cuda/attention/exact_rows.cuh"
@@ -83,7 +83,8 @@ __global__ void __launch_bounds__(C::kThreads, kStreamedBlocks)
   using T = typename C::T;
   using Scalar = typename C::Scalar;
   constexpr bool kSoftmax = C::Score::kTraits.softmax;
-  const Task task = uniform(args.schedule.task(blockIdx.x).part(blockIdx.y, gridDim.y));
+  await_last_kernel();
+  const Task task = uniform(args.schedule.task(blockIdx.x));
   const int first_query = task.row * kStreamedRows + 16 * warp_index();
   const GlobalMatrix<T> q = args.in.q[task.head].from(task.row * kStreamedRows);
   const GlobalMatrix<T> k = args.in.keys_of(task.head);
@@ -110,7 +111,7 @@ __global__ void __launch_bounds__(C::kThreads, kStreamedBlocks)
     stream.add(out, weights);
   }
 
-  const uint32_t target = blockIdx.y * args.schedule.heads() + task.head;
+  const uint32_t target = task.split * args.schedule.heads() + task.head;
   finish<C>(args, score, task.head, target, first_query, rows, out);
   write_fragments(args.out[target].from(first_query), out);
   __syncwarp();

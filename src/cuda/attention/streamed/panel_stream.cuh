@@ -4,6 +4,7 @@
 
 #include "cuda/attention/streamed/arguments.cuh"
 #include "cuda/runtime/compiler/architecture.cuh"
+#include "cuda/tile/early_launch.cuh"
 #include "cuda/tile/wide_products.cuh"
 
 namespace blksprs::cuda {
@@ -35,7 +36,7 @@ constexpr Footprint kFootprint{C::kThreads, 1, 2 * C::kStageBytes};
 __device__ inline int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 __device__ inline Task uniform(const Task& task) {
   return {static_cast<uint32_t>(uniform(task.head)), uniform(task.row), uniform(task.tile_count),
-          task.tiles};
+          task.tiles, static_cast<uint32_t>(uniform(task.split))};
 }
 
 /// The two panels of a step.

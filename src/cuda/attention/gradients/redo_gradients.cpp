@@ -6,7 +6,7 @@ namespace blksprs::cuda {
 namespace {
 
 template <class T>
-constexpr Kernel<GradientRedo<T>, AnyScore> kRedo("cuda/attention/redo_gradients.cuh",
+constexpr Kernel<GradientRedo<T>, AnyScore> kRedo("cuda/attention/gradients/redo_gradients.cuh",
                                                   "attention_redo_gradients", attention_catalogue);
 const Listed kListed{&kRedo<void>, &kRedo<double>};
 

@@ -1,7 +1,7 @@
 // What the tensor-core backward kernels keep for each query.
 #pragma once
 
-#include "cuda/tile/prelude.cuh"
+#include "cuda/tile/matrix_stack.cuh"
 
 namespace blksprs::cuda {
 
@@ -90,6 +90,40 @@ struct QuerySums : QueryVectors {
   /// dQ / scale, in tiles of 16×8, each as the four sums of lane 0, of lane 1, and so on. A warp's
   /// atomic additions then fall on adjacent addresses.
   float4* dq_sums;
+};
+
+/// How far the work on a head has come.
+struct HeadProgress {
+  /// These count units. Those that are claimed for rounding are done when the main kernel ends.
+  uint32_t claimed_to_prepare;
+  uint32_t prepared;
+  uint32_t claimed_to_round;
+  /// The tasks of the main kernel whose shares are in the sums.
+  uint32_t ended_tasks;
+};
+
+/// What query_chores.cuh works on.
+template <class T = void>
+struct QueryChores {
+  static constexpr int kUnit = 16;
+
+  __device__ uint32_t units() const { return work.queries / kUnit; }
+
+  MatrixStack<T> out;
+  MatrixStack<T> dout;
+  MatrixStack<T> dq;
+  VectorWriter vectors;
+  QuerySums work;
+  /// How many sums a query has.
+  int size;
+  float scale;
+  uint32_t heads;
+  /// The main kernel prepares the heads from the first of these on, and may round those before the
+  /// second.
+  uint32_t first_prepared_late;
+  uint32_t first_rounded_late;
+  /// For each head.
+  HeadProgress* progress;
 };
 
 }  // namespace blksprs::cuda

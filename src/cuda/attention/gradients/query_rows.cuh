@@ -2,7 +2,7 @@
 // leaves each query's vectors for the second, which goes by keys.
 #pragma once
 
-#include "cuda/attention/query_vectors.cuh"
+#include "cuda/attention/gradients/query_vectors.cuh"
 #include "cuda/attention/scores/tile_scores.cuh"
 #include "cuda/attention/scores/tile_shares.cuh"
 

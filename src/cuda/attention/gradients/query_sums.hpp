@@ -1,7 +1,7 @@
 // The memory behind query_vectors.cuh.
 #pragma once
 
-#include "cuda/attention/query_vectors.cuh"
+#include "cuda/attention/gradients/query_vectors.cuh"
 #include "cuda/attention/scores/terms.hpp"
 
 namespace blksprs::cuda {
@@ -27,24 +27,31 @@ class VectorMemory {
 /// The start and the end of a backward in one pass.
 class SumMemory {
  public:
+  /// The heads at either end whose chores are not the main kernel's. By default that is all.
+  struct OwnHeads {
+    int64_t to_prepare;
+    int64_t to_round;
+  };
+  static constexpr OwnHeads kAllHeads{INT64_MAX, INT64_MAX};
+
   /// Works out the shifts and deltas, and clears `size` sums for each query.
   SumMemory(const Context& context, const ScoredProblem& problem, const AttentionOutputs& results,
-            const AttentionOutputs& incoming, int size);
+            const AttentionOutputs& incoming, const Tensor& dq, int size, OwnHeads own = kAllHeads);
 
-  QuerySums view() const { return view_; }
+  const QueryChores<>& chores() const { return chores_; }
   /// Scales and rounds the sums.
-  void finish(float scale, const Tensor& dq) const;
+  void finish() const;
 
   /// All the kernels of a backward whose main one is `pass`.
   static Variants kernels_around(const Variant& pass, DType dtype);
 
  private:
   const Context& context_;
-  int size_;
+  DType dtype_;
   VectorMemory vectors_;
-  int64_t rows_;
   Tensor sums_;
-  QuerySums view_;
+  Tensor progress_;
+  QueryChores<> chores_;
 };
 
 }  // namespace blksprs::cuda

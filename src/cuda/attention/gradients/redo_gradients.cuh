@@ -39,7 +39,7 @@ __device__ void redo_key(const GradientRedo<T>& redo, const Score& score, uint32
       WarpVector<T, kSize>(redo.grads.dv[key_head], key).is_finite())
     return;
   const VisiblePairs pairs{redo.by_keys, redo.shape};
-  const uint32_t group = redo.args.in.group;
+  const uint32_t group = redo.args.in.group.value();
   WarpVector<T, kSize> dk;
   WarpVector<T, kSize> dv;
 #pragma unroll 1
