@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "blksprs/runtime.hpp"
+#include "support/listener.hpp"
 
 namespace {
 
@@ -14,23 +15,14 @@ struct {
 } totals;
 
 /// Seeds each test, so that it runs alone as it does in the suite, and keeps the totals.
-struct Listener : doctest::IReporter {
-  explicit Listener(const doctest::ContextOptions& /*options*/) {}
+struct Listener : blksprs::testing::QuietListener {
+  using QuietListener::QuietListener;
+
   void test_case_start(const doctest::TestCaseData& /*test*/) override { blksprs::manual_seed(1); }
   void test_case_end(const doctest::CurrentTestCaseStats& stats) override {
     ++(stats.failure_flags == 0 ? totals.passed : totals.failed);
   }
   void test_case_skipped(const doctest::TestCaseData& /*test*/) override { ++totals.skipped; }
-
-  void report_query(const doctest::QueryData& /*query*/) override {}
-  void test_run_start() override {}
-  void test_case_reenter(const doctest::TestCaseData& /*test*/) override {}
-  void test_run_end(const doctest::TestRunStats& /*stats*/) override {}
-  void test_case_exception(const doctest::TestCaseException& /*exception*/) override {}
-  void subcase_start(const doctest::SubcaseSignature& /*subcase*/) override {}
-  void subcase_end() override {}
-  void log_assert(const doctest::AssertData& /*assertion*/) override {}
-  void log_message(const doctest::MessageData& /*message*/) override {}
 };
 
 }  // namespace

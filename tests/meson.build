@@ -10,6 +10,7 @@ test_sources = files(
   'core/layout/tables_test.cpp',
   'core/pattern/function_test.cpp',
   'core/pattern/pattern_test.cpp',
+  'core/pattern/strands_test.cpp',
   'core/runtime/disk_cache_test.cpp',
   'core/runtime/memory_test.cpp',
   'core/runtime/profiler_test.cpp',
@@ -39,6 +40,7 @@ test_sources = files(
   'ops/attention/option_cases.cpp',
   'ops/attention/options_test.cpp',
   'ops/attention/passes.cpp',
+  'ops/attention/regrouping_test.cpp',
   'ops/attention/score_cases.cpp',
   'ops/attention/score_test.cpp',
   'ops/checking/check_test.cpp',
@@ -99,6 +101,8 @@ if have_cuda
     'cuda/runtime/graph_test.cpp',
     'cuda/runtime/runtime_test.cpp',
     'cuda/runtime/streams_test.cpp',
+    'cuda/tile/divisor_test.cpp',
+    'cuda/yielding.cpp',
   )
 endif
 if get_option('examples')

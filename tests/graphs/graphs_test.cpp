@@ -78,14 +78,18 @@ void check_graphs(Device device, uint64_t part, uint64_t parts) {
 TEST_CASE("cpu: random graphs agree with their dense twins and with finite differences") {
   check_graphs(Device::cpu(), 0, 1);
 }
-GPU_TEST("random graphs agree, part 1 of 8") { check_graphs(Device::cuda(), 0, 8); }
-GPU_TEST("random graphs agree, part 2 of 8") { check_graphs(Device::cuda(), 1, 8); }
-GPU_TEST("random graphs agree, part 3 of 8") { check_graphs(Device::cuda(), 2, 8); }
-GPU_TEST("random graphs agree, part 4 of 8") { check_graphs(Device::cuda(), 3, 8); }
-GPU_TEST("random graphs agree, part 5 of 8") { check_graphs(Device::cuda(), 4, 8); }
-GPU_TEST("random graphs agree, part 6 of 8") { check_graphs(Device::cuda(), 5, 8); }
-GPU_TEST("random graphs agree, part 7 of 8") { check_graphs(Device::cuda(), 6, 8); }
-GPU_TEST("random graphs agree, part 8 of 8") { check_graphs(Device::cuda(), 7, 8); }
+GPU_TEST("random graphs agree, part 1 of 12") { check_graphs(Device::cuda(), 0, 12); }
+GPU_TEST("random graphs agree, part 2 of 12") { check_graphs(Device::cuda(), 1, 12); }
+GPU_TEST("random graphs agree, part 3 of 12") { check_graphs(Device::cuda(), 2, 12); }
+GPU_TEST("random graphs agree, part 4 of 12") { check_graphs(Device::cuda(), 3, 12); }
+GPU_TEST("random graphs agree, part 5 of 12") { check_graphs(Device::cuda(), 4, 12); }
+GPU_TEST("random graphs agree, part 6 of 12") { check_graphs(Device::cuda(), 5, 12); }
+GPU_TEST("random graphs agree, part 7 of 12") { check_graphs(Device::cuda(), 6, 12); }
+GPU_TEST("random graphs agree, part 8 of 12") { check_graphs(Device::cuda(), 7, 12); }
+GPU_TEST("random graphs agree, part 9 of 12") { check_graphs(Device::cuda(), 8, 12); }
+GPU_TEST("random graphs agree, part 10 of 12") { check_graphs(Device::cuda(), 9, 12); }
+GPU_TEST("random graphs agree, part 11 of 12") { check_graphs(Device::cuda(), 10, 12); }
+GPU_TEST("random graphs agree, part 12 of 12") { check_graphs(Device::cuda(), 11, 12); }
 
 TEST_CASE("the checks of random graphs notice a small mistake") {
   // x times a factor, with a slope of its own.

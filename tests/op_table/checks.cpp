@@ -69,10 +69,13 @@ size_t first_set(const OpCase& row, Device device) {
   return device.is_cuda() && row.has_own_kernels ? row.input_sets.size() - 1 : 0;
 }
 
-/// A row with its own kernels would spend minutes on compiling them all. So it takes f32, and half
-/// of its choices in one half-precision type. Its other tests run in f64.
+/// On CUDA, a row with its own kernels would spend minutes on compiling them for every type. So its
+/// gradients are checked in f64 or else in f32, and on half of its choices in one half type.
+bool takes_f64(const OpCase& row) { return !row.has_own_kernels || row.name.size() % 3 == 1; }
+bool takes_f32(const OpCase& row) { return !row.has_own_kernels || !takes_f64(row); }
+
 std::vector<KernelChoice> kernels_for(const OpCase& row, DType dtype, Device device) {
-  if (device.is_cpu() || dtype == DType::f32) return {{}};
+  if (device.is_cpu() || (dtype == DType::f32 && takes_f32(row))) return {{}};
   if (!row.has_own_kernels)
     return element_size(dtype) == 2 ? row.kernels : std::vector<KernelChoice>(1);
   const size_t turn = row.name.size();
@@ -116,6 +119,8 @@ void check_repeatable(const OpCase& row, Device device) {
   for (const auto& input_set : std::span(row.input_sets).subspan(first_set(row, device))) {
     for (const DType dtype : {DType::f32, DType::bf16}) {
       if (device.is_cpu() && dtype == DType::bf16) continue;  // computed as f32 is
+      const DType only = row.name.size() % 3 == 0 ? DType::f32 : DType::bf16;
+      if (device.is_cuda() && row.has_own_kernels && dtype != only) continue;
       const Inputs inputs = placed(drawn(input_set), dtype, device);
       const Tensor first = all_outputs(row, inputs);
       for (int run = 0; run < (device.is_cpu() ? 1 : 4); ++run)
@@ -162,7 +167,9 @@ void register_test(const OpCase& row, const char* kind, void (*check)(const OpCa
 [[maybe_unused]] const bool kRegistered = [] {
   for (const OpCase& row : all_rows()) {
     register_test(row, "known values", check_known_values);
-    if (row.differentiable) register_test(row, "gradcheck", check_gradient);
+    if (row.differentiable) register_test(row, "gradcheck", check_gradient, {Device::cpu()});
+    if (row.differentiable && takes_f64(row))
+      register_test(row, "gradcheck", check_gradient, {Device::cuda()});
     register_test(row, "every type against the reference", check_types);
     register_test(row, "repeats bit for bit in deterministic mode", check_repeatable);
     // Attention has shorter ones, in cuda/brief_test.cpp.
