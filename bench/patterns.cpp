@@ -1,4 +1,4 @@
-// What it costs to make a pattern anew in each step.
+// What it costs to make a pattern anew in each step, and to spread its keys apart.
 #include "attention_setup.hpp"
 #include "workloads.hpp"
 
@@ -42,6 +42,20 @@ Maker from_grid_on(Device device) {
   return [grid]() -> Pattern { return Layout::from_grid(grid, 64); };
 }
 
+/// A dilated window beside a plain one with about as many visible pairs.
+Workload dilated(int64_t length) {
+  return {"dilated/" + std::to_string(length), [=](const std::string& name) {
+            const Inputs x = qkv({1, kHeads, kHeads, length, length, 128});
+            const Tensor dout = x[0].detach();
+            const auto step_ms = [&](const Pattern& pattern) {
+              return benchmark([&] { gradients(attention(x[0], x[1], x[2], pattern), x, dout); });
+            };
+            return line_of(Form::text, name,
+                           {{"plain_ms", step_ms(Pattern::window(length, 256))},
+                            {"dilated_ms", step_ms(Pattern::dilated_window(length, 256, 16))}});
+          }};
+}
+
 }  // namespace
 
 std::vector<Workload> pattern_workloads() {
@@ -65,7 +79,9 @@ std::vector<Workload> pattern_workloads() {
                   };
                 }),
           fresh("cuda-grid", [] { return from_grid_on(Device::cuda()); }),
-          fresh("host-grid", [] { return from_grid_on(Device::cpu()); })};
+          fresh("host-grid", [] { return from_grid_on(Device::cpu()); }),
+          dilated(kLength),
+          dilated(kLength - 5)};
 }
 
 }  // namespace bench

@@ -5,13 +5,17 @@ Exits 1 if any takes over 1.5 times PyTorch's time. Needs PyTorch and a GPU.
 """
 
 import argparse
+import contextlib
 import math
+import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from threading import Barrier, Lock
 from typing import NamedTuple
 
 import torch
@@ -27,6 +31,11 @@ TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f6
 FUSED = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
 # So that no call takes long, and the unfused back end has room for its scores.
 MOST_PAIRS = {"bf16": 2**29, "f16": 2**29, "f32": 2**27, "f64": 2**25}
+# Beyond this the unfused back end is tried only where no other takes the call.
+MOST_UNFUSED_PAIRS = 2**25
+PROCESSES = min(os.cpu_count() or 1, 14)
+
+Times = list[float]  # forward, and with backward unless the call decodes
 
 
 class Call(NamedTuple):
@@ -77,8 +86,8 @@ def random_call(dice: random.Random) -> Call:
             return call
 
 
-def our_times(program: str, calls: list[Call]) -> list[list[float]]:
-    def timed(some: list[Call]) -> list[list[float]]:
+def our_times(program: str, calls: list[Call]) -> list[Times]:
+    def timed(some: list[Call]) -> list[Times]:
         lines = "".join(f"{call}\n" for call in some)
         answer = subprocess.run(
             [program], input=lines, stdout=subprocess.PIPE, text=True, check=True
@@ -86,14 +95,13 @@ def our_times(program: str, calls: list[Call]) -> list[list[float]]:
         return [[float(word) for word in line.split()] for line in answer.stdout.splitlines()]
 
     # The first round fills the cache of kernels, in parallel.
-    processes = min(os.cpu_count() or 1, 14)
-    with ThreadPoolExecutor(processes) as pool:
-        list(pool.map(timed, [calls[n::processes] for n in range(processes)]))
+    with ThreadPoolExecutor(PROCESSES) as pool:
+        list(pool.map(timed, [calls[n::PROCESSES] for n in range(PROCESSES)]))
     return timed(calls)
 
 
-def pytorch_times(call: Call, backend: SDPBackend) -> list[float]:
-    """Raises a RuntimeError if the back end cannot take the call."""
+def pytorch_steps(call: Call, backend: SDPBackend) -> list[Callable[[], object]]:
+    """They raise a RuntimeError if the back end cannot take the call."""
 
     def normal(*shape: int) -> Tensor:
         return torch.randn(*shape, device="cuda", dtype=TYPES[call.dtype])
@@ -119,36 +127,61 @@ def pytorch_times(call: Call, backend: SDPBackend) -> list[float]:
 
     def forward() -> Tensor:
         keys, values = (x.repeat_interleave(repeats, 1) if repeats > 1 else x for x in (k, v))
-        return F.scaled_dot_product_attention(
-            q,
-            keys,
-            values,
-            attn_mask=mask,
-            dropout_p=0.1 if call.option == "dropout" else 0.0,
-            is_causal=is_causal and mask is None,
-            enable_gqa=keys.size(1) < call.heads,
-        )
-
-    with sdpa_kernel(backend):
-        with torch.no_grad():
-            times = [median_ms(forward, rounds=5)]
-        if call.queries > MOST_DECODED_QUERIES:
-            dout = forward().detach()
-            times.append(
-                median_ms(lambda: torch.autograd.grad(forward(), (q, k, v), dout), rounds=5)
+        with sdpa_kernel(backend):
+            return F.scaled_dot_product_attention(
+                q,
+                keys,
+                values,
+                attn_mask=mask,
+                dropout_p=0.1 if call.option == "dropout" else 0.0,
+                is_causal=is_causal and mask is None,
+                enable_gqa=keys.size(1) < call.heads,
             )
+
+    if call.queries <= MOST_DECODED_QUERIES:
+        return [torch.no_grad()(forward)]
+    dout = heads_of(call.heads, call.queries, call.value_size).detach()
+    return [torch.no_grad()(forward), lambda: torch.autograd.grad(forward(), (q, k, v), dout)]
+
+
+def fastest_times(call: Call) -> Times:
+    def times(backend: SDPBackend) -> Times:
+        steps = pytorch_steps(call, backend)
+        return [median_ms(step, rounds=5, spin_ms=1.5) for step in steps]
+
+    found = []
+    for backend in FUSED:
+        with contextlib.suppress(RuntimeError):
+            found.append(times(backend))
+    if not found or call.batch * call.heads * call.queries * call.keys <= MOST_UNFUSED_PAIRS:
+        found.append(times(SDPBackend.MATH))
+    return [min(part) for part in zip(*found, strict=True)]
+
+
+def time_in_turn(calls: list[Call], all_ready: Barrier, gpu: Lock) -> list[Times]:
+    """cuDNN compiles for each shape, and keeps the result in the process."""
+    warnings.simplefilter("ignore")  # each back end that declines says why
+    for call in calls:
+        with contextlib.suppress(RuntimeError):
+            for step in pytorch_steps(call, SDPBackend.CUDNN_ATTENTION):
+                step()
+        torch.cuda.empty_cache()
+    torch.cuda.synchronize()
+    all_ready.wait()
+    with gpu:
+        times = [fastest_times(call) for call in calls]
+        torch.cuda.empty_cache()
     return times
 
 
-def fastest_times(call: Call) -> list[float]:
-    found = []
-    for backend in (*FUSED, SDPBackend.MATH):
-        try:
-            found.append(pytorch_times(call, backend))
-        except RuntimeError:
-            if backend == SDPBackend.MATH and not found:
-                raise
-    return [min(times) for times in zip(*found, strict=True)]
+def pytorch_times(calls: list[Call]) -> list[Times]:
+    count = min(PROCESSES, 8)
+    shares = [calls[n::count] for n in range(count)]
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, ProcessPoolExecutor(count, spawn) as pool:
+        all_ready, gpu = manager.Barrier(count), manager.Lock()
+        found = list(pool.map(time_in_turn, shares, [all_ready] * count, [gpu] * count))
+    return [found[n % count][n // count] for n in range(len(calls))]
 
 
 def main() -> int:
@@ -157,15 +190,13 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--program", default="build/bench/blksprs-time-calls")
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore")  # each back end that declines says why
     dice = random.Random(arguments.seed)
     calls = [random_call(dice) for _ in range(arguments.count)]
+    both = zip(calls, our_times(arguments.program, calls), pytorch_times(calls), strict=True)
     rows = [
         (ours / theirs, part, ours, theirs, call)
-        for call, times in zip(calls, our_times(arguments.program, calls), strict=True)
-        for part, ours, theirs in zip(
-            ("forward", "with backward"), times, fastest_times(call), strict=False
-        )
+        for call, *times in both
+        for part, ours, theirs in zip(("forward", "with backward"), *times, strict=False)
     ]
     print(f"ratio  {'':13} {'ours':>8} {'PyTorch':>8}  {' '.join(Call._fields)}")
     for ratio, part, ours, theirs, call in sorted(rows, reverse=True):

@@ -42,14 +42,14 @@ def visible(pattern: str, window: int = WINDOW) -> MaskFunction:
     return lambda b, h, q, k: (k <= q) & (document[q] == document[k])
 
 
-def median_ms(call: Callable[[], object], rounds: int = 21) -> float:
-    """Device time from a cold L2. A spin of some 5 ms before each call lets the host run ahead."""
+def median_ms(call: Callable[[], object], rounds: int = 21, spin_ms: float = 5) -> float:
+    """Device time from a cold L2. A spin before each call lets the host run ahead."""
     for _ in range(3):
         call()
     flush = torch.empty(256 << 20, device="cuda", dtype=torch.int8)
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(rounds)]
     for start, end in events:
-        torch.cuda._sleep(10_000_000)
+        torch.cuda._sleep(round(spin_ms * 2e6))
         flush.zero_()
         start.record()
         call()
