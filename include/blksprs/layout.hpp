@@ -60,7 +60,7 @@ class Layout {
   /// Has every block.
   static Layout full(const Shape& shape, int block_size);
   /// Has the blocks where `present`, [batch..., block rows, block cols], is not zero. From a CUDA
-  /// tensor the layout is built on the GPU, with one wait for the number of blocks.
+  /// tensor it is built on the GPU, and waits once when its blocks are first counted or listed.
   static Layout from_grid(const Tensor& present, int block_size);
   /// Works like `from_grid`, for a `shape` that ends inside the last block row or column.
   static Layout from_grid(const Tensor& present, int block_size, const Shape& shape);

@@ -50,7 +50,7 @@ TilePlan new_tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, D
 /// The same for any stream. Cached; the first call waits.
 TilePlan tile_plan(const Pattern& pattern, PlanRows rows, TileShape shape, Device device);
 
-/// About the number of a plan's tiles, or for GPU tensors a bound on it. Cached.
+/// About the number of a plan's tiles. For GPU tensors it is a bound or a guess. Cached.
 int64_t planned_tile_estimate(const Pattern& pattern, PlanRows rows, TileShape shape);
 
 /// What a pattern shows of each block of a layout.
