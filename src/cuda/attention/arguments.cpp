@@ -1,8 +1,16 @@
 #include "cuda/attention/arguments.hpp"
 
+#include "cuda/attention/bias.hpp"
 #include "cuda/runtime/task_counter.hpp"
+#include "cuda/tile/aligned_rows.hpp"
 
 namespace blksprs::cuda {
+
+AttentionProblem with_aligned_rows(AttentionProblem problem) {
+  for (Tensor* x : {&problem.q, &problem.k, &problem.v}) *x = readable(*x);
+  problem.score.bias = addressable_bias(problem.score.bias);
+  return problem;
+}
 
 template <class T>
 AttentionInputs<T>::AttentionInputs(const Context& context, const AttentionProblem& problem)

@@ -19,6 +19,9 @@ auto with_argument_type(DType dtype, F f) {
   return f.template operator()<void>();
 }
 
+/// With copies of the operands whose rows kernels cannot address.
+AttentionProblem with_aligned_rows(AttentionProblem problem);
+
 /// That of the context's stream.
 RedoState* redo_state(const Context& context);
 

@@ -1,6 +1,7 @@
 // Brings a problem into the form that kernels take: dense, and with rows that they can address.
 #include "core/pattern/pattern_node.hpp"
 #include "core/tensor/type_rules.hpp"
+#include "cuda/attention/arguments.hpp"
 #include "cuda/attention/bias.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/attention/plan/functions.hpp"
@@ -12,12 +13,6 @@
 
 namespace blksprs::cuda {
 namespace {
-
-AttentionProblem with_aligned_rows(AttentionProblem problem) {
-  for (Tensor* x : {&problem.q, &problem.k, &problem.v}) *x = readable(*x);
-  problem.score.bias = addressable_bias(problem.score.bias);
-  return problem;
-}
 
 /// The problem on the pairs of its pattern that no selection has, if those take a pass of their
 /// own.

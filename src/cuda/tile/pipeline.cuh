@@ -111,8 +111,8 @@ class Turns {
 
 /// A kernel's body, for an early launch. One thread calls the `produce` that is declared beside the
 /// arguments, the three warps beside it `assist` if there is one, and each consumer warp runs a
-/// Consumer. The block sets itself up, and fetches the arguments' tensor maps, while the kernel
-/// before still runs.
+/// Consumer. The block sets itself up, and fetches the arguments' tensor maps and plan, while the
+/// kernel before still runs.
 template <class Warps, class Shared, class Consumer, class Arguments, class Score, class... Maps>
 __device__ __forceinline__ void produce_and_consume(const Arguments& args, const Score& score,
                                                     const Maps&... maps) {
@@ -126,6 +126,8 @@ __device__ __forceinline__ void produce_and_consume(const Arguments& args, const
         }
         if (warp > 0 || !is_elected_lane()) return;
         (prefetch(maps), ...);
+        // A short kernel would otherwise start with three misses in a row.
+        args.tasks.schedule.for_each_table([](const void* start) { prefetch_to_l2(start); });
         await_last_kernel();
         produce(args, score, shared);
       },

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/attention/gradients/query_vectors.cuh"
+#include "cuda/attention/gradients/row_dot.cuh"
 #include "cuda/tile/register_tile.cuh"
 
 namespace blksprs::cuda {
@@ -16,17 +17,9 @@ template <class T>
 __device__ void prepare_query(const QueryChores<T>& chores, uint32_t head, int query) {
   const VectorWriter& vectors = chores.vectors;
   const int lane = tile::lane_index() % 8;
-  const T* result = chores.out[head].at(query, 0);
-  const T* incoming = chores.dout[head].at(query, 0);
   const VectorWriter::Totals totals = vectors.totals(head, query);
-  float dot = 0;
-#pragma unroll 1
-  for (int col = 8 * lane; query < chores.out.rows() && col < chores.out.cols(); col += 64) {
-    const auto a = *reinterpret_cast<const Pack<T, 8>*>(result + col);
-    const auto b = *reinterpret_cast<const Pack<T, 8>*>(incoming + col);
-    for (int n = 0; n < 8; ++n) dot += convert<float>(a[n]) * convert<float>(b[n]);
-  }
-  dot = reduce_lanes<8>(dot, Plus());
+  const float dot = dot_of_rows<1>(chores.out[head].at(query, 0), chores.dout[head].at(query, 0),
+                                   query < chores.out.rows() ? chores.out.cols() : 0);
   float4* sums = chores.work.dq_sums + chores.work.index(head, query) * (chores.size / 4);
 #pragma unroll 1
   for (int n = lane; n < chores.size / 4; n += 8) sums[n] = {};

@@ -82,6 +82,15 @@ class Schedule {
     }
   }
 
+  /// Calls `f` on the start of each of the plan's tables that is not empty.
+  template <class F>
+  __device__ void for_each_table(F f) const {
+    const void* const tables[] = {rows_, tiles_, masks_};
+    for (const void* table : tables) {
+      if (table != nullptr) f(table);
+    }
+  }
+
   /// The n-th of its heads.
   __device__ uint32_t head(uint32_t n) const {
     return n / at_once_ * group_ + first_in_group_ + n % at_once_;

@@ -1,6 +1,6 @@
 #include "core/kernels/attention/selection.hpp"
 #include "core/tensor/type_rules.hpp"
-#include "cuda/attention/bias.hpp"
+#include "cuda/attention/arguments.hpp"
 #include "cuda/attention/selected/choice_arguments.cuh"
 #include "cuda/attention/selected/entries.hpp"
 #include "cuda/kernels.hpp"
@@ -45,13 +45,12 @@ Variants usual_scorings(int capability) {
   return all;
 }
 
-AttentionProblem with_aligned_rows(const ChoiceProblem& problem) {
-  AttentionProblem own = problem.scores;
-  own.q = readable(own.q);
+/// k's remainder, if there is one, stands in for v.
+AttentionProblem scores_of(const ChoiceProblem& choice) {
+  AttentionProblem own = choice.scores;
   own.k = readable(own.k);
-  own.v = problem.k_remainder.defined() ? readable(problem.k_remainder) : own.k;
-  own.score.bias = addressable_bias(own.score.bias);
-  return own;
+  own.v = choice.k_remainder.defined() ? choice.k_remainder : own.k;
+  return with_aligned_rows(own);
 }
 
 GatedTerms each_of(GatedTerms terms, Tensor (*f)(const Tensor&)) {
@@ -74,8 +73,7 @@ class Selection : public SelectionKernels {
     constexpr int64_t kStepsOfBlock = 16;
     constexpr int64_t kLongestForWarp = 4096;
     const Context context(chosen.device());
-    const ScoredProblem problem(context, with_aligned_rows(choice),
-                                is_half(choice.scores.q.dtype()));
+    const ScoredProblem problem(context, scores_of(choice), is_half(choice.scores.q.dtype()));
     const DType dtype = problem.q.dtype();
     const DType scalar = compute_type(dtype);
     const TileShape tile = choice_tile(element_size(dtype));

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/attention/gradients/quick_notes.cuh"
+#include "cuda/attention/gradients/row_dot.cuh"
 #include "cuda/attention/scores/running_total.cuh"
 #include "cuda/attention/selected/arguments.cuh"
 #include "cuda/tile/early_launch.cuh"
@@ -206,24 +207,15 @@ __global__ void __launch_bounds__(kBlockThreads)
 /// Before the tasks of a backward pass. Eight lanes take a query.
 template <class T>
 __global__ void attention_take_notes(const __grid_constant__ GradientRedo<T> pass) {
-  using Run = Pack<T, 16 / sizeof(T)>;
-  constexpr int kGrain = 16 / sizeof(T);
   await_last_kernel();
   const int queries = pass.args.in.q.rows();
   const int64_t row = min(item_index() / 8, int64_t{pass.all_heads} * queries - 1);
   const uint32_t head = row / queries;
   const int query = row % queries;
-  const T* const out = pass.args.out[head].at(query, 0);
-  const T* const dout = pass.grads.dout[head].at(query, 0);
-  float dot = 0;
-#pragma unroll 2
-  for (int col = threadIdx.x % 8 * kGrain; col < pass.args.out.cols(); col += 8 * kGrain) {
-    const auto a = convert_pack<float>(*reinterpret_cast<const Run*>(out + col));
-    const auto b = convert_pack<float>(*reinterpret_cast<const Run*>(dout + col));
-    for (int n = 0; n < kGrain; ++n) dot += a[n] * b[n];
-  }
-  quick_note(pass.args, pass.grads, head, query, reduce_lanes<8>(dot, Plus()),
-             item_index() == 8 * row, &pass.state->is_needed);
+  const float dot = dot_of_rows<2>(pass.args.out[head].at(query, 0),
+                                   pass.grads.dout[head].at(query, 0), pass.args.out.cols());
+  quick_note(pass.args, pass.grads, head, query, dot, item_index() == 8 * row,
+             &pass.state->is_needed);
 }
 
 }  // namespace blksprs::cuda
