@@ -74,6 +74,9 @@ HOPPER_TEST("selected blocks go by keys, and selected tokens and decoding by que
   CHECK(kernels(16, 1024, 64) ==
         "attention_backward_selected<bf16, 64, 64, 64, 64, true, true, PlainScore> + "
         "attention_forward_selected<bf16, 64, 64, 64, 64, true, true, PlainScore>");
+  CHECK(
+      kernels(1, 1024, 128)
+          .ends_with("attention_forward_selected<bf16, 64, 64, 128, 128, true, true, PlainScore>"));
   CHECK(kernels(64, 1024, 1) ==
         "attention_backward_selected<bf16, 64, 64, 64, 64, false, true, PlainScore> + "
         "attention_forward_selected<bf16, 64, 64, 64, 64, false, true, PlainScore>");

@@ -71,8 +71,8 @@ __device__ void gather_rows(const Tile& tile, uint32_t first_row, const T* own_r
   }
 }
 
-/// With `kOnWgmma` the block is one warpgroup. For f32 and f64, depths and widths are multiples
-/// of 32.
+/// With `kOnWgmma` the block is one warpgroup, unless every left side is in registers. For f32 and
+/// f64, depths and widths are multiples of 32.
 template <class T, bool kOnWgmma>
 struct BlockProducts {
   static constexpr bool kIsWide = sizeof(T) > 2;

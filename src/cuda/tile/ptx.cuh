@@ -92,6 +92,12 @@ __device__ inline void prefetch_to_l2(const void* source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }
 
+/// Waits until the copies of all the warp's lanes have arrived.
+__device__ inline void await_own_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncwarp();
+}
+
 /// Waits until the copies of all the block's threads have arrived. Also a block-wide barrier.
 __device__ inline void await_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");

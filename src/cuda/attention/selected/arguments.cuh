@@ -202,13 +202,20 @@ struct SelectedTiling {
     return (by_keys ? key_bytes() + stages * query_bytes() : query_bytes() + stages * key_bytes()) +
            (is_backward ? 2 * bytes_of(tile.rows, tile.cols) : 0);
   }
+  /// Whether each warp takes its rows of Q into registers. Warps then never wait for each other,
+  /// and the next rows can arrive in the same place, which leaves room for more warps.
+  constexpr bool holds_rows() const {
+    return by_keys && !is_backward && is_plain && element_bytes == 2 && head.larger() <= 128;
+  }
   /// Gathering keys is bound by how many are on their way.
   constexpr int stages(Limits limits) const {
+    if (holds_rows()) return 1;
     return !by_keys && limits.blocks_that_fit(bytes(3)) * threads() >= 256 ? 3 : 2;
   }
   constexpr Footprint footprint(Limits limits) const {
-    const int registers =
-        is_backward || element_bytes > 2 ? 256 : (value_cols() + tile.cols) / 2 + 72;
+    const int registers = holds_rows()                       ? 128
+                          : is_backward || element_bytes > 2 ? 256
+                                                             : (value_cols() + tile.cols) / 2 + 72;
     const int own = bytes(stages(limits));
     return {threads(),
             std::min(limits.blocks_that_fit(own), std::max(512 / registers, 2) * 128 / threads()),
@@ -225,6 +232,8 @@ struct SelectedTiling {
   TileShape tile;
   bool by_keys;
   bool is_backward;
+  /// Whether a product stands for its score, and is scaled as it is exponentiated.
+  bool is_plain;
 };
 
 }  // namespace blksprs::cuda

@@ -16,9 +16,11 @@ namespace blksprs::cuda {
 
 template <class T, int kSize, int kValueSize, int kRows, int kKeys, bool kByKeys, bool kOnWgmma,
           class Score>
-using Config =
-    Tiling<T, SelectedTiling{sizeof(T), {kSize, kValueSize}, {kRows, kKeys}, kByKeys, true},
-           kOnWgmma, Score>;
+using Config = Tiling<
+    T,
+    SelectedTiling{
+        sizeof(T), {kSize, kValueSize}, {kRows, kKeys}, kByKeys, true, Score::kTraits.is_plain()},
+    kOnWgmma, Score>;
 
 /// Turns products into P ∘ D, and dP into the gradient of the scaled products. D is 0 or 1 here.
 template <class C, class Learned>

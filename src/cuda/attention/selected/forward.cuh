@@ -12,9 +12,23 @@ namespace blksprs::cuda {
 
 template <class T, int kSize, int kValueSize, int kRows, int kKeys, bool kByKeys, bool kOnWgmma,
           class Score>
-using Config =
-    Tiling<T, SelectedTiling{sizeof(T), {kSize, kValueSize}, {kRows, kKeys}, kByKeys, false},
-           kOnWgmma, Score>;
+using Config = Tiling<
+    T,
+    SelectedTiling{
+        sizeof(T), {kSize, kValueSize}, {kRows, kKeys}, kByKeys, false, Score::kTraits.is_plain()},
+    kOnWgmma, Score>;
+
+/// A step's queries as the left side of a product.
+template <class C, class Tile>
+__device__ auto rows_of(const Tile& tile) {
+  if constexpr (C::kHoldsRows) {
+    const RegisterTile<typename C::T, 16, C::kSize> rows(tile.view(16 * warp_index()));
+    __syncwarp();  // before any lane asks for the next
+    return rows;
+  } else {
+    return C::Products::rows_of(tile);
+  }
+}
 
 template <class C>
 __global__ void __launch_bounds__(kFootprint<C>.threads, kFootprint<C>.blocks)
@@ -56,8 +70,8 @@ __global__ void __launch_bounds__(kFootprint<C>.threads, kFootprint<C>.blocks)
       },
       [&](int, const StepTiles<C>& tiles, const Step<C>& step, auto fetch_later) {
         Scores weights(Unset{});
-        Products::template start<C::kSize, false>(weights, Products::rows_of(tiles.q),
-                                                  tiles.k.view());
+        const auto rows = rows_of<C>(tiles.q);
+        Products::template start<C::kSize, false>(weights, rows, tiles.k.view());
         fetch_later();
         Products::await(weights);
 

@@ -56,7 +56,7 @@ template <class TaskKernel>
 auto task_variant(const TaskKernel& kernel, const AttentionKind& kind, const SelectedTiling& tiling,
                   bool has_wgmma) {
   // A long score calls functions, which wgmma does not allow.
-  const bool on_wgmma = has_wgmma && is_half(kind.dtype) && tiling.tile.rows == kGroupRows &&
+  const bool on_wgmma = has_wgmma && is_half(kind.dtype) && tiling.tile.rows >= kGroupRows &&
                         !kind.score.traits.is_heavy;
   return kernel(kind.dtype, tiling.head.size, tiling.head.value_size, tiling.tile.rows,
                 tiling.tile.cols, tiling.by_keys, on_wgmma, kind.score);

@@ -19,12 +19,12 @@ struct Tiling {
   using Tile = typename Products::template Tile<kRows, kCols>;
   static constexpr SelectedTiling kTiling = kOwn;
   static constexpr bool kByKeys = kOwn.by_keys;
+  static constexpr bool kHoldsRows = kOwn.holds_rows();
   static constexpr int kRows = kOwn.tile.rows;
   static constexpr int kKeys = kOwn.tile.cols;
   static constexpr int kSize = kOwn.head.size;
   static constexpr int kValueCols = kOwn.value_cols();
-  /// Then a product stands for its score, and is scaled as it is exponentiated.
-  static constexpr bool kIsPlain = Score::kTraits.is_plain();
+  static constexpr bool kIsPlain = kOwn.is_plain;
   static constexpr int kStages = kOwn.stages(kLimits);
   using Task = std::conditional_t<kByKeys, TaskByKeys<kOwn.tile>, TaskByQueries<kOwn.tile>>;
   using Scores = Accumulator<16, kKeys>;
@@ -215,7 +215,7 @@ __device__ void for_each_step(const typename C::Task& task,
                               const AttentionInputs<typename C::T>& in, int first_value_col,
                               FetchQueries fetch_queries, Visit visit) {
   constexpr int kWarpKeys = 16 * C::kKeys / C::kRows;
-  constexpr int kAhead = C::kStages - 1;
+  constexpr int kAhead = std::max(C::kStages - 1, 1);
   const int steps = task.steps();
   if (steps == 0) return;
   const auto k = in.keys_of(task.first_head());
@@ -248,7 +248,11 @@ __device__ void for_each_step(const typename C::Task& task,
     const Step<C> step = begun[0];
 #pragma unroll
     for (int n = 1; n < kAhead; ++n) begun[n - 1] = begun[n];
-    C::Products::template meet_after_copies<kAhead - 1>();
+    if (C::kHoldsRows && index > 0) {
+      await_own_copies();
+    } else {
+      C::Products::template meet_after_copies<kAhead - 1>();
+    }
     visit(index, StepTiles<C>(index), step, [&] { begun[kAhead - 1] = begin(index + kAhead); });
   }
 }

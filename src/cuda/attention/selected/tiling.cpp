@@ -63,11 +63,14 @@ std::optional<SelectedTiling> tiling_for(const AttentionKind& kind, Direction di
                         {padded(kind.head.size), padded(kind.head.value_size)},
                         {},
                         by_keys,
-                        direction == Direction::backward};
+                        direction == Direction::backward,
+                        kind.score.traits.is_plain()};
   const bool has_long_tiles = by_keys && !tiling.is_backward && is_half(kind.dtype) &&
                               block_size > largest && tiling.head.larger() <= 128;
-  for (int rows = std::max(wanted, smallest); rows >= smallest; rows /= 2) {
-    for (int cols = has_long_tiles ? 2 * rows : rows;
+  // Long tiles of keys leave room for few blocks, so there two warpgroups share them.
+  const int most_rows = has_long_tiles && tiling.holds_rows() ? 2 * largest : wanted;
+  for (int rows = std::max(most_rows, smallest); rows >= smallest; rows /= 2) {
+    for (int cols = has_long_tiles ? 2 * std::min(rows, largest) : rows;
          cols >= (tiling.is_backward ? rows : smallest); cols /= 2) {
       tiling.tile = {rows, cols};
       if (tiling.footprint(limits_of(capability)).blocks > 0) return tiling;
@@ -101,15 +104,15 @@ Cuts::Cuts(const Context& context, const ScoredProblem& problem, Direction direc
     // Each row is fetched for all its blocks, so a unit should stay in L2. But each block should
     // get enough rows to pay for its own keys.
     const int64_t local_bytes = (tiling.is_backward ? 8 : 4) << 20;
-    constexpr int64_t kFewestRows = 256;
-    constexpr int64_t kMostRows = 1024;
+    const int64_t fewest_rows = std::max(4 * tiling.tile.rows, 256);
+    const int64_t most_rows = 4 * fewest_rows;
     parts = ceil_div(block_size, tiling.tile.cols);
     const int64_t query_bytes = count * parts * share_bytes;
     const int64_t local =
-        std::max(local_bytes / share_bytes, kFewestRows * blocks / (count * pack_heads));
+        std::max(local_bytes / share_bytes, fewest_rows * blocks / (count * pack_heads));
     stretch = even_piece(queries, std::min(local, room / query_bytes));
     const int64_t all_rows = problem.all_heads() * queries * count * parts;
-    task_rows = std::min(round_up(ceil_div(all_rows, wanted_tasks), tiling.tile.rows), kMostRows);
+    task_rows = std::min(round_up(ceil_div(all_rows, wanted_tasks), tiling.tile.rows), most_rows);
     tasks_per_unit = std::min(blocks, stretch * count) + stretch * count * pack_heads / task_rows;
     unit_bytes = stretch * query_bytes + tasks_per_unit * block_bytes;
   } else {
