@@ -66,6 +66,7 @@ class HostRuntime : public DeviceRuntime {
   }
 
   void synchronize(Device) const override {}  // every kernel has finished when it returns
+  void catch_up(Device) const override {}
   int64_t stream_key(Device) const override { return 0; }
   std::function<void()> fence(Device) const override {
     return [] {};

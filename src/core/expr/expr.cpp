@@ -113,14 +113,15 @@ Expr clamped(const Expr& x, const Expr& low, const Expr& high) {
   return where(raised > high, high, raised);
 }
 
-Expr looked_up(Instruction::Form form, const Tensor& table, std::initializer_list<Expr> index) {
+Expr looked_up(Instruction::Form form, const Tensor& table, std::span<const Expr> index) {
   if (!table.defined()) fail_undefined("lookup", "table");
   if (std::ssize(index) != table.dim()) {
     fail("lookup", "expected one index for each axis of the table {}, got {}", table.shape(),
          index.size());
   }
   for (const Expr& x : index) check_kind("lookup", "each index", x, ValueKind::integer);
-  return expr_of({form, blksprs::kind_of(table.dtype()), 0, index, {}, table});
+  return expr_of(
+      {form, blksprs::kind_of(table.dtype()), 0, {index.begin(), index.end()}, {}, table});
 }
 
 }  // namespace
@@ -154,6 +155,10 @@ Expr detail::traced(std::string_view function, std::initializer_list<Expr> opera
 }
 
 Expr detail::traced_lookup(const Tensor& table, std::initializer_list<Expr> index) {
+  return checked_lookup(table, index);
+}
+
+Expr checked_lookup(const Tensor& table, std::span<const Expr> index) {
   return looked_up(Instruction::kCheckedOffset, table, index);
 }
 

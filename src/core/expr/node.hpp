@@ -1,6 +1,7 @@
 // What an Expr points to.
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -35,6 +36,8 @@ const ExprNode& node_of(const Expr& x);
 Expr variable(Variable which);
 /// The pair's variables, with a score that is still the scaled product.
 AttentionPair traced_pair(int64_t queries, int64_t keys);
+/// A `lookup` whose number of axes is known only at run time.
+Expr checked_lookup(const Tensor& table, std::span<const Expr> index);
 /// A `lookup` whose index the caller knows to lie inside the table.
 Expr trusted_lookup(const Tensor& table, std::initializer_list<Expr> index);
 

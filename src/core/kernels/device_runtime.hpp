@@ -43,6 +43,9 @@ class DeviceRuntime {
   /// Reads a contiguous tensor, and waits as `synchronize` does.
   virtual void download(const Tensor& source, void* host) const = 0;
   virtual void synchronize(Device device) const = 0;
+  /// For callers who never wait through the library: throws if a kernel is known to have met a bad
+  /// index, and frees what their graphs no longer need.
+  virtual void catch_up(Device device) const = 0;
   /// Equal for two calls exactly when the work that follows them is ordered on one stream.
   virtual int64_t stream_key(Device device) const = 0;
   /// Marks the work so far on this thread's stream. Calling the result orders the caller's stream

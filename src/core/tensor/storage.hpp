@@ -13,6 +13,9 @@ struct Storage {
   Storage& operator=(const Storage&) = delete;
   virtual ~Storage() = default;
 
+  /// Called before work uses it that is neither ordered on its home stream nor captured.
+  virtual void note_other_stream(uintptr_t /*key*/) {}
+
   std::byte* data = nullptr;
   /// Counts in-place writes, so that a Saved tensor notices them.
   std::atomic<uint64_t> version = 0;

@@ -7,6 +7,7 @@
 #include "core/tensor/checks.hpp"
 #include "core/tensor/copy.hpp"
 #include "core/tensor/handle_access.hpp"
+#include "core/tensor/lender.hpp"
 #include "core/tensor/shape_arithmetic.hpp"
 #include "core/tensor/tensor_impl.hpp"
 
@@ -35,8 +36,9 @@ Tensor tensor_over(std::shared_ptr<Storage> storage, const Shape& shape, const S
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   check_extents("Tensor", shape);
   const auto bytes = static_cast<size_t>(shape.numel()) * element_size(dtype);
-  Tensor fresh = tensor_over(backend(device).runtime.allocate(device, bytes), shape,
-                             contiguous_strides(shape), dtype, device);
+  std::shared_ptr<Storage> storage = Lender::storage_for(shape, dtype, device);
+  if (!storage) storage = backend(device).runtime.allocate(device, bytes);
+  Tensor fresh = tensor_over(std::move(storage), shape, contiguous_strides(shape), dtype, device);
   OpScope::count(fresh);
   return fresh;
 }

@@ -95,7 +95,11 @@ void* Context::use_memory(const Tensor& x) const {
     setup_->keep(impl.storage);
   } else {
     storage.crossed_streams = true;
-    if (callers_graph_ != nullptr && !storage.borrowed) callers_graph_->keep(impl.storage);
+    if (callers_graph_ == nullptr) {
+      storage.note_other_stream(stream_key());
+    } else if (!storage.borrowed) {
+      callers_graph_->keep(impl.storage);
+    }
   }
   return impl.data;
 }

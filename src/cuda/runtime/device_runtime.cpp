@@ -60,6 +60,12 @@ class CudaRuntime : public DeviceRuntime {
     per_device<IndexFaults>(context).rethrow(context);
   }
 
+  void catch_up(Device device) const override {
+    const Context context(device);
+    CallersGraph::forget_ended(context);
+    if (!context.is_capturing()) per_device<IndexFaults>(context).rethrow(context);
+  }
+
   int64_t stream_key(Device device) const override {
     return static_cast<int64_t>(Context(device).stream_key());
   }

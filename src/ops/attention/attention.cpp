@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "autograd/anomaly.hpp"
+#include "autograd/retracing.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "ops/attention/problem.hpp"
 #include "ops/dense/elementwise/in_place.hpp"
@@ -40,6 +41,10 @@ AttentionOutputs run_forward(const AttentionProblem& problem, const Tensor& out)
 }
 
 AttentionOutputs run_forward(const AttentionProblem& problem) {
+  if (const std::vector<Tensor>* known = Retracing::known_results()) {
+    return {as_four_axes(known->at(0)),
+            reshaped(contiguous_of(known->at(1)), leading(problem.q.shape(), 1))};
+  }
   return run_forward(problem, allocate_in_order_of(problem.q, problem.v.size(-1)));
 }
 
@@ -112,32 +117,40 @@ class Backward {
 
 }  // namespace
 
+AttentionResults recorded_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                    const Pattern& pattern, const AttentionOptions& options,
+                                    bool records_log_sum_exp) {
+  const OpScope scope("attention", q, k, v);
+  const auto* const op = records_log_sum_exp ? "attention_with_log_sum_exp" : "attention";
+  if (records_log_sum_exp && !options.softmax)
+    fail(op, "expected a softmax, without which there is no log-sum-exp");
+  const PreparedAttention prepared = prepare_attention(op, q, k, v, pattern, options);
+  const AttentionOutputs results = run_forward(prepared.problem);
+  const Shape shape = result_shape(prepared.operands);
+  Tensor out = reshaped(results.out, shape);
+  const Tensor log_sum_exp = reshaped(results.log_sum_exp, leading(shape, 1));
+  if (!records_log_sum_exp) {
+    return {attach_gradient(std::move(out), prepared.operands.list(),
+                            GradientClosure<Tensor, Tensor>(Backward(prepared, options, results))),
+            log_sum_exp};
+  }
+  const std::vector<Tensor> recorded =
+      attach_gradient(std::vector{out, log_sum_exp}, prepared.operands.list(),
+                      [backward = Backward(prepared, options, results)](const Gradients& grads) {
+                        return backward(grads[0], grads[1]);
+                      });
+  return {recorded[0], recorded[1]};
+}
+
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Pattern& pattern,
                  const AttentionOptions& options) {
-  const OpScope scope("attention", q, k, v);
-  const PreparedAttention prepared = prepare_attention("attention", q, k, v, pattern, options);
-  const AttentionOutputs results = run_forward(prepared.problem);
-  return attach_gradient(reshaped(results.out, result_shape(prepared.operands)),
-                         prepared.operands.list(),
-                         GradientClosure<Tensor, Tensor>(Backward(prepared, options, results)));
+  return recorded_attention(q, k, v, pattern, options, false).out;
 }
 
 AttentionResults attention_with_log_sum_exp(const Tensor& q, const Tensor& k, const Tensor& v,
                                             const Pattern& pattern,
                                             const AttentionOptions& options) {
-  const OpScope scope("attention", q, k, v);
-  constexpr auto kOp = "attention_with_log_sum_exp";
-  if (!options.softmax) fail(kOp, "expected a softmax, without which there is no log-sum-exp");
-  const PreparedAttention prepared = prepare_attention(kOp, q, k, v, pattern, options);
-  const AttentionOutputs results = run_forward(prepared.problem);
-  const Shape shape = result_shape(prepared.operands);
-  const std::vector<Tensor> recorded = attach_gradient(
-      std::vector{reshaped(results.out, shape), reshaped(results.log_sum_exp, leading(shape, 1))},
-      prepared.operands.list(),
-      [backward = Backward(prepared, options, results)](const Gradients& grads) {
-        return backward(grads[0], grads[1]);
-      });
-  return {recorded[0], recorded[1]};
+  return recorded_attention(q, k, v, pattern, options, true);
 }
 
 void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,

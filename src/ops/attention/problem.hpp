@@ -37,6 +37,15 @@ PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const 
                                     const Tensor& v, const Pattern& pattern,
                                     const AttentionOptions& options);
 
+/// Attention with its log-sum-exp, through which gradients flow only if that is recorded.
+AttentionResults recorded_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                    const Pattern& pattern, const AttentionOptions& options,
+                                    bool records_log_sum_exp);
+
+/// The default for a sparse result of this shape: the product of the pattern's layout and v's, in
+/// which a group of heads shares one of v's.
+Layout attention_layout(const Pattern& pattern, const Shape& result, const Layout& v);
+
 /// Checks the shapes of q, k and v.
 void check_heads(std::string_view op, const Tensor& q, const Tensor& k, const Tensor& v);
 

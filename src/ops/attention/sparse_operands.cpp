@@ -2,6 +2,7 @@
 #include "blksprs/ops/attention.hpp"
 #include "blksprs/sparse/conversion.hpp"
 #include "core/pattern/pattern_node.hpp"
+#include "ops/attention/problem.hpp"
 #include "ops/sparse/support.hpp"
 
 namespace blksprs {
@@ -9,8 +10,9 @@ namespace {
 
 constexpr auto kOp = "attention";
 
-/// The product of the pattern's layout and v's, in which a group of heads shares one of v's.
-Layout default_layout(const Pattern& pattern, const Shape& result, const Layout& v) {
+}  // namespace
+
+Layout attention_layout(const Pattern& pattern, const Shape& result, const Layout& v) {
   const int64_t keys = impl_of(v).rows();
   const Shape scores = concatenated(leading(result, 1), {keys});
   const int64_t groups = impl_of(v).batch_count;
@@ -21,8 +23,6 @@ Layout default_layout(const Pattern& pattern, const Shape& result, const Layout&
       .reshape(result);
 }
 
-}  // namespace
-
 BlksprsTensor attention(const BlksprsTensor& q, const BlksprsTensor& k, const BlksprsTensor& v,
                         const Pattern& pattern, const AttentionOptions& options,
                         const Layout& out) {
@@ -31,7 +31,7 @@ BlksprsTensor attention(const BlksprsTensor& q, const BlksprsTensor& k, const Bl
     check_defined(kOp, name, x);
   const Tensor result = attention(to_dense(q), to_dense(k), to_dense(v), pattern, options);
   return to_sparse(result, out.defined() ? expanded(kOp, out, result.shape())
-                                         : default_layout(pattern, result.shape(), v.layout()));
+                                         : attention_layout(pattern, result.shape(), v.layout()));
 }
 
 }  // namespace blksprs

@@ -31,9 +31,10 @@ BlksprsTensor summed(std::string_view op, const BlksprsTensor& source,
 BlksprsTensor gathered(std::string_view op, const BlksprsTensor& source,
                        const Addressing& addressing) {
   check_device(op, "source", source, device_of(addressing));
-  const Tensor values =
-      backend(source.device()).sparse_indexing.gather(addressing, source.values());
-  return attach_gradient(sparse_over(addressing.from, values), {source},
+  const auto kernel = [&] {
+    return backend(source.device()).sparse_indexing.gather(addressing, source.values());
+  };
+  return attach_gradient(computed_on(addressing.from, source.values(), kernel), {source},
                          [saved = SavedAddressing(addressing)](const BlksprsTensor& dy) {
                            return SparseGradients{summed("backward", dy, saved.get())};
                          });
@@ -47,9 +48,10 @@ void check_source(std::string_view op, const BlksprsTensor& source, const Addres
 BlksprsTensor summed(std::string_view op, const BlksprsTensor& source,
                      const Addressing& addressing) {
   check_source(op, source, addressing);
-  const Tensor values =
-      backend(source.device()).sparse_indexing.scatter_add(addressing, source.values());
-  return attach_gradient(sparse_over(addressing.to, values), {source},
+  const auto kernel = [&] {
+    return backend(source.device()).sparse_indexing.scatter_add(addressing, source.values());
+  };
+  return attach_gradient(computed_on(addressing.to, source.values(), kernel), {source},
                          [saved = SavedAddressing(addressing)](const BlksprsTensor& dy) {
                            return SparseGradients{gathered("backward", dy, saved.get())};
                          });

@@ -46,12 +46,13 @@ AnyTensor product(const Matrices& a, const Matrices& b, const Layout& out) {
   const Shape batch = leading(shape, 2);
   const Layout any_layout = out.defined() ? out : (a.stored.is_sparse() ? a : b).layout();
   const Device device = a.stored.device();
-  const Tensor data =
-      stored_shape.numel() == 0 || a.cols() == 0
-          ? filled(stored_shape, 0, a.stored.dtype(), device)
-          : backend(device).sparse_matmul.multiply(
-                {a.as_factor(batch), b.flipped().as_factor(batch), out, any_layout.block_size(),
-                 batch.numel(), a.rows(), b.cols(), a.cols()});
+  const Tensor data = unless_spared(stored_shape, {a.stored.dtype(), device}, [&] {
+    if (stored_shape.numel() == 0 || a.cols() == 0)
+      return filled(stored_shape, 0, a.stored.dtype(), device);
+    return backend(device).sparse_matmul.multiply({a.as_factor(batch), b.flipped().as_factor(batch),
+                                                   out, any_layout.block_size(), batch.numel(),
+                                                   a.rows(), b.cols(), a.cols()});
+  });
   if (out.defined()) return sparse_over(out, data);
   return reshaped(data, shape);
 }

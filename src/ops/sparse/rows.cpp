@@ -31,7 +31,10 @@ const Tensor& checked_column(std::string_view op, const BlksprsTensor& x, const 
 
 BlksprsTensor softmax_under(const BlksprsTensor& x, const Pattern& pattern) {
   const OpScope scope("softmax", x);
-  const Tensor y = backend(x.device()).sparse_rows.softmax(x.values(), x.layout(), pattern);
+  const std::vector<Tensor>* const known = Retracing::known_results();
+  const Tensor y = known != nullptr
+                       ? known->at(0)
+                       : backend(x.device()).sparse_rows.softmax(x.values(), x.layout(), pattern);
   return attach_gradient(sparse_over(x.layout(), y), {x}, [y = Saved(y)](const BlksprsTensor& dy) {
     const Tensor dx =
         backend(dy.device()).sparse_rows.softmax_backward(y.get(), dy.values(), dy.layout());
@@ -68,7 +71,9 @@ Tensor row_sums(const BlksprsTensor& x) { return reduce_rows(ReduceOp::sum, x); 
 Tensor row_wise_sum(const BlksprsTensor& x) {
   const OpScope scope("row_wise_sum", x);
   check_floating("row_wise_sum", "x", x);
-  return attach_gradient(row_sums(x).to(x.dtype()), {x}, [layout = x.layout()](const Tensor& dy) {
+  const Tensor y =
+      unless_spared(column_shape(x), x.options(), [&] { return row_sums(x).to(x.dtype()); });
+  return attach_gradient(y, {x}, [layout = x.layout()](const Tensor& dy) {
     return SparseGradients{spread("backward", dy, layout)};
   });
 }

@@ -2,12 +2,19 @@
 #pragma once
 
 #include "autograd/node.hpp"
+#include "autograd/retracing.hpp"
 #include "core/layout/layout_impl.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
 
 using SparseGradients = std::vector<BlksprsTensor>;
+
+/// A sparse result with the values of `kernel()`, which are like `operand`. See retracing.hpp.
+template <class Kernel>
+BlksprsTensor computed_on(const Layout& layout, const Tensor& operand, Kernel kernel) {
+  return sparse_over(layout, unless_spared(values_shape(layout), operand.options(), kernel));
+}
 
 /// x on `target`, to whose batch axes x's broadcast.
 BlksprsTensor onto(std::string_view op, const BlksprsTensor& x, const Layout& target);

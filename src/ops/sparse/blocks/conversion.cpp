@@ -35,10 +35,11 @@ BlksprsTensor spread(std::string_view op, const Tensor& dense, const Layout& lay
   const Shape own = with_rank(dense.shape(), shape.size());
   const Shape batched = concatenated(leading(shape, 2), Shape(own.end() - 2, own.end()));
   const Tensor stacked = with_one_batch_axis(dense.detach().expand(batched));
-  const Tensor values =
-      backend(dense.device())
-          .blocks.to_sparse(stacked.expand({-1, impl_of(layout).rows(), shape.back()}), layout);
-  return attach_gradient(sparse_over(layout, values), {dense},
+  const auto kernel = [&] {
+    return backend(dense.device())
+        .blocks.to_sparse(stacked.expand({-1, impl_of(layout).rows(), shape.back()}), layout);
+  };
+  return attach_gradient(computed_on(layout, dense, kernel), {dense},
                          [own, source = dense.shape()](const BlksprsTensor& dy) {
                            return Gradients{collect(dy, own).reshape(source)};
                          });
@@ -54,8 +55,9 @@ Tensor to_dense(const BlksprsTensor& sparse, double fill) {
   const OpScope scope("to_dense", sparse);
   check_defined("to_dense", "sparse", sparse);
   check_representable("to_dense", fill, sparse.dtype());
-  const Tensor dense =
-      backend(sparse.device()).blocks.to_dense(sparse.values(), sparse.layout(), fill);
+  const Tensor dense = unless_spared(sparse.shape(), sparse.options(), [&] {
+    return backend(sparse.device()).blocks.to_dense(sparse.values(), sparse.layout(), fill);
+  });
   return attach_gradient(reshaped(dense, sparse.shape()), {sparse},
                          [layout = sparse.layout()](const Tensor& dy) {
                            return SparseGradients{to_sparse(dy, layout)};

@@ -13,7 +13,7 @@ using Move = Rearrangement::Move;
 
 BlksprsTensor rearranged(const BlksprsTensor& x, const Rearrangement& move) {
   return attach_gradient(
-      sparse_over(move.target(), move(x.values())), {x},
+      computed_on(move.target(), x.values(), [&] { return move(x.values()); }), {x},
       [move](const BlksprsTensor& dy) { return SparseGradients{rearranged(dy, move.reversed())}; });
 }
 
@@ -147,9 +147,9 @@ BlksprsTensor folded_to(const BlksprsTensor& x, const Shape& shape) {
 BlksprsTensor transpose(const BlksprsTensor& x) {
   const OpScope scope("transpose", x);
   check_defined("transpose", "x", x);
-  const Tensor values = backend(x.device()).blocks.transpose(x.values(), x.layout());
+  const auto kernel = [&] { return backend(x.device()).blocks.transpose(x.values(), x.layout()); };
   return attach_gradient(
-      sparse_over(x.layout().transposed(), values), {x},
+      computed_on(x.layout().transposed(), x.values(), kernel), {x},
       [layout = x.layout()](const BlksprsTensor& dy) {
         return SparseGradients{
             sparse_over(layout, backend(dy.device()).blocks.transpose(dy.values(), dy.layout()))};
