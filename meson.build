@@ -15,6 +15,11 @@ subdir('src')
 blksprs_dep = declare_dependency(include_directories: public_includes, link_with: libblksprs)
 meson.override_dependency('blksprs', blksprs_dep)
 
+if get_option('python')
+  subdir('python')
+  subdir_done()
+endif
+
 subdir('packaging')
 
 # As a subproject it is the library alone.

@@ -43,10 +43,6 @@ gpt2_parts = static_library(
 )
 example_programs += executable('blksprs-gpt2', 'gpt2/main.cpp', link_with: gpt2_parts, dependencies: cli, override_options: quick_build)
 
-if cpp.has_header('dlpack/dlpack.h')
-  shared_module('pytorch_bridge', 'pytorch/bridge.cpp', dependencies: blksprs_dep)
-endif
-
 if have_cuda
   example_programs += executable(
     'blksprs-precompile',

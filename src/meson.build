@@ -230,6 +230,7 @@ libblksprs = library(
   dependencies: link_deps,
   link_language: 'cpp',
   version: meson.project_version(),
-  install: true,
+  build_by_default: not get_option('python'),
+  install: not get_option('python'),
   install_rpath: cuda_library_dir,
 )

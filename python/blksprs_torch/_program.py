@@ -1,0 +1,197 @@
+"""A call of the library as the arguments of one of PyTorch's ops.
+
+A call is a tree of *steps*, which are the functions of `_native.steps`. `encoded` splits it into
+tensors, integers and floats, and a *program*: a string that holds the rest, in postfix order.
+`torch.compile` traces that, so it sees each tensor and each dynamic size, even inside a score.
+
+    t0 h1 i0 r0    a tensor, the value of a handle, an integer and a float, by their places
+    =None          a constant
+    name/3         calls a step on the last three values; `list` makes a list of them
+    { ... }        a function of a pair, in which @n is one of its fields or the n-th value after
+"""
+
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from . import _native
+from ._handles import Held, entry_of
+from ._runtime import TYPES, lent, native_device
+
+PAIR_FIELDS = 6
+
+
+class Step:
+    def __init__(self, name: str, *arguments: Any) -> None:
+        self.name = name
+        self.arguments = arguments
+
+
+class Function:
+    """A function of a pair, whose `body` may use one step many times."""
+
+    def __init__(self, body: Step) -> None:
+        self.body = body
+
+
+class CallDevice:
+    """Stands for the device on which the call runs."""
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.words: list[str] = []
+        self.tensors: list[torch.Tensor] = []
+        self.integers: list[Any] = []
+        self.floats: list[Any] = []
+
+    def add(self, value: Any) -> None:
+        if value is None:
+            self.words.append("=None")
+        elif isinstance(value, Step):
+            self._call(value.name, value.arguments)
+        elif isinstance(value, Held):
+            self._put("h", self.tensors, value._handle)
+        elif isinstance(value, torch.Tensor):
+            self._put("t", self.tensors, value)
+        elif isinstance(value, bool):
+            self.words.append("=True" if value else "=False")
+        elif isinstance(value, (int, torch.SymInt)):
+            self._put("i", self.integers, value)
+        elif isinstance(value, (float, torch.SymFloat)):
+            self._put("r", self.floats, value)
+        elif isinstance(value, (tuple, list)):
+            self._call("list", value)
+        elif isinstance(value, Function):
+            self.words.append("{")
+            self._add_shared(value.body, {}, len(self.tensors))
+            self.words.append("}")
+        elif isinstance(value, torch.dtype):
+            self.words.append(f"={value}")
+        elif isinstance(value, CallDevice):
+            self.words.append("=device")
+        elif hasattr(value, "_as_step"):
+            self.add(value._as_step())
+        elif isinstance(value, numbers.Real):  # such as NumPy's
+            self.add(int(value) if isinstance(value, numbers.Integral) else float(value))
+        else:
+            raise TypeError(f"blksprs_torch: cannot take an argument of type {type(value)}")
+
+    def _put(self, kind: str, place: list[Any], value: Any) -> None:
+        self.words.append(f"{kind}{len(place)}")
+        place.append(value)
+
+    def _call(self, name: str, arguments: Sequence[Any]) -> None:
+        for argument in arguments:
+            self.add(argument)
+        self.words.append(f"{name}/{len(arguments)}")
+
+    def _add_shared(self, value: Any, known: dict[Step, int], first_table: int) -> None:
+        if not isinstance(value, Step):
+            for place in range(first_table, len(self.tensors)):
+                if isinstance(value, torch.Tensor) and self.tensors[place] is value:
+                    return self.words.append(f"t{place}")
+            self.add(value)
+        elif value.name[0] == "@":
+            self.words.append(value.name)
+        elif value in known:
+            self.words.append(f"@{known[value]}")
+        else:
+            for argument in value.arguments:
+                self._add_shared(argument, known, first_table)
+            self.words.append(f"{value.name}/{len(value.arguments)}")
+            known[value] = PAIR_FIELDS + len(known)
+
+
+def encoded(step: Step) -> tuple[str, list[torch.Tensor], list[int], list[float]]:
+    encoder = Encoder()
+    encoder.add(step)
+    return " ".join(encoder.words), encoder.tensors, encoder.integers, encoder.floats
+
+
+_STEPS: dict[str, Callable[..., Any]] = {
+    "list": lambda *items: items,
+    **{name: step for name, step in vars(_native.steps).items() if not name.startswith("_")},
+}
+_CONSTANTS = {
+    "None": None,
+    "True": True,
+    "False": False,
+    **{str(dtype): own for own, dtype in TYPES.items()},
+}
+
+
+def _translated(words: Sequence[str]) -> Callable[..., Any]:
+    """A Python function of (tensors, integers, floats, device), which beats interpreting the words.
+
+    Its source holds only our own names, and numbers.
+    """
+    names: dict[str, Any] = {"native_device": native_device}
+
+    def named(value: Any) -> str:
+        names[f"known{len(names)}"] = value
+        return f"known{len(names) - 1}"
+
+    lines = ["def run(t, i, r, device):"]
+    stack: list[str] = []
+    shared: list[str] | None = None  # inside a function
+    for number, word in enumerate(words):
+        indent = " " if shared is None else "  "
+        name, is_call, count = word.rpartition("/")
+        if is_call:
+            first = len(stack) - int(count)
+            lines.append(
+                f"{indent}value{number} = {named(_STEPS[name])}({', '.join(stack[first:])})"
+            )
+            stack[first:] = [f"value{number}"]
+            if shared is not None:
+                shared.append(stack[-1])
+        elif word == "{":
+            lines.append(f" def function{number}(pair):")
+            stack.append(f"function{number}")
+            shared = [f"pair[{n}]" for n in range(PAIR_FIELDS)]
+        elif word == "}":
+            lines.append(f"  return {stack.pop()}")
+            shared = None
+        elif word[0] == "@" and shared is not None:
+            stack.append(shared[int(word[1:])])
+        elif word == "=device":
+            stack.append("native_device(device)")
+        elif word[0] != "=":
+            source = {"t": "t", "h": "t", "i": "i", "r": "r"}[word[0]]
+            stack.append(f"{source}[{int(word[1:])}]")
+        elif word[1:] in _CONSTANTS:
+            stack.append(named(_CONSTANTS[word[1:]]))
+        else:
+            raise _native.Error(f"blksprs_torch: the library lacks the type {word[1:]}")
+    exec("\n".join([*lines, f" return {stack.pop()}"]), names)
+    run: Callable[..., Any] = names["run"]
+    return run
+
+
+class Program:
+    def __init__(self, text: str) -> None:
+        words = text.split(" ")
+        self.op = words[-1].rpartition("/")[0]
+        self.handles = frozenset(int(w[1:]) for w in words if w[0] == "h" and w[1:].isdigit())
+        self.run = _translated(words)
+
+    def device_of(self, tensors: Sequence[torch.Tensor]) -> torch.device:
+        """For a call without a result tensor: the first GPU among those of its arguments."""
+        for place, x in enumerate(tensors):
+            device = entry_of(x).device if place in self.handles else x.device
+            if device.type != "cpu":
+                return device
+        return torch.device("cpu")
+
+    def lent(self, tensors: Sequence[torch.Tensor], learning: Sequence[int] = ()) -> list[Any]:
+        return [
+            entry_of(x).value if place in self.handles else lent(x, place in learning)
+            for place, x in enumerate(tensors)
+        ]
+
+
+parsed = functools.lru_cache(maxsize=1024)(Program)
