@@ -17,6 +17,13 @@ nanobind_library = static_library(
   pic: true,
 )
 
+# PyTorch's wheels bring NVRTC and cuBLAS, for machines without the toolkit.
+cuda_folders = []
+foreach name : ['cu13', 'cuda_nvrtc', 'cublas']
+  cuda_folders += f'$ORIGIN/../nvidia/@name@/lib'
+endforeach
+cuda_folders += cuda_library_dir
+
 python.extension_module(
   '_native',
   'native/attention.cpp',
@@ -32,7 +39,6 @@ python.extension_module(
   override_options: ['optimization=1'],
   subdir: 'blksprs_torch',
   install: true,
-  # PyTorch's own wheels bring NVRTC and cuBLAS, for machines without the toolkit.
-  install_rpath: have_cuda ? ':'.join(['$ORIGIN/../nvidia/cu13/lib', cuda_library_dir]) : '',
+  install_rpath: have_cuda ? ':'.join(cuda_folders) : '',
 )
 install_subdir('blksprs_torch', install_dir: python.get_install_dir(), exclude_directories: ['__pycache__', 'compat/__pycache__'])

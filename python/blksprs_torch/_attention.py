@@ -91,7 +91,7 @@ def operands(op: str, pattern: Pattern | Layout, *heads: Tensor) -> list[Any]:
     for x in heads:
         if not isinstance(x, Tensor):
             raise TypeError(f"{op}: expected q, k and v to be tensors, got {type(x)}")
-    return [*[autocast(x) for x in heads], pattern]
+    return [*map(autocast, heads), pattern]
 
 
 def _attend(

@@ -156,12 +156,12 @@ def _step_of(operand: Operand) -> Step:
     if isinstance(operand, Expr):
         return operand._step
     if isinstance(operand, torch.Tensor):
-        return Step("expr_lookup", operand, Step("list"))
+        return Step("expr_lookup", operand)
     return Step("expr_number", operand)
 
 
 def traced(function: str, *operands: Operand) -> Expr:
-    return Expr(Step(f"expr_{function}", *[_step_of(x) for x in operands]))
+    return Expr(Step("expr_" + function, *map(_step_of, operands)))
 
 
 def lookup(table: torch.Tensor, *index: Operand) -> Expr:
@@ -170,7 +170,7 @@ def lookup(table: torch.Tensor, *index: Operand) -> Expr:
     A floating table gets a gradient. An index outside the table is an Error, unless the pair is
     hidden. Outside `torch.compile`, `table[p.head, p.key]` means the same.
     """
-    return Expr(Step("expr_lookup", table, Step("list", *[_step_of(x) for x in index])))
+    return Expr(Step("expr_lookup", table, *map(_step_of, index)))
 
 
 class AttentionPair(NamedTuple):

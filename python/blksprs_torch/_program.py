@@ -42,73 +42,80 @@ class CallDevice:
 
 
 class Encoder:
+    """Every op runs through it, so it takes many values in each call."""
+
     def __init__(self) -> None:
         self.words: list[str] = []
         self.tensors: list[torch.Tensor] = []
         self.integers: list[Any] = []
         self.floats: list[Any] = []
 
-    def add(self, value: Any) -> None:
-        if value is None:
-            self.words.append("=None")
-        elif isinstance(value, Step):
-            self._call(value.name, value.arguments)
-        elif isinstance(value, Held):
-            self._put("h", self.tensors, value._handle)
-        elif isinstance(value, torch.Tensor):
-            self._put("t", self.tensors, value)
-        elif isinstance(value, bool):
-            self.words.append("=True" if value else "=False")
-        elif isinstance(value, (int, torch.SymInt)):
-            self._put("i", self.integers, value)
-        elif isinstance(value, (float, torch.SymFloat)):
-            self._put("r", self.floats, value)
-        elif isinstance(value, (tuple, list)):
-            self._call("list", value)
-        elif isinstance(value, Function):
-            self.words.append("{")
-            self._add_shared(value.body, {}, len(self.tensors))
-            self.words.append("}")
+    def add(self, values: Sequence[Any]) -> None:
+        words = self.words
+        for value in values:
+            if value is None:
+                words.append("=None")
+            elif isinstance(value, bool):
+                words.append("=True" if value else "=False")
+            elif isinstance(value, Step):
+                self.add(value.arguments)
+                words.append(f"{value.name}/{len(value.arguments)}")
+            elif isinstance(value, (int, torch.SymInt)):
+                words.append(f"i{len(self.integers)}")
+                self.integers.append(value)
+            elif isinstance(value, (float, torch.SymFloat)):
+                words.append(f"r{len(self.floats)}")
+                self.floats.append(value)
+            elif isinstance(value, Held):
+                words.append(f"h{len(self.tensors)}")
+                self.tensors.append(value._handle)
+            elif isinstance(value, Function):
+                words.append("{")
+                self._add_shared((value.body,), {}, len(self.tensors))
+                words.append("}")
+            elif isinstance(value, torch.Tensor):
+                words.append(f"t{len(self.tensors)}")
+                self.tensors.append(value)
+            else:
+                self._add_other(value)
+
+    def _add_other(self, value: Any) -> None:
+        if isinstance(value, (tuple, list)):
+            self.add((Step("list", *value),))
+        elif hasattr(value, "_as_step"):
+            self.add((value._as_step(),))
         elif isinstance(value, torch.dtype):
             self.words.append(f"={value}")
         elif isinstance(value, CallDevice):
             self.words.append("=device")
-        elif hasattr(value, "_as_step"):
-            self.add(value._as_step())
         elif isinstance(value, numbers.Real):  # such as NumPy's
-            self.add(int(value) if isinstance(value, numbers.Integral) else float(value))
+            self.add((int(value) if isinstance(value, numbers.Integral) else float(value),))
         else:
             raise TypeError(f"blksprs_torch: cannot take an argument of type {type(value)}")
 
-    def _put(self, kind: str, place: list[Any], value: Any) -> None:
-        self.words.append(f"{kind}{len(place)}")
-        place.append(value)
-
-    def _call(self, name: str, arguments: Sequence[Any]) -> None:
-        for argument in arguments:
-            self.add(argument)
-        self.words.append(f"{name}/{len(arguments)}")
-
-    def _add_shared(self, value: Any, known: dict[Step, int], first_table: int) -> None:
-        if not isinstance(value, Step):
-            for place in range(first_table, len(self.tensors)):
-                if isinstance(value, torch.Tensor) and self.tensors[place] is value:
-                    return self.words.append(f"t{place}")
-            self.add(value)
-        elif value.name[0] == "@":
-            self.words.append(value.name)
-        elif value in known:
-            self.words.append(f"@{known[value]}")
-        else:
-            for argument in value.arguments:
-                self._add_shared(argument, known, first_table)
-            self.words.append(f"{value.name}/{len(value.arguments)}")
-            known[value] = PAIR_FIELDS + len(known)
+    def _add_shared(self, values: Sequence[Any], known: dict[Step, int], first_table: int) -> None:
+        """Inside a function, each step and each table is added once."""
+        for value in values:
+            if not isinstance(value, Step):
+                for place in range(first_table, len(self.tensors)):
+                    if isinstance(value, torch.Tensor) and self.tensors[place] is value:
+                        self.words.append(f"t{place}")
+                        break
+                else:
+                    self.add((value,))
+            elif not value.arguments:
+                self.words.append(value.name)
+            elif value in known:
+                self.words.append(f"@{known[value]}")
+            else:
+                self._add_shared(value.arguments, known, first_table)
+                self.words.append(f"{value.name}/{len(value.arguments)}")
+                known[value] = PAIR_FIELDS + len(known)
 
 
 def encoded(step: Step) -> tuple[str, list[torch.Tensor], list[int], list[float]]:
     encoder = Encoder()
-    encoder.add(step)
+    encoder.add((step,))
     return " ".join(encoder.words), encoder.tensors, encoder.integers, encoder.floats
 
 

@@ -43,13 +43,14 @@ void bind_attention(nb::module_& module, Steps& steps) {
   steps.add("relative", [](const Tensor& table, const std::vector<Relation>& relations) {
     return RelativeEmbeddings{table, relations};
   });
-  steps.add("options", [](Optional<double> scale, Optional<AnyTensor> bias,
-                          Optional<BlksprsTensor> masked_out, Optional<RelativeEmbeddings> relative,
-                          double dropout, Optional<Tensor> alibi_slopes, Optional<double> soft_cap,
-                          Optional<PairFunction> score, Optional<Tensor> sinks, bool softmax) {
-    return AttentionOptions{scale,        bias,     masked_out,     relative, dropout,
-                            alibi_slopes, soft_cap, of_pair(score), sinks,    softmax};
-  });
+  steps.add_quick(
+      "options", [](Optional<double> scale, Optional<AnyTensor> bias,
+                    Optional<BlksprsTensor> masked_out, Optional<RelativeEmbeddings> relative,
+                    double dropout, Optional<Tensor> alibi_slopes, Optional<double> soft_cap,
+                    Optional<PairFunction> score, Optional<Tensor> sinks, bool softmax) {
+        return AttentionOptions{scale,        bias,     masked_out,     relative, dropout,
+                                alibi_slopes, soft_cap, of_pair(score), sinks,    softmax};
+      });
   steps.add("attention", &seeded_attention);
   steps.add("attention_layout", &attention_layout);
   steps.add("attention_weights", [](const Tensor& q, const Tensor& k, const Pattern& pattern,

@@ -26,9 +26,14 @@ class Steps {
  public:
   explicit Steps(nb::module_ module) : module_(std::move(module)) {}
 
-  template <class Function, class... Extras>
-  void add(const char* name, Function function, const Extras&... extras) {
-    module_.def(name, function, Unlocked(), extras...);
+  template <class Function>
+  void add(const char* name, Function function) {
+    module_.def(name, function, Unlocked());
+  }
+  /// For one that takes no lock.
+  template <class Function>
+  void add_quick(const char* name, Function function) {
+    module_.def(name, function);
   }
 
  private:

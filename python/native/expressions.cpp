@@ -14,27 +14,27 @@ std::function<Expr(const AttentionPair&)> of_pair(const std::optional<PairFuncti
 void bind_expressions(nb::module_& module, Steps& steps) {
   const nb::class_<Expr> type(module, "Expr");
   const auto named = [](const char* function) { return std::string("expr_") + function; };
-  steps.add("expr_number", [](bool number) { return Expr(number); });
-  steps.add("expr_number", [](int64_t number) { return Expr(number); });
-  steps.add("expr_number", [](double number) { return Expr(number); });
-  steps.add("expr_to", [](const Expr& x, DType dtype) { return x.to(dtype); });
-  steps.add("expr_lookup", [](const Tensor& table, const std::vector<Expr>& index) {
-    return checked_lookup(table, index);
+  steps.add_quick("expr_number", [](bool number) { return Expr(number); });
+  steps.add_quick("expr_number", [](int64_t number) { return Expr(number); });
+  steps.add_quick("expr_number", [](double number) { return Expr(number); });
+  steps.add_quick("expr_to", [](const Expr& x, DType dtype) { return x.to(dtype); });
+  steps.add_quick("expr_lookup", [](const Tensor& table, const nb::args& index) {
+    return checked_lookup(table, nb::cast<std::vector<Expr>>(index));
   });
   for (const char* function :
        {"negate", "~", "to_integer", "isnan", "abs", "relu", "exp", "log", "sqrt", "rsqrt", "sin",
         "cos", "tanh", "sigmoid", "gelu", "gelu_tanh", "silu"}) {
-    steps.add(named(function).c_str(),
-              [=](const Expr& x) { return detail::traced(function, {x}); });
+    steps.add_quick(named(function).c_str(),
+                    [=](const Expr& x) { return detail::traced(function, {x}); });
   }
   for (const char* function : {"+", "-", "*", "/", "%", "==", "!=", "<", "<=", "&", "|", "minimum",
                                "maximum", "pow", "floor_divide"}) {
-    steps.add(named(function).c_str(), [=](const Expr& a, const Expr& b) {
+    steps.add_quick(named(function).c_str(), [=](const Expr& a, const Expr& b) {
       return detail::traced(function, {a, b});
     });
   }
   for (const char* function : {"where", "clamp"}) {
-    steps.add(named(function).c_str(), [=](const Expr& a, const Expr& b, const Expr& c) {
+    steps.add_quick(named(function).c_str(), [=](const Expr& a, const Expr& b, const Expr& c) {
       return detail::traced(function, {a, b, c});
     });
   }

@@ -99,6 +99,20 @@ def test_attention_composed_of_ops_is_flash_attention_and_the_definition(device)
     assert torch.equal(cache["sparsity_layout_o"], full)
 
 
+def test_heads_wider_than_the_fused_op_takes(device):
+    qkv = [learned(1, 32, size, dtype=torch.float32) for size in (592, 592, 608)]
+    pairs = [
+        (ops.to_sparse(x, full, 16), full)
+        for x in qkv
+        for full in [layouting.build_sparsity_layout_full(x, 16)]
+    ]
+    lengths = torch.tensor([32])
+    grid = layouting.build_causal_self_attention_layout(lengths, 16)
+    out = ops.flash_attention(*sum(pairs, ()), grid, 16, causal_lengths=lengths)
+    i, j = places(32)
+    assert_same_function(ops.to_dense(out, pairs[2][1], 16), dense_attention(*qkv, j <= i), qkv)
+
+
 def test_a_window_mask_hides_every_pair_outside_the_window(device):
     grid = layouting.build_causal_window_self_attention_layout([45], 16, 18)
     hidden = ops.to_dense(

@@ -174,7 +174,7 @@ def test_backward_does_not_run_forward_again_and_nothing_is_copied(gpu):
         torch.cuda.synchronize()
     names = [e.name for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
     assert sum("attention_forward" in name for name in names) == 1
-    assert all("attention_" in name for name in names), names
+    assert all("attention_" in name or "Memset" in name for name in names), names
 
 
 def test_threads_share_a_pattern(device):

@@ -47,8 +47,9 @@ def assert_same_model(ours, theirs, real=slice(None), bound=1e-4, **inputs):
 
     def results(model):
         output = model(**inputs)[0][real]
+        probe = torch.arange(output.numel()).view(output.shape).sin()
         return output, *torch.autograd.grad(
-            output.square().mean(), list(model.parameters()), materialize_grads=True
+            (output * probe).sum(), list(model.parameters()), materialize_grads=True
         )
 
     actual, expected = results(ours), results(theirs)
@@ -95,7 +96,11 @@ def test_generate_matches(device, kind, cache):
 def test_encoders_cross_attention_and_position_biases(device):
     inputs = batch()
     real = inputs["attention_mask"].bool()
-    bert = [model_of("bert", name, transformers.AutoModel, **SIZES) for name in ("blksprs", "sdpa")]
+    # In float64, since the gradient of its key bias is zero but for rounding.
+    bert = [
+        model_of("bert", name, transformers.AutoModel, **SIZES).double()
+        for name in ("blksprs", "sdpa")
+    ]
     assert_same_model(*bert, real, **inputs)
     sizes = {
         "vocab_size": 50,

@@ -12,23 +12,34 @@
 namespace blksprs {
 namespace {
 
-/// The layout with the ascending block `numbers` for which `keep` holds.
-Layout layout_of(std::string_view op, const Shape& shape, int block_size, const Tensor& numbers,
-                 const Tensor& keep) {
-  const Tensor kept = index_select(numbers, 0, backend(keep.device()).layouts.true_positions(keep));
-  synchronize(kept.device());
-  return layout_from_numbers(op, shape, block_size, kept);
+Tensor kept(const Tensor& numbers, const Tensor& keep) {
+  return index_select(numbers, 0, backend(keep.device()).layouts.true_positions(keep));
 }
 
-Layout named_blocks(std::string_view op, const Addressing& addressing) {
-  const Tensor named =
-      backend(device_of(addressing)).sparse_indexing.named_blocks(addressing).flatten();
-  // The leading -1 makes the first number new, unless it is the -1 that names nothing.
+/// From ascending block numbers.
+Layout layout_of(std::string_view op, const Shape& shape, int block_size, const Tensor& numbers) {
+  synchronize(numbers.device());
+  return layout_from_numbers(op, shape, block_size, numbers);
+}
+
+/// The numbers in ascending order, each once, and without the -1 that names nothing.
+Tensor distinct(const Tensor& named) {
   const Tensor sorted =
       cat({Tensor::full({1}, -1, named.options()), index_select(named, 0, argsort(named))});
   const Tensor numbers = sorted.slice(0, 1, sorted.numel());
-  return layout_of(op, addressing.to.shape(), addressing.to.block_size(), numbers,
-                   numbers != sorted.slice(0, 0, -1));
+  return kept(numbers, numbers != sorted.slice(0, 0, -1));
+}
+
+Layout named_blocks(std::string_view op, const Addressing& addressing) {
+  // Sorting takes several times the memory of what it sorts, so it goes piece by piece.
+  constexpr int64_t kPiece = int64_t{1} << 24;
+  const Tensor named =
+      backend(device_of(addressing)).sparse_indexing.named_blocks(addressing).flatten();
+  std::vector<Tensor> pieces{distinct(named.slice(0, 0, kPiece))};
+  for (int64_t first = kPiece; first < named.numel(); first += kPiece)
+    pieces.push_back(distinct(named.slice(0, first, first + kPiece)));
+  return layout_of(op, addressing.to.shape(), addressing.to.block_size(),
+                   pieces.size() > 1 ? distinct(cat(pieces)) : pieces[0]);
 }
 
 Layout empty_layout(std::string_view op, const Shape& shape, const BlksprsTensor& index) {
@@ -60,8 +71,8 @@ Layout Layout::nonzero(const BlksprsTensor& x, int block_size) {
   const auto& grid = impl_of(flags.layout());
   const std::vector<Tensor> places = unbind(flags.layout().coordinates(x.device()), 1);
   const Tensor numbers = (places[0] * grid.block_rows + places[1]) * grid.block_cols + places[2];
-  return layout_of("Layout::nonzero", x.shape(), block_size, numbers,
-                   amax(flags.values().flatten(1), 1));
+  return layout_of("Layout::nonzero", x.shape(), block_size,
+                   kept(numbers, amax(flags.values().flatten(1), 1)));
 }
 
 Layout Layout::distribution(const BlksprsTensor& index, int dim, const Shape& target) {

@@ -84,6 +84,20 @@ DEVICE_TEST("random sparse ops are adjoint in pairs") {
   }
 }
 
+GPU_TEST("the blocks that very many indices address take little memory to find") {
+  const Shape shape{8208, 8192};
+  Tensor places = Tensor::zeros(shape, {DType::i32, Device::cuda()});
+  places[8207][8191] = 16;
+  const BlksprsTensor index = to_sparse(places, Layout::full(shape, 16));
+  empty_cache();
+  reset_peak_memory();
+  const size_t before = memory_stats().reserved;
+  const Layout reached = Layout::distribution(index, 1, shape);
+  CHECK(memory_stats().peak_reserved - before < 32 * shape.numel());
+  CHECK(reached.block_count() == 8208 / 16 + 1);
+  CHECK(reached.blocks().back() == Block(8207 / 16, 1));
+}
+
 DEVICE_TEST("random sparse chains equal the dense ones, gradients too") {
   for (int seed = 0; seed < 60; ++seed) {
     INFO("seed ", seed);

@@ -29,6 +29,7 @@ Operand = tuple[Tensor, Tensor]
 Optional = tuple[Tensor | None, Tensor | None]
 
 LARGEST_BLOCK = 64
+WIDEST_HEAD = 576
 
 
 def _are_given(name: str, pair: Optional) -> bool:
@@ -63,6 +64,16 @@ def _causal(lengths: Tensor, q: Sparse, k: Sparse) -> bs.Pattern:
     if _checks.switches.validates and ((own < 0) | (own > length)).any():
         raise ValueError(f"expected causal_lengths between zero and {length}, got {own.tolist()}")
     return bs.Pattern.causal(length) & bs.Pattern.padded(own, length)
+
+
+def _stored_scores(
+    q: Sparse, k: Sparse, pairs: bs.Layout, scale: float | None, bias: Sparse | None
+) -> Sparse:
+    """For heads that are too wide for the fused op, which then takes these as its bias."""
+    with torch.autocast(q.device.type, enabled=False):
+        products: Sparse = bs.matmul(q.to(torch.float32), bs.transpose(k).to(torch.float32), pairs)
+    scores = products * (q.shape[2] ** -0.5 if scale is None else scale)
+    return scores if bias is None else scores + bias
 
 
 def _attend(
@@ -101,10 +112,20 @@ def _attend(
         _checks.validate_binary(hidden.values())
         options["masked_out"] = hidden.to(torch.bool)
     pattern = pairs if causal_lengths is None else _causal(causal_lengths, q, k) & pairs
-    keys_dense = _dense(k)
-    if scale is not None and not math.isfinite(scale):  # which the library refuses
+    queries, keys_dense = _dense(q), _dense(k)
+    if q.shape[2] > WIDEST_HEAD and "relative" not in options:
+        options["bias"] = _stored_scores(q, k, pairs, scale, options.get("bias"))
+        queries, keys_dense, scale = (
+            *(torch.zeros_like(x[..., :1]) for x in (queries, keys_dense)),
+            1,
+        )
+    elif scale is not None and not math.isfinite(scale):  # which the library refuses
         keys_dense, scale = keys_dense * scale, 1
-    result = bs.attention(_dense(q), keys_dense, _dense(v), pattern, scale=scale, **options)
+    parts = [
+        bs.attention(queries, keys_dense, part, pattern, scale=scale, **options)
+        for part in (_dense(v).split(WIDEST_HEAD, 2) if v.shape[2] > WIDEST_HEAD else [_dense(v)])
+    ]
+    result = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
     if width == 1 and out.block_count == batch * rows:
         return BlksprsTensor.wrap(result.reshape(-1, size, size))
     return blocks_of(bs.to_sparse(result[..., : width * size], out))

@@ -5,8 +5,18 @@ from torch import Tensor, nn
 import blksprs_torch as bs
 
 from ..._runtime import autocast
+from ..._sparse_tensor import on
 from .. import _checks
-from .._bridge import BlksprsTensor, LayoutCache, blocks_of, op, pair_of, sparse_of, widened
+from .._bridge import (
+    BlksprsTensor,
+    LayoutCache,
+    blocks_of,
+    derived,
+    op,
+    pair_of,
+    sparse_of,
+    widened,
+)
 
 
 @op
@@ -29,7 +39,17 @@ def apply_torch_linear(
     sparse = sparse_of(operands[0], sparsity_layout, sparsity_block_size)
     _checks.validate_sparsity_block_size(sparsity_block_size, linear.weight)
     _checks.validate_dtype_float(*operands)
-    return pair_of(bs.linear(sparse, *operands[1:]))
+    if len(operands) == 2:
+        return pair_of(bs.linear(sparse, operands[1]))
+    # Every block is present, so a view of the values lines up with the bias.
+    size, (batch, rows, _), width = sparsity_block_size, sparsity_layout.shape, len(linear.weight)
+    y = bs.matmul(
+        sparse, operands[1].mT, derived(sparse, Tensor.new_ones, (batch, rows, width // size))
+    )
+    blocks = y.values().view(batch * rows, width // size, size, size) + operands[2].view(
+        width // size, 1, size
+    )
+    return pair_of(on(y.layout, blocks.flatten(0, 1)))
 
 
 def apply_torch_linear_cached(
