@@ -157,6 +157,8 @@ def _step_of(operand: Operand) -> Step:
         return operand._step
     if isinstance(operand, torch.Tensor):
         return Step("expr_lookup", operand)
+    if operand is None:
+        raise TypeError("expected an Expr or a number, got None: does the function return nothing?")
     return Step("expr_number", operand)
 
 

@@ -28,10 +28,11 @@ class Layout(Drawn):
     block_size: int
     """The side of a block, in elements."""
 
-    def __init__(self, handle: Tensor, shape: Sequence[int], block_size: int) -> None:
-        self._handle = handle
-        self.shape = tuple(shape)
-        self.block_size = block_size
+    def __init__(self, _handle: Tensor, _shape: Sequence[int], _block_size: int) -> None:
+        """This is for the package alone."""
+        self._handle = _handle
+        self.shape = tuple(_shape)
+        self.block_size = _block_size
 
     @staticmethod
     def full(shape: Sequence[int], block_size: int) -> "Layout":

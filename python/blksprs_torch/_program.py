@@ -71,7 +71,12 @@ class Encoder:
                 self.tensors.append(value._handle)
             elif isinstance(value, Function):
                 words.append("{")
-                self._add_shared((value.body,), {}, len(self.tensors))
+                try:
+                    self._add_shared((value.body,), {}, len(self.tensors))
+                except RecursionError:
+                    raise _native.Error(
+                        "Expr: expected fewer operations in a row; use a table"
+                    ) from None
                 words.append("}")
             elif isinstance(value, torch.Tensor):
                 words.append(f"t{len(self.tensors)}")

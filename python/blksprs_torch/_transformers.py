@@ -81,7 +81,8 @@ class ModelMask(BlockMask):
         )
 
     __str__ = __repr__
-    __getitem__ = __add__ = __radd__ = __invert__ = _refuse
+    __getitem__ = __add__ = __radd__ = __invert__ = size = _refuse
+    __torch_function__ = classmethod(_refuse)
     dtype = property(_refuse)
 
 

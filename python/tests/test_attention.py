@@ -199,6 +199,10 @@ def test_errors_are_exceptions_and_leave_the_library_usable(device):
         bs.attention(*qkv, None)
     with pytest.raises(TypeError, match="dropuot"):
         bs.attention(*qkv, pattern, dropuot=0.1)
+    with pytest.raises(TypeError, match="return nothing"):
+        bs.attention(*qkv, pattern, score=lambda p: None)
+    with pytest.raises(bs.Error, match="table"):
+        bs.attention(*qkv, pattern, score=lambda p: sum([p.score] * 5000))
     with pytest.raises(ZeroDivisionError):
         bs.attention(*qkv, pattern, score=lambda p: 1 / 0)
     with pytest.raises(bs.Error, match="lookup"):

@@ -93,14 +93,25 @@ def test_layouts_have_the_shapes_and_blocks_of_their_definitions(device):
 
 
 def test_a_pattern_keeps_the_values_that_it_was_made_from(device):
-    ids = torch.arange(N) // 7
-    patterns = [
-        Pattern.segments(ids),
-        Pattern.from_function((N, N), lambda p: ids[p.query] == ids[p.key]),
-    ]
-    expected = (ids[:, None] == ids).cpu()
+    ids, flags = torch.arange(N) // 7, torch.rand(N, N) < 0.5
+
+    def made(ids, flags):
+        return [
+            Pattern.segments(ids),
+            Pattern.from_function((N, N), lambda p: ids[p.query] == ids[p.key]),
+            Pattern.selected(ids[:, None], 4, N),
+            Pattern.padded(ids[-1:], N),
+            Pattern.prefix(N, ids[-1:]),
+            Pattern.global_(flags[0]),
+            Pattern.from_mask(flags),
+            Pattern(Layout.from_grid(flags, 1)),
+        ]
+
+    patterns, expected = made(ids, flags), made(ids.clone(), flags.clone())
     ids.zero_()
-    assert all(torch.equal(pattern.mask(), expected) for pattern in patterns)
+    flags.zero_()
+    for pattern, twin in zip(patterns, expected, strict=True):
+        assert torch.equal(pattern.mask(), twin.mask())
 
 
 def test_pictures_show_in_notebooks_and_as_text(tmp_path):

@@ -200,7 +200,14 @@ def test_a_score_compiles_with_the_functions_own_tensors_and_sizes(device):
             decay -= bs.lookup(gate, p.batch, p.key)
             return strength * torch.tanh(p.score) + decay * decay - (p.query - p.key) / length
 
-        out = bs.attention(q, k, v, seen & Pattern.band(length, 9, length // 8), score=score)
+        out = bs.attention(
+            q,
+            k,
+            v,
+            seen & Pattern.band(length, 9, length // 8),
+            score=score,
+            scale=2 / q.shape[3] ** 0.5,
+        )
         return out.transpose(1, 2).flatten(2).sin()
 
     compiled = torch.compile(model, fullgraph=True, dynamic=True)

@@ -93,6 +93,15 @@ def test_generate_matches(device, kind, cache):
     )
 
 
+def test_generate_matches_when_transformers_compiles_it(gpu):
+    inputs = batch() | {"max_new_tokens": 8, "do_sample": False}
+    torch.set_default_device(None)
+    ours, theirs = (model_of("llama", name).cuda() for name in ("blksprs", "sdpa"))
+    assert torch.equal(
+        ours.generate(**inputs, cache_implementation="static"), theirs.generate(**inputs)
+    )
+
+
 def test_encoders_cross_attention_and_position_biases(device):
     inputs = batch()
     real = inputs["attention_mask"].bool()

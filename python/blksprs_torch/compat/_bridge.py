@@ -87,9 +87,11 @@ def layout_of(grid: Tensor, block_size: int, beside: Tensor | None = None) -> La
 
 
 def widened(x: Tensor) -> Tensor:
-    """x in a type that the library has."""
+    """x in a type that the library has, and unmarked, since ops on subclasses take the long way."""
     _checks.validate_dtype_supported(x)
-    return x.int() if x.dtype in NARROW_TYPES else x
+    if x.dtype in NARROW_TYPES:
+        return x.int()
+    return x.as_subclass(Tensor) if type(x) is BlksprsTensor else x
 
 
 def sparse_of(x: Tensor, grid: Tensor, block_size: int) -> Sparse:
