@@ -98,7 +98,7 @@ class Encoder:
         else:
             raise TypeError(f"blksprs_torch: cannot take an argument of type {type(value)}")
 
-    def _add_shared(self, values: Sequence[Any], known: dict[Step, int], first_table: int) -> None:
+    def _add_shared(self, values: Sequence[Any], known: dict[int, int], first_table: int) -> None:
         """Inside a function, each step and each table is added once."""
         for value in values:
             if not isinstance(value, Step):
@@ -110,12 +110,12 @@ class Encoder:
                     self.add((value,))
             elif not value.arguments:
                 self.words.append(value.name)
-            elif value in known:
-                self.words.append(f"@{known[value]}")
+            elif id(value) in known:
+                self.words.append(f"@{known[id(value)]}")
             else:
                 self._add_shared(value.arguments, known, first_table)
                 self.words.append(f"{value.name}/{len(value.arguments)}")
-                known[value] = PAIR_FIELDS + len(known)
+                known[id(value)] = PAIR_FIELDS + len(known)
 
 
 def encoded(step: Step) -> tuple[str, list[torch.Tensor], list[int], list[float]]:

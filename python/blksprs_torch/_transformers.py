@@ -92,22 +92,26 @@ def _queries_are_last(queries: int, keys: int, q_offset: Any, kv_offset: Any) ->
 
 
 def _mask(
+    *,
     batch_size: int,
-    q_length: int,
     kv_length: int,
+    q_length: int = 0,
     q_offset: Any = 0,
     kv_offset: Any = 0,
     mask_function: Any = None,
     attention_mask: Tensor | None = None,
     use_vmap: bool = False,
     device: Any = "cpu",
+    cache_position: Tensor | None = None,
     **_: Any,
 ) -> ModelMask:
+    if q_length == 0 and cache_position is not None:  # as older versions give them
+        q_length, first = len(cache_position), cache_position[0]
+        q_offset = first if torch.compiler.is_compiling() else int(first)
     shape = (batch_size, 1, q_length, kv_length)
     mask_function = mask_function or masks.causal_mask_function
-    is_token = masks.prepare_padding_mask(attention_mask, kv_length, kv_offset)
     offsets = (q_offset, kv_offset)
-    if mask_function is masks.bidirectional_mask_function:
+    if mask_function is getattr(masks, "bidirectional_mask_function", None):
         pattern = Pattern.full(q_length, kv_length)
     elif mask_function is masks.causal_mask_function and _queries_are_last(
         q_length, kv_length, *offsets
@@ -124,8 +128,9 @@ def _mask(
         pattern = Pattern.from_function(
             shape, lambda p: mask_function(p.batch, p.head, p.query + q_offset, p.key + kv_offset)
         )
-    if is_token is not None:
-        flags = is_token.bool()
+    if attention_mask is not None:
+        unused = max(kv_offset + kv_length - attention_mask.shape[-1], 0)  # of a static cache
+        flags = torch.nn.functional.pad(attention_mask.bool(), (0, unused))
         pattern &= Pattern.from_function(shape, lambda p: lookup(flags, p.batch, p.key + kv_offset))
     # A static cache goes on counting in place.
     kept = [x.clone() if isinstance(x, Tensor) else x for x in offsets]
@@ -213,6 +218,7 @@ def _attend(
     bias = extras.get("position_bias")
     if isinstance(attention_mask, Tensor) and attention_mask.is_floating_point():
         bias = attention_mask[..., :keys] if bias is None else bias + attention_mask[..., :keys]
+    score = None if settings.score is None else _from_first_token(settings.score, *mask.offsets)
     out = attention(
         query,
         key,
@@ -222,7 +228,7 @@ def _attend(
         bias=bias,
         dropout=dropout,
         soft_cap=extras.get("softcap"),
-        score=settings.score and _from_first_token(settings.score, *mask.offsets),
+        score=score,
         sinks=extras.get("s_aux"),
     )
     return out.transpose(1, 2).contiguous(), None

@@ -16,7 +16,7 @@ class Operands:
         self.square = Layout.from_grid(torch.rand(4, 4) < 0.6, 4, (14, 14))
         self.weight = Layout.from_grid(torch.rand(4, 6) < 0.6, 4, shape[1:])
         self.in_a, self.in_b, self.in_square, self.in_weight = (
-            bs.Pattern(own).mask().to(torch.get_default_device())
+            bs.Pattern(own).mask().to(torch.empty(0).device)
             for own in (self.a, self.b, self.square, self.weight)
         )
         self.columns = torch.rand(shape).argsort(-1)

@@ -13,4 +13,4 @@ def test_a_pages_samples_run_in_order(page):
         r"^```python\n(.*?)^```$", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S
     )
     assert samples
-    exec(compile("\n".join(samples), page, "exec"), {"__name__": "samples"})
+    exec(compile("\n".join(samples), page, "exec"), {"__name__": __name__})
