@@ -52,8 +52,9 @@ _RECOMPUTED = Saving(inputs=True, results=False, intermediates=True)
 
 def _order_of(x: Tensor) -> list[int]:
     """Attention keeps the order in which its operands' heads and positions lie in memory."""
-    order = list(range(x.dim()))
-    if len(order) > 2 and 0 < x.stride(-3) < x.stride(-2):
+    strides = x.stride()
+    order = list(range(len(strides)))
+    if len(order) > 2 and 0 < strides[-3] < strides[-2]:
         order[-3], order[-2] = order[-2], order[-3]
     return order
 

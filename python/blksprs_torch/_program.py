@@ -22,6 +22,7 @@ from ._handles import Held, entry_of
 from ._runtime import TYPES, lent, native_device
 
 PAIR_FIELDS = 6
+_INTEGERS, _FLOATS = (int, torch.SymInt), (float, torch.SymFloat)
 
 
 class Step:
@@ -55,17 +56,17 @@ class Encoder:
         for value in values:
             if value is None:
                 words.append("=None")
-            elif isinstance(value, bool):
-                words.append("=True" if value else "=False")
             elif isinstance(value, Step):
                 self.add(value.arguments)
                 words.append(f"{value.name}/{len(value.arguments)}")
-            elif isinstance(value, (int, torch.SymInt)):
-                words.append(f"i{len(self.integers)}")
-                self.integers.append(value)
-            elif isinstance(value, (float, torch.SymFloat)):
+            elif isinstance(value, bool):
+                words.append("=True" if value else "=False")
+            elif isinstance(value, _FLOATS):
                 words.append(f"r{len(self.floats)}")
                 self.floats.append(value)
+            elif isinstance(value, torch.Tensor):
+                words.append(f"t{len(self.tensors)}")
+                self.tensors.append(value)
             elif isinstance(value, Held):
                 words.append(f"h{len(self.tensors)}")
                 self.tensors.append(value._handle)
@@ -78,9 +79,9 @@ class Encoder:
                         "Expr: expected fewer operations in a row; use a table"
                     ) from None
                 words.append("}")
-            elif isinstance(value, torch.Tensor):
-                words.append(f"t{len(self.tensors)}")
-                self.tensors.append(value)
+            elif isinstance(value, _INTEGERS):
+                words.append(f"i{len(self.integers)}")
+                self.integers.append(value)
             else:
                 self._add_other(value)
 
