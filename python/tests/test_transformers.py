@@ -19,6 +19,7 @@ SIZES = {
     "pad_token_id": 0,
     "initializer_range": 0.2,
 }
+EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 2, "experts_implementation": "eager"}
 KINDS = {
     "llama": ("sdpa", {}),
     "mistral": ("sdpa", {"sliding_window": 5}),
@@ -26,7 +27,7 @@ KINDS = {
         "eager",
         {"sliding_window": 5, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 4},
     ),
-    "gpt_oss": ("eager", {"sliding_window": 5, "num_local_experts": 2, "num_experts_per_tok": 2}),
+    "gpt_oss": ("eager", {"sliding_window": 5, **EXPERTS}),
 }
 
 
@@ -62,6 +63,8 @@ def assert_same_model(ours, theirs, real=slice(None), bound=1e-4, **inputs):
 @pytest.mark.parametrize("kind", KINDS)
 def test_logits_and_gradients_match_with_padding_and_packing(device, kind):
     ours, theirs = model_of(kind, "blksprs"), model_of(kind, KINDS[kind][0])
+    if kind == "gpt_oss":  # the terms of its router's gradient cancel, which leaves their rounding
+        ours, theirs = ours.double(), theirs.double()
     inputs = batch()
     assert_same_model(ours, theirs, input_ids=inputs["input_ids"])
     assert_same_model(ours, theirs, inputs["attention_mask"].bool(), **inputs)

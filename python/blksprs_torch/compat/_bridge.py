@@ -126,6 +126,20 @@ def grid_of(layout: Layout, device: torch.device) -> Tensor:
     return grid
 
 
+def is_full(layout: Layout, device: torch.device) -> bool:
+    grid, block_count = _grid_at(int(layout._handle), device)
+    return block_count == grid.numel()
+
+
+@functools.lru_cache(maxsize=64)
+def _product_at(first: int, second: int) -> Layout:
+    return Layout.product(_layout_at(first), _layout_at(second))
+
+
+def product_of(a: Layout, b: Layout) -> Layout:
+    return _product_at(int(a._handle), int(b._handle))
+
+
 def pair_of(x: Sparse, dtype: torch.dtype | None = None) -> tuple[BlksprsTensor, Tensor]:
     return blocks_of(x, dtype), grid_of(x.layout, x.device)
 

@@ -18,12 +18,13 @@ from .._bridge import (
     Sparse,
     blocks_of,
     grid_of,
+    is_full,
     layout_of,
     op,
+    product_of,
     sparse_of,
 )
 from ..layouting import build_sparsity_layout_matmul, checked_lengths
-from ._blocks import is_dense_already
 
 Operand = tuple[Tensor, Tensor]
 Optional = tuple[Tensor | None, Tensor | None]
@@ -47,10 +48,26 @@ def _of_pairs(name: str, pair: Optional, grid: Tensor, size: int) -> Sparse | No
     return sparse_of(values, layout, size)
 
 
+def _swapped(x: Tensor, outer: int, inner: int, size: int) -> Tensor:
+    """Between a full layout's blocks and its rows, which costs the host less than our ops do."""
+    return x.reshape(-1, outer, inner, size).transpose(1, 2)
+
+
 def _dense(x: Sparse) -> Tensor:
     if x.shape[2] == 0:  # the library's heads have at least one column
         return torch.nn.functional.pad(bs.to_dense(x), (0, 1))
-    return x.values().reshape(x.shape) if is_dense_already(x) else bs.to_dense(x)
+    if x.values().numel() == 0 or not is_full(x.layout, x.device):
+        return bs.to_dense(x)
+    size = x.layout.block_size
+    return _swapped(x.values(), x.shape[2] // size, size, size).reshape(x.shape)
+
+
+def _blocks(x: Tensor, layout: bs.Layout) -> BlksprsTensor:
+    size = layout.block_size
+    if x.numel() == 0 or not is_full(layout, x.device):
+        return blocks_of(bs.to_sparse(x, layout))
+    blocks = _swapped(x, size, x.shape[2] // size, size).reshape(-1, size, size)
+    return BlksprsTensor.wrap(blocks.contiguous())
 
 
 def _causal(lengths: Tensor, q: Sparse, k: Sparse) -> bs.Pattern:
@@ -100,7 +117,7 @@ def _attend(
     _checks.validate_shape(grid, (batch, rows, keys), "attention_layout")
     pairs = layout_of(grid, size, beside=q.values())
     if out_grid is None:
-        out = bs.Layout.product(pairs, v.layout)
+        out = product_of(pairs, v.layout)
     else:
         _checks.validate_shape(out_grid, (batch, rows, width), "Output sparsity layout")
         out = layout_of(out_grid, size, beside=q.values())
@@ -126,9 +143,7 @@ def _attend(
         for part in (_dense(v).split(WIDEST_HEAD, 2) if v.shape[2] > WIDEST_HEAD else [_dense(v)])
     ]
     result = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
-    if width == 1 and out.block_count == batch * rows:
-        return BlksprsTensor.wrap(result.reshape(-1, size, size))
-    return blocks_of(bs.to_sparse(result[..., : width * size], out))
+    return _blocks(result if width > 0 else result[..., :0], out)
 
 
 @op

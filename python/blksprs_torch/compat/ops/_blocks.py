@@ -33,12 +33,6 @@ def to_sparse(
     return blocks_of(bs.to_sparse(widened(x), layout), x.dtype)
 
 
-def is_dense_already(x: Sparse) -> bool:
-    """Whether its values, as they lie, are the dense tensor."""
-    batch, rows, cols = x.shape
-    return cols == x.layout.block_size and x.values().numel() == batch * rows * cols
-
-
 @op
 def to_dense(
     x: Tensor,
@@ -49,7 +43,7 @@ def to_dense(
 ) -> Tensor:
     """Makes the dense tensor, with `fill_value` in the absent blocks."""
     sparse = sparse_of(x, sparsity_layout, sparsity_block_size)
-    if sparse.shape == x.shape and is_dense_already(sparse):
+    if sparse.shape == x.shape:  # each matrix is one block, and is present
         return x.view_as(x)
     return bs.to_dense(sparse, fill_value).to(x.dtype)
 
