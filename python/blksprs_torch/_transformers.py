@@ -75,14 +75,14 @@ class ModelMask(BlockMask):
     def __repr__(self) -> str:
         return repr(self.pattern)
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self: Any, /, *_: Any, **__: Any) -> NoReturn:
         raise Error(
             f"{_WHO}: this model computes with its attention mask itself, so it needs a tensor"
         )
 
     __str__ = __repr__
     __getitem__ = __add__ = __radd__ = __invert__ = size = _refuse
-    __torch_function__ = classmethod(_refuse)
+    __torch_function__: Any = classmethod(_refuse)
     dtype = property(_refuse)
 
 
@@ -109,7 +109,8 @@ def _mask(
         q_length, first = len(cache_position), cache_position[0]
         q_offset = first if torch.compiler.is_compiling() else int(first)
     shape = (batch_size, 1, q_length, kv_length)
-    mask_function = mask_function or masks.causal_mask_function
+    if mask_function is None:
+        mask_function = masks.causal_mask_function
     offsets = (q_offset, kv_offset)
     if mask_function is getattr(masks, "bidirectional_mask_function", None):
         pattern = Pattern.full(q_length, kv_length)

@@ -10,7 +10,6 @@ from .. import _checks
 from .._bridge import (
     BlksprsTensor,
     LayoutCache,
-    Sparse,
     blocks_of,
     derived,
     layout_of,
