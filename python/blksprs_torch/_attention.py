@@ -91,7 +91,7 @@ def operands(op: str, pattern: Pattern | Layout, *heads: Tensor) -> list[Any]:
     for x in heads:
         if not isinstance(x, Tensor):
             raise TypeError(f"{op}: expected q, k and v to be tensors, got {type(x)}")
-    return [*map(autocast, heads), pattern]
+    return [*(map(autocast, heads) if torch._C._is_any_autocast_enabled() else heads), pattern]
 
 
 def _attend(

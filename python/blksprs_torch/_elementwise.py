@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._expr import Expr, Operand, traced
+from ._expr import Expr, Operand, Traced
 from ._sparse_tensor import BlksprsTensor, mapped
 
 
@@ -25,7 +25,7 @@ def _applied(name: str, of_tensor: Callable[..., Tensor], x: Any, *others: Any) 
         return mapped(x, lambda values: of_tensor(values, *others))
     if isinstance(x, Tensor) and not any(isinstance(other, Expr) for other in others):
         return of_tensor(x, *others)
-    return traced(name, x, *others)
+    return Traced(name, x, *others)
 
 
 def _unary(name: str, of_tensor: Callable[[Tensor], Tensor], meaning: str) -> Unary:
@@ -76,29 +76,29 @@ def sum(x: BlksprsTensor) -> Tensor:
 
 def where(condition: Operand, a: Operand, b: Operand) -> Expr:
     """Takes `a` if the boolean `condition` is true, and else `b`. Both are always computed."""
-    return traced("where", condition, a, b)
+    return Traced("where", condition, a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Expr:
     """The smaller of the two."""
-    return traced("minimum", a, b)
+    return Traced("minimum", a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Expr:
     """The larger of the two."""
-    return traced("maximum", a, b)
+    return Traced("maximum", a, b)
 
 
 def floor_divide(a: Operand, b: Operand) -> Expr:
     """The quotient of two integers, rounded down, as `a // b` gives it."""
-    return traced("floor_divide", a, b)
+    return Traced("floor_divide", a, b)
 
 
 def to_integer(x: Operand) -> Expr:
     """Rounds towards zero, to an integer."""
-    return traced("to_integer", x)
+    return Traced("to_integer", x)
 
 
 def isnan(x: Operand) -> Expr:
     """Whether x is NaN."""
-    return traced("isnan", x)
+    return Traced("isnan", x)

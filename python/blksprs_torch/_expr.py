@@ -6,78 +6,78 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import torch
 
 from ._operators import operator_beside_tensor
-from ._program import PAIR_FIELDS, Function, Step
+from ._program import PAIR_FIELDS, Function, Term
 
 Operand: TypeAlias = "Expr | torch.Tensor | float"
 
 
-class Expr:
+class Expr(Term):
     """One number that is yet to be computed: a floating one, an integer or a boolean.
 
     It takes Python's operators, this package's elementwise functions, and PyTorch's of the same
     names. The other operands may be numbers, or tensors without axes.
     """
 
-    def __init__(self, value: "Operand | Step") -> None:
-        self._step = value if isinstance(value, Step) else _step_of(value)
+    def __init__(self, value: Operand) -> None:
+        self._name, self._operands = "of", (value,)
 
     def to(self, dtype: torch.dtype | torch.device | None) -> "Expr":
         """Converts it as a tensor would be. A device changes nothing."""
-        return Expr(Step("expr_to", self._step, dtype)) if isinstance(dtype, torch.dtype) else self
+        return Traced("to", self, dtype) if isinstance(dtype, torch.dtype) else self
 
     def __add__(self, other: Operand) -> "Expr":
-        return traced("+", self, other)
+        return Traced("+", self, other)
 
     def __radd__(self, other: Operand) -> "Expr":
-        return traced("+", other, self)
+        return Traced("+", other, self)
 
     def __sub__(self, other: Operand) -> "Expr":
-        return traced("-", self, other)
+        return Traced("-", self, other)
 
     def __rsub__(self, other: Operand) -> "Expr":
-        return traced("-", other, self)
+        return Traced("-", other, self)
 
     def __mul__(self, other: Operand) -> "Expr":
-        return traced("*", self, other)
+        return Traced("*", self, other)
 
     def __rmul__(self, other: Operand) -> "Expr":
-        return traced("*", other, self)
+        return Traced("*", other, self)
 
     def __truediv__(self, other: Operand) -> "Expr":
-        return traced("/", self, other)
+        return Traced("/", self, other)
 
     def __rtruediv__(self, other: Operand) -> "Expr":
-        return traced("/", other, self)
+        return Traced("/", other, self)
 
     def __floordiv__(self, other: Operand) -> "Expr":
-        return traced("floor_divide", self, other)
+        return Traced("floor_divide", self, other)
 
     def __rfloordiv__(self, other: Operand) -> "Expr":
-        return traced("floor_divide", other, self)
+        return Traced("floor_divide", other, self)
 
     def __mod__(self, other: Operand) -> "Expr":
-        return traced("%", self, other)
+        return Traced("%", self, other)
 
     def __rmod__(self, other: Operand) -> "Expr":
-        return traced("%", other, self)
+        return Traced("%", other, self)
 
     def __pow__(self, other: Operand) -> "Expr":
-        return traced("pow", self, other)
+        return Traced("pow", self, other)
 
     def __rpow__(self, other: Operand) -> "Expr":
-        return traced("pow", other, self)
+        return Traced("pow", other, self)
 
     def __and__(self, other: Operand) -> "Expr":
-        return traced("&", self, other)
+        return Traced("&", self, other)
 
     def __rand__(self, other: Operand) -> "Expr":
-        return traced("&", other, self)
+        return Traced("&", other, self)
 
     def __or__(self, other: Operand) -> "Expr":
-        return traced("|", self, other)
+        return Traced("|", self, other)
 
     def __ror__(self, other: Operand) -> "Expr":
-        return traced("|", other, self)
+        return Traced("|", other, self)
 
     # `torch.compile` does not fall back from `a += b` to `a + b`.
     __iadd__, __isub__, __imul__, __itruediv__ = __add__, __sub__, __mul__, __truediv__
@@ -85,34 +85,34 @@ class Expr:
     __iand__, __ior__ = __and__, __or__
 
     def __eq__(self, other: Operand) -> "Expr":  # type: ignore[override]
-        return traced("==", self, other)
+        return Traced("==", self, other)
 
     def __ne__(self, other: Operand) -> "Expr":  # type: ignore[override]
-        return traced("!=", self, other)
+        return Traced("!=", self, other)
 
     def __lt__(self, other: Operand) -> "Expr":
-        return traced("<", self, other)
+        return Traced("<", self, other)
 
     def __le__(self, other: Operand) -> "Expr":
-        return traced("<=", self, other)
+        return Traced("<=", self, other)
 
     def __gt__(self, other: Operand) -> "Expr":
-        return traced("<", other, self)
+        return Traced("<", other, self)
 
     def __ge__(self, other: Operand) -> "Expr":
-        return traced("<=", other, self)
+        return Traced("<=", other, self)
 
     def __neg__(self) -> "Expr":
-        return traced("negate", self)
+        return Traced("negate", self)
 
     def logical_not(self) -> "Expr":
         """`~self`, in a form that `torch.compile` can trace."""
-        return traced("~", self)
+        return Traced("~", self)
 
     __invert__ = logical_not
 
     def __abs__(self) -> "Expr":
-        return traced("abs", self)
+        return Traced("abs", self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -139,7 +139,7 @@ class Expr:
         if name == "__getitem__":
             return lookup(args[0], *(args[1] if isinstance(args[1], tuple) else args[1:]))
         if _OPERANDS.get(name) == len(args) and not any((kwargs or {}).values()):
-            return traced(name, *args)
+            return Traced(name, *args)
         return operator_beside_tensor(Expr, name, args, kwargs)
 
 
@@ -152,18 +152,11 @@ _OPERANDS = {
 }
 
 
-def _step_of(operand: Operand) -> Step:
-    if isinstance(operand, Expr):
-        return operand._step
-    if isinstance(operand, torch.Tensor):
-        return Step("expr_lookup", operand)
-    if operand is None:
-        raise TypeError("expected an Expr or a number, got None: does the function return nothing?")
-    return Step("expr_number", operand)
+class Traced(Expr):
+    """The result of one of the library's functions."""
 
-
-def traced(function: str, *operands: Operand) -> Expr:
-    return Expr(Step("expr_" + function, *map(_step_of, operands)))
+    def __init__(self, name: str, *operands: Any) -> None:
+        self._name, self._operands = name, operands
 
 
 def lookup(table: torch.Tensor, *index: Operand) -> Expr:
@@ -172,7 +165,7 @@ def lookup(table: torch.Tensor, *index: Operand) -> Expr:
     A floating table gets a gradient. An index outside the table is an Error, unless the pair is
     hidden. Outside `torch.compile`, `table[p.head, p.key]` means the same.
     """
-    return Expr(Step("expr_lookup", table, *map(_step_of, index)))
+    return Traced("lookup", table, *index)
 
 
 class AttentionPair(NamedTuple):
@@ -193,9 +186,14 @@ class AttentionPair(NamedTuple):
 
 
 PairFunction: TypeAlias = Callable[[AttentionPair], Operand]
-_PAIR = AttentionPair(*[Expr(Step(f"@{n}")) for n in range(PAIR_FIELDS)])
+_PAIR = AttentionPair(*[Traced(f"@{n}") for n in range(PAIR_FIELDS)])
 
 
 def function_of(function: PairFunction | None) -> Function | None:
     """Calls the user's function, once."""
-    return None if function is None else Function(_step_of(function(_PAIR)))
+    if function is None:
+        return None
+    result: Operand | None = function(_PAIR)
+    if result is None:
+        raise TypeError("expected an Expr or a number, got None: does the function return nothing?")
+    return Function(result if isinstance(result, Expr) else Expr(result))

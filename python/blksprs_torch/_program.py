@@ -31,10 +31,17 @@ class Step:
         self.arguments = arguments
 
 
-class Function:
-    """A function of a pair, whose `body` may use one step many times."""
+class Term:
+    """A step inside a function, which may use it often. A field of the pair has no operands."""
 
-    def __init__(self, body: Step) -> None:
+    _name: str
+    _operands: tuple[Any, ...]
+
+
+class Function:
+    """A function of a pair."""
+
+    def __init__(self, body: Term) -> None:
         self.body = body
 
 
@@ -73,7 +80,7 @@ class Encoder:
             elif isinstance(value, Function):
                 words.append("{")
                 try:
-                    self._add_shared((value.body,), {}, len(self.tensors))
+                    self._add_term(value.body, {}, len(self.tensors))
                 except RecursionError:
                     raise _native.Error(
                         "Expr: expected fewer operations in a row; use a table"
@@ -99,24 +106,27 @@ class Encoder:
         else:
             raise TypeError(f"blksprs_torch: cannot take an argument of type {type(value)}")
 
-    def _add_shared(self, values: Sequence[Any], known: dict[int, int], first_table: int) -> None:
-        """Inside a function, each step and each table is added once."""
-        for value in values:
-            if not isinstance(value, Step):
-                for place in range(first_table, len(self.tensors)):
-                    if isinstance(value, torch.Tensor) and self.tensors[place] is value:
-                        self.words.append(f"t{place}")
-                        break
-                else:
-                    self.add((value,))
-            elif not value.arguments:
-                self.words.append(value.name)
-            elif id(value) in known:
-                self.words.append(f"@{known[id(value)]}")
+    def _add_term(self, term: Term, known: dict[int, int], first_table: int) -> None:
+        """Inside a function, each term and each table is added once."""
+        words = self.words
+        for x in term._operands:
+            if not isinstance(x, Term):
+                self._add_leaf(x, first_table)
+            elif not x._operands:
+                words.append(x._name)
+            elif id(x) in known:
+                words.append(f"@{known[id(x)]}")
             else:
-                self._add_shared(value.arguments, known, first_table)
-                self.words.append(f"{value.name}/{len(value.arguments)}")
-                known[id(value)] = PAIR_FIELDS + len(known)
+                self._add_term(x, known, first_table)
+        words.append(f"expr_{term._name}/{len(term._operands)}" if term._operands else term._name)
+        known[id(term)] = PAIR_FIELDS + len(known)
+
+    def _add_leaf(self, value: Any, first_table: int) -> None:
+        for place in range(first_table, len(self.tensors)):
+            if isinstance(value, torch.Tensor) and self.tensors[place] is value:
+                self.words.append(f"t{place}")
+                return
+        self.add((value,))
 
 
 def encoded(step: Step) -> tuple[str, list[torch.Tensor], list[int], list[float]]:

@@ -203,6 +203,10 @@ def test_errors_are_exceptions_and_leave_the_library_usable(device):
         bs.attention(*qkv, pattern, score=lambda p: None)
     with pytest.raises(bs.Error, match="table"):
         bs.attention(*qkv, pattern, score=lambda p: sum([p.score] * 5000))
+    with pytest.raises(bs.Error, match="one index for each axis"):
+        bs.attention(*qkv, pattern, score=lambda p: p.score + torch.ones(3))
+    with pytest.raises(TypeError, match="each operand"):
+        bs.attention(*qkv, pattern, score=lambda p: p.score + [1])  # noqa: RUF005
     with pytest.raises(ZeroDivisionError):
         bs.attention(*qkv, pattern, score=lambda p: 1 / 0)
     with pytest.raises(bs.Error, match="lookup"):
