@@ -67,8 +67,10 @@ struct nanobind::detail::type_caster<blksprs::Shape> {
     return true;
   }
 
-  static handle from_cpp(const blksprs::Shape& shape, rv_policy, cleanup_list*) noexcept {
-    return nanobind::tuple(nanobind::cast(std::vector<int64_t>(shape.begin(), shape.end())))
-        .release();
+  static handle from_cpp(const blksprs::Shape& shape, rv_policy policy,
+                         cleanup_list* cleanup) noexcept {
+    const object list = steal(make_caster<std::vector<int64_t>>::from_cpp(
+        std::vector<int64_t>(shape.begin(), shape.end()), policy, cleanup));
+    return list.is_valid() ? PyList_AsTuple(list.ptr()) : nullptr;
   }
 };

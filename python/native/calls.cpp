@@ -138,9 +138,10 @@ nb::object retraced(const std::optional<std::vector<Tensor>>& results, const nb:
 std::vector<Tensor> gradients_of(const std::vector<Tensor>& results,
                                  const std::vector<std::optional<Tensor>>& grads,
                                  const std::vector<Tensor>& leaves) {
-  std::vector<Tensor> incoming;
+  std::vector<Tensor> incoming(results.size());
+  for (size_t n = 0; n < results.size(); ++n) incoming[n] = grads.at(n).value_or(Tensor());
   std::vector<Edge> edges;
-  for (size_t n = 0; n < results.size(); ++n) incoming.push_back(grads.at(n).value_or(Tensor()));
+  edges.reserve(leaves.size());
   for (const Tensor& leaf : leaves) edges.push_back(edge_of(leaf));
   // The root and its gradient are on the CPU, where they cost no launch.
   const Tensor root =
