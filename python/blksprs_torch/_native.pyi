@@ -1,4 +1,4 @@
-"""The compiled library. Only `_runtime`, `_handles` and `_program` talk to it."""
+"""The compiled library, which is private to this package."""
 
 import enum
 import os

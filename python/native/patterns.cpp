@@ -28,7 +28,6 @@ nb::class_<Value> bind_value(nb::module_& module, const char* name, Id id) {
 
 void bind_layout_steps(Steps& steps) {
   steps.add("layout_full", &Layout::full);
-  steps.add("layout_from_grid", overload_cast<const Tensor&, int>(&Layout::from_grid));
   steps.add("layout_from_grid",
             overload_cast<const Tensor&, int, const Shape&>(&Layout::from_grid));
   steps.add("layout_from_blocks", [](const Shape& shape, int block_size, const Tensor& places) {
@@ -38,7 +37,6 @@ void bind_layout_steps(Steps& steps) {
       blocks.emplace_back(numbers[n], numbers[n + 1], numbers[n + 2]);
     return Layout::from_blocks(shape, block_size, blocks);
   });
-  steps.add("layout_top_k", overload_cast<const Tensor&, int64_t, int>(&Layout::top_k));
   steps.add("layout_top_k",
             overload_cast<const Tensor&, int64_t, int, const Shape&>(&Layout::top_k));
   steps.add("layout_random", &Layout::random);

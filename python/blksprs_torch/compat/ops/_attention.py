@@ -56,7 +56,7 @@ def _swapped(x: Tensor, outer: int, inner: int, size: int) -> Tensor:
 def _dense(x: Sparse) -> Tensor:
     if x.shape[2] == 0:  # the library's heads have at least one column
         return torch.nn.functional.pad(bs.to_dense(x), (0, 1))
-    if x.values().numel() == 0 or not is_full(x.layout, x.device):
+    if not 0 < x.values().numel() == math.prod(x.shape):
         return bs.to_dense(x)
     size = x.layout.block_size
     return _swapped(x.values(), x.shape[2] // size, size, size).reshape(x.shape)
