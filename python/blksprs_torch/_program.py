@@ -61,23 +61,18 @@ class Encoder:
     def add(self, values: Sequence[Any]) -> None:
         words = self.words
         for value in values:
+            kind = type(value)  # quicker than an `isinstance` that fails
             if value is None:
                 words.append("=None")
-            elif isinstance(value, Step):
+            elif kind is Step:
                 self.add(value.arguments)
                 words.append(f"{value.name}/{len(value.arguments)}")
-            elif isinstance(value, bool):
+            elif kind is bool:
                 words.append("=True" if value else "=False")
-            elif isinstance(value, _FLOATS):
+            elif kind in _FLOATS:
                 words.append(f"r{len(self.floats)}")
                 self.floats.append(value)
-            elif isinstance(value, torch.Tensor):
-                words.append(f"t{len(self.tensors)}")
-                self.tensors.append(value)
-            elif isinstance(value, Held):
-                words.append(f"h{len(self.tensors)}")
-                self.tensors.append(value._handle)
-            elif isinstance(value, Function):
+            elif kind is Function:
                 words.append("{")
                 try:
                     self._add_term(value.body, {}, len(self.tensors))
@@ -86,6 +81,12 @@ class Encoder:
                         "Expr: expected fewer operations in a row; use a table"
                     ) from None
                 words.append("}")
+            elif isinstance(value, torch.Tensor):
+                words.append(f"t{len(self.tensors)}")
+                self.tensors.append(value)
+            elif isinstance(value, Held):
+                words.append(f"h{len(self.tensors)}")
+                self.tensors.append(value._handle)
             elif isinstance(value, _INTEGERS):
                 words.append(f"i{len(self.integers)}")
                 self.integers.append(value)
@@ -122,11 +123,15 @@ class Encoder:
         known[id(term)] = PAIR_FIELDS + len(known)
 
     def _add_leaf(self, value: Any, first_table: int) -> None:
-        for place in range(first_table, len(self.tensors)):
-            if isinstance(value, torch.Tensor) and self.tensors[place] is value:
-                self.words.append(f"t{place}")
-                return
-        self.add((value,))
+        if not isinstance(value, torch.Tensor):
+            self.add((value,))
+            return
+        place = first_table
+        while place < len(self.tensors) and self.tensors[place] is not value:
+            place += 1
+        if place == len(self.tensors):
+            self.tensors.append(value)
+        self.words.append(f"t{place}")
 
 
 def encoded(step: Step) -> tuple[str, list[torch.Tensor], list[int], list[float]]:

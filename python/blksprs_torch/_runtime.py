@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
@@ -28,9 +28,11 @@ class Memory:
             raise Error(f"blksprs_torch: expected tensors on the CPU or on CUDA, got {device}")
         self.device = device
         self.gpu = -1 if device.type == "cpu" else device.index
-
-    def allocate(self, shape: Sequence[int], dtype: _native.DType) -> torch.Tensor:
-        return torch.empty(*shape, dtype=TYPES[dtype], device=self.device)
+        # By the number of a type, and with no Python between the library and the allocator.
+        self.empty = {
+            own.value: functools.partial(torch.empty, dtype=dtype, device=device)
+            for own, dtype in TYPES.items()
+        }
 
     def note_stream(self, tensor: torch.Tensor) -> None:
         tensor.record_stream(torch.cuda.current_stream(self.device))

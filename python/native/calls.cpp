@@ -59,7 +59,8 @@ class TorchLender : public Lender {
  private:
   std::shared_ptr<Storage> lend(const Shape& shape, DType dtype) const override {
     const nb::gil_scoped_acquire lock;
-    return std::make_shared<LentStorage>(memory_.attr("allocate")(shape, dtype), shape, memory_);
+    const nb::object empty = memory_.attr("empty")[nb::int_(static_cast<int>(dtype))];
+    return std::make_shared<LentStorage>(empty(*nb::cast(shape)), shape, memory_);
   }
 
   nb::handle memory_;
