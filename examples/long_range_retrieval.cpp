@@ -81,19 +81,21 @@ double accuracy_after_training(const char* name, Method method, int64_t length, 
   manual_seed(1);
   Reader reader(method, length);
   reader.to(device);
-  nn::AdamW optimizer(reader.parameters(), {.learning_rate = 1e-2});
+  const int steps = device.is_cuda() ? 8 * kSteps : kSteps;
+  const nn::CosineSchedule rate{.peak = 1e-2, .floor = 2e-3, .total_steps = steps};
+  nn::AdamW optimizer(reader.parameters());
   const Autocast precision(device.is_cuda() ? DType::bf16 : DType::f32);
-  const auto step = [&] {
+  const auto step = [&](int number) {
     const Batch batch = draw_batch(length, device);
     optimizer.zero_grad();
     cross_entropy(reader(batch), batch.values).backward();
+    optimizer.set_learning_rate(rate(number));
     optimizer.step();
   };
-  step();  // which compiles the kernels
+  step(0);  // which compiles the kernels
   synchronize(device);
-  const int steps = device.is_cuda() ? 4 * kSteps : kSteps;
   const auto start = std::chrono::steady_clock::now();
-  for (int n = 0; n < steps; ++n) step();
+  for (int n = 0; n < steps; ++n) step(n);
   synchronize(device);
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
 
