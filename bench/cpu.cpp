@@ -54,6 +54,7 @@ std::string time_small_ops(const std::string& name, Device device) {
                  {microseconds("add_us", [&] { return x + x; }),
                   microseconds("multiply_us", [&] { return x * x; }),
                   microseconds("gelu_us", [&] { return gelu(x); }),
+                  microseconds("fuse_us", [&] { return fuse([](auto a, auto b) { return silu(a) * b; }, x, x); }),
                   microseconds("sum_us", [&] { return sum(x); }),
                   microseconds("softmax_us", [&] { return softmax(x); }),
                   microseconds("matmul_us", [&] { return matmul(x, x); }),

@@ -10,6 +10,7 @@ executable(
   'blksprs-bench',
   'attention.cpp',
   'cpu.cpp',
+  'fuse.cpp',
   'main.cpp',
   'matmul.cpp',
   'options.cpp',
@@ -23,4 +24,4 @@ executable(
   link_with: bench_support,
   kwargs: bench_settings,
 )
-executable('blksprs-time-calls', 'time_calls.cpp', link_with: bench_support, kwargs: bench_settings)
+executable('blksprs-time-calls', 'time_calls.cpp', 'time_dense_calls.cpp', link_with: bench_support, kwargs: bench_settings)

@@ -1,9 +1,10 @@
-// blksprs-time-calls: times the attention calls that sweep.py describes, one on each line of the
-// input. It answers each with the forward time, and the time with backward unless the call decodes.
+// blksprs-time-calls attention|dense: times the calls that sweep.py describes, one on each line of
+// the input. It answers each with the forward time, and the time with backward if there is one.
 #include <iostream>
 #include <sstream>
 
 #include "attention_setup.hpp"
+#include "time_calls.hpp"
 
 namespace {
 
@@ -18,8 +19,7 @@ struct Call {
     fields >> type >> batch >> heads >> kv_heads >> queries >> keys >> head_size >> value_size >>
         order >> pattern >> option;
     if (!fields) throw Error("expected a line from sweep.py, got: " + line);
-    for (const DType known : {DType::f64, DType::f32, DType::f16, DType::bf16})
-      dtype = to_string(known) == type ? known : dtype;
+    dtype = bench::type_named(type);
   }
 
   AttentionOptions options() const {
@@ -49,20 +49,18 @@ void print_times(const Call& call) {
   const Pattern pattern =
       call.pattern == "causal" ? Pattern::causal(queries, keys) : Pattern::full(queries, keys);
   const AttentionOptions options = call.options();
-  const BenchmarkOptions briefly{.warm_up = 1, .rounds = 5};
-  const auto forward = [&] { return attention(qkv[0], qkv[1], qkv[2], pattern, options); };
-  std::cout << bench::time_forward([&] { forward(); }, briefly);
-  if (queries > 16) {
-    const Tensor dout = forward().detach();
-    std::cout << ' ' << benchmark([&] { gradients(forward(), qkv, dout); }, briefly);
-  }
-  std::cout << std::endl;
+  for (Tensor& x : qkv) x.set_requires_grad(queries > 16);  // decoding has no backward
+  bench::print_times([&] { return attention(qkv[0], qkv[1], qkv[2], pattern, options); }, qkv);
 }
 
 }  // namespace
 
-int main() try {
-  for (std::string line; std::getline(std::cin, line);) print_times(Call(line));
+int main(int argc, char** argv) try {
+  const std::string family = argc == 2 ? argv[1] : "";
+  if (family != "attention" && family != "dense")
+    throw Error("usage: blksprs-time-calls attention|dense");
+  for (std::string line; std::getline(std::cin, line);)
+    family == "dense" ? bench::print_dense_times(line) : print_times(Call(line));
 } catch (const std::exception& error) {
   std::cerr << "blksprs-time-calls: " << error.what() << '\n';
   return 1;

@@ -10,9 +10,11 @@ import torch
 import torch.nn.functional as F
 
 from .support import Case, Figures
-from .train import STEPS, GptShape, gpt, trainer
+from .train import GptShape, gpt, trainer
 
 LENGTH, WINDOW = 8192, 512
+
+STEPS = 20
 
 
 def wall_ms(call: Callable[[], object]) -> float:

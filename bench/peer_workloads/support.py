@@ -13,6 +13,7 @@ Figures = dict[str, float | str]
 Case = Callable[[], Figures]
 MaskFunction = Callable[[Any, Any, Tensor, Tensor], Tensor]  # batch, head, query, key
 
+TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f64": torch.float64}
 BF16 = {"device": "cuda", "dtype": torch.bfloat16}
 DOCUMENTS = [3000, 500, 1700, 4100, 900, 2300, 184, 3700]
 WINDOW = 1024

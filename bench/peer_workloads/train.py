@@ -12,7 +12,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from .support import Case, Figures, visible
 
 VOCABULARY = 65
-STEPS = 20
+LLAMA_VOCABULARY, LLAMA_CONTEXT = 49152, 2048
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -56,12 +56,61 @@ def gpt(shape: GptShape, attend: Callable[..., Tensor], device: str) -> tuple[nn
     return nn.ModuleList([blocks, token, position, last]).to(device), loss
 
 
+def llama() -> tuple[nn.Module, Loss]:
+    """The same for the model of own_llama.hpp."""
+    width, hidden, heads, kv_heads, size = 576, 1536, 9, 3, 64
+    linear = functools.partial(nn.Linear, bias=False)
+    norm = functools.partial(nn.RMSNorm, width, 1e-5)
+    blocks = nn.ModuleList(
+        nn.ModuleList(
+            [
+                norm(),
+                linear(width, (heads + 2 * kv_heads) * size),
+                linear(width, width),
+                norm(),
+                linear(width, hidden),
+                linear(width, hidden),
+                linear(hidden, width),
+            ]
+        )
+        for _ in range(30)
+    )
+    token, last = nn.Embedding(LLAMA_VOCABULARY, width), norm()
+    nn.init.normal_(token.weight, std=0.02)
+    angles = torch.arange(LLAMA_CONTEXT)[:, None] * 1e4 ** (torch.arange(0, size, 2) / -size)
+    cos, sin = angles.cos().cuda(), angles.sin().cuda()
+
+    def rotary(x: Tensor) -> Tensor:
+        a, b = x.chunk(2, -1)
+        return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
+
+    def loss(ids: Tensor, targets: Tensor) -> Tensor:
+        with torch.autocast("cuda", torch.bfloat16):
+            x = token(ids)
+            for norm1, project, mix, norm2, gate, up, down in blocks:
+                qkv = project(norm1(x)).view(*ids.shape, -1, size).transpose(1, 2)
+                q, k, v = qkv.split([heads, kv_heads, kv_heads], 1)
+                mixed = F.scaled_dot_product_attention(
+                    rotary(q), rotary(k), v, is_causal=True, enable_gqa=True
+                )
+                x = x + mix(mixed.transpose(1, 2).flatten(2))
+                normed = norm2(x)
+                x = x + down(F.silu(gate(normed)) * up(normed))
+            return F.cross_entropy(F.linear(last(x), token.weight).flatten(0, 1), targets.flatten())
+
+    return nn.ModuleList([blocks, token, last]).cuda(), loss
+
+
 def trainer(
-    model: nn.Module, loss: Loss, batch: tuple[int, int], fused: bool = True
+    model: nn.Module,
+    loss: Loss,
+    batch: tuple[int, int],
+    fused: bool = True,
+    vocabulary: int = VOCABULARY,
 ) -> Callable[[int], None]:
     """Makes a number of steps on one random batch."""
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=fused)
-    ids, targets = torch.randint(VOCABULARY, (2, *batch), device=next(model.parameters()).device)
+    ids, targets = torch.randint(vocabulary, (2, *batch), device=next(model.parameters()).device)
 
     def steps(count: int) -> None:
         for _ in range(count):
@@ -74,24 +123,34 @@ def trainer(
 
 
 def train(batch: int, context: int, window: int, peer: str) -> Figures:
-    from triton.testing import do_bench  # which PyTorch for the CPU lacks
-
     attend = functools.partial(F.scaled_dot_product_attention, is_causal=True)
     if window:
         mask = create_block_mask(visible("window", window), None, None, context, context)
         flex = torch.compile(flex_attention) if peer == "eager" else flex_attention
         attend = functools.partial(flex, block_mask=mask)
     model, loss = gpt(GptShape(6, 6, 384, context), attend, "cuda")
+    return time_steps(model, loss, (batch, context), peer, VOCABULARY, 20)
+
+
+def own_llama(peer: str) -> Figures:
+    return time_steps(*llama(), (8, LLAMA_CONTEXT), peer, LLAMA_VOCABULARY, 4)
+
+
+def time_steps(
+    model: nn.Module, loss: Loss, batch: tuple[int, int], peer: str, vocabulary: int, in_a_row: int
+) -> Figures:
+    from triton.testing import do_bench  # which PyTorch for the CPU lacks
+
     if peer != "eager":
         loss = torch.compile(loss, mode="reduce-overhead" if peer == "graphs" else None)
-    steps = trainer(model, loss, (batch, context))
+    steps = trainer(model, loss, batch, vocabulary=vocabulary)
     steps(5)
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     steps(3)
     peak_mib = torch.cuda.max_memory_reserved() >> 20
-    total_ms = do_bench(lambda: steps(STEPS), warmup=1, rep=400, return_mode="median")
-    return {"step_ms": total_ms / STEPS, "peak_mib": peak_mib}
+    total_ms = do_bench(lambda: steps(in_a_row), warmup=1, rep=400, return_mode="median")
+    return {"step_ms": total_ms / in_a_row, "peak_mib": peak_mib}
 
 
 def cases() -> dict[str, Case]:
@@ -99,4 +158,5 @@ def cases() -> dict[str, Case]:
     for peer in ("eager", "compile", "graphs"):
         table[f"train/short/{peer}"] = functools.partial(train, 64, 256, 0, peer)
         table[f"train/long/{peer}"] = functools.partial(train, 2, 8192, 512, peer)
+        table[f"train/own-llama/{peer}"] = functools.partial(own_llama, peer)
     return table

@@ -39,6 +39,9 @@ CheckedFunction taking_list(F& f, std::index_sequence<kIndex...> /*indices*/) {
   };
 }
 
+/// What `f` is taken for if its name stands for several functions.
+using Unary = Tensor (*)(const Tensor&);
+
 }  // namespace detail
 
 /// Compares the gradients of `f` with central finite differences, in f64 on the inputs' device. The
@@ -47,7 +50,7 @@ CheckedFunction taking_list(F& f, std::index_sequence<kIndex...> /*indices*/) {
 ///
 /// `f` takes the inputs, each a Tensor or a BlksprsTensor, and returns either kind. Every floating
 /// input is checked, and each call of `f` draws the same random numbers.
-template <class F, class... Inputs>
+template <class F = detail::Unary, class... Inputs>
 CheckReport gradcheck(F f, const Inputs&... inputs) {
   return detail::gradcheck(detail::taking_list<Inputs...>(f, std::index_sequence_for<Inputs...>()),
                            {AnyTensor(inputs)...});
@@ -56,7 +59,7 @@ CheckReport gradcheck(F f, const Inputs&... inputs) {
 /// Compares the result and gradients of `f`, on the inputs' device and type, with the CPU's in f64.
 /// The report's `max_error` is the largest ‖got − reference‖ / ‖reference‖. Its bound is 1e-10 for
 /// f64, 2e-5 for f32, 3e-3 for TF32 and f16, and 2e-2 for bf16. Each row has a bound too.
-template <class F, class... Inputs>
+template <class F = detail::Unary, class... Inputs>
 CheckReport check_against_reference(F f, const Inputs&... inputs) {
   return detail::check_against_reference(
       detail::taking_list<Inputs...>(f, std::index_sequence_for<Inputs...>()),

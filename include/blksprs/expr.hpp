@@ -21,6 +21,7 @@ namespace detail {
 struct [[gnu::visibility("hidden")]] ExprNode;
 
 Expr traced(std::string_view function, std::initializer_list<Expr> operands);
+Expr traced_reduction(std::string_view function, const Expr& x, int dim, bool keepdim);
 Expr traced_lookup(const Tensor& table, std::initializer_list<Expr> index);
 
 /// Expressions and numbers, but not numbers alone.
@@ -31,7 +32,8 @@ concept Traced = (std::same_as<Operands, Expr> || ...) &&
 
 /// @defgroup expressions Expressions
 /// You describe a score or a mask by a function on Expr values. The library calls it once, records
-/// what it computes, and then computes that for every pair of a query and a key.
+/// what it computes, and then computes that for every pair of a query and a key. `fuse` does the
+/// same for the elements of tensors.
 ///
 /// The functions below have the meaning and the gradients of their namesakes for tensors. At least
 /// one operand must be an Expr, and the others may be numbers.
@@ -54,6 +56,9 @@ class Expr {
 
   /// Converts it as `Tensor::to` would. A narrow floating type rounds it, and passes its gradient.
   Expr to(DType dtype) const;
+
+  /// The same value, through which no gradient flows.
+  Expr detach() const { return detail::traced("detach", {*this}); }
 
   /// The sum.
   friend Expr operator+(const Expr& a, const Expr& b) { return detail::traced("+", {a, b}); }
@@ -234,6 +239,62 @@ Expr gelu_tanh(const X& x) {
 template <detail::Traced X>
 Expr silu(const X& x) {
   return detail::traced("silu", {x});
+}
+/// The error function.
+template <detail::Traced X>
+Expr erf(const X& x) {
+  return detail::traced("erf", {x});
+}
+/// log(1 + x), accurate for small x.
+template <detail::Traced X>
+Expr log1p(const X& x) {
+  return detail::traced("log1p", {x});
+}
+/// exp(x) - 1, accurate for small x.
+template <detail::Traced X>
+Expr expm1(const X& x) {
+  return detail::traced("expm1", {x});
+}
+/// log(1 + exp(x)), without overflow.
+template <detail::Traced X>
+Expr softplus(const X& x) {
+  return detail::traced("softplus", {x});
+}
+/// Rounds down, to a floating number.
+template <detail::Traced X>
+Expr floor(const X& x) {
+  return detail::traced("floor", {x});
+}
+/// Rounds up, to a floating number.
+template <detail::Traced X>
+Expr ceil(const X& x) {
+  return detail::traced("ceil", {x});
+}
+/// Rounds to the nearest whole number, ties to the even one. The result is floating.
+template <detail::Traced X>
+Expr round(const X& x) {
+  return detail::traced("round", {x});
+}
+
+/// The sum of a row, inside `fuse`. Like the next three, it must be called as `(x, -1, true)`.
+template <detail::Traced X>
+Expr sum(const X& x, int dim, bool keepdim = false) {
+  return detail::traced_reduction("sum", x, dim, keepdim);
+}
+/// The mean of a row.
+template <detail::Traced X>
+Expr mean(const X& x, int dim, bool keepdim = false) {
+  return detail::traced_reduction("mean", x, dim, keepdim);
+}
+/// The largest element of a row.
+template <detail::Traced X>
+Expr amax(const X& x, int dim, bool keepdim = false) {
+  return detail::traced_reduction("amax", x, dim, keepdim);
+}
+/// The smallest element of a row.
+template <detail::Traced X>
+Expr amin(const X& x, int dim, bool keepdim = false) {
+  return detail::traced_reduction("amin", x, dim, keepdim);
 }
 
 /// @}

@@ -44,6 +44,11 @@ struct Blob {
 
 class Operand;
 
+namespace detail {
+/// Makes an op a template, so that a program's own function of the same name wins over it.
+struct Yields {};
+}  // namespace detail
+
 /// A dense array with any number of axes, up to 12, on the CPU or a GPU.
 ///
 /// Copying a Tensor copies a handle, so both copies are the same tensor. A *view* is another tensor
@@ -188,6 +193,13 @@ class Tensor {
   Tensor& fill_(double value) &;
   /// Fills a temporary view, as in `x[0].fill_(1)`.
   Tensor fill_(double value) && { return fill_(value); }
+  /// Overwrites the entries along `dim` that the vector `index` names with those of `source`, under
+  /// the rules of `copy_` and of `scatter`.
+  Tensor& index_copy_(int dim, const Tensor& index, const Tensor& source) &;
+  /// The same in a temporary view, as in `cache[0].index_copy_(0, positions, keys)`.
+  Tensor index_copy_(int dim, const Tensor& index, const Tensor& source) && {
+    return index_copy_(dim, index, source);
+  }
 
   /// Copies the tensor to `device`, or returns it as it is if it is there already.
   [[nodiscard]] Tensor to(Device device) const;

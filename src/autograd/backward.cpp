@@ -31,6 +31,17 @@ void accumulate(Tensor& total, Tensor addend) {
   total = sum;
 }
 
+/// The same for a window of `total`, which is like `slot` and starts as zeros.
+void accumulate_within(Tensor& total, const Tensor& addend, const Slot& slot,
+                       const Window& window) {
+  const OpScope scope("accumulate", addend);
+  const bool is_new = !total.defined();
+  if (is_new) total = filled(slot.shape, 0, slot.dtype, slot.device);
+  if (!is_sole_owner(total) || !total.is_contiguous()) total = copy_of(total, slot.dtype);
+  const Tensor part = slice_view(total, window.axis, window.first, addend.size(window.axis));
+  is_new ? copy_into(part, addend) : apply(ElementOp::add, slot.dtype, part, {part, addend});
+}
+
 ThreadSettings closure_settings() {
   ThreadSettings settings = thread_settings();
   settings.records_graph = false;
@@ -77,14 +88,19 @@ class BackwardPass {
     std::vector<Tensor> grads;
   };
 
-  void send(const OpCall& sender, const Edge& edge, Tensor grad) {
+  void send(const OpCall& sender, const Edge& edge, Tensor grad,
+            const std::optional<Window>& window = {}) {
     const Slot& slot = edge.node->slots[edge.slot];
     if (grad.dtype() != slot.dtype) grad = copy_of(grad, slot.dtype);
     if (grad.requires_grad()) grad = grad.detach();
     Pending& pending = pending_[edge.node->order];
     pending.node = edge.node;
     pending.grads.resize(edge.node->slots.size());
-    accumulate(pending.grads[edge.slot], std::move(grad));
+    if (window) {
+      accumulate_within(pending.grads[edge.slot], grad, slot, *window);
+    } else {
+      accumulate(pending.grads[edge.slot], std::move(grad));
+    }
     check_gradient_for_nan(sender, pending.grads[edge.slot], slot);
   }
 
@@ -95,6 +111,7 @@ class BackwardPass {
     for (int index = 0; index < std::ssize(grads); ++index) {
       const Slot& slot = node->slots[index];
       Tensor& grad = grads[index];
+      if (!grad.defined() && !node->fills_unused) continue;
       if (!grad.defined()) {
         grad = filled(slot.shape, 0, slot.dtype, slot.device);
       } else if (slot.padded_layout.defined()) {
@@ -109,11 +126,12 @@ class BackwardPass {
       const Edge& edge = node->inputs[input];
       if (!edge.node || !found[input].defined()) continue;
       const Slot& slot = edge.node->slots[edge.slot];
-      if (found[input].shape() != slot.shape || found[input].device() != slot.device) {
+      if ((!node->window && found[input].shape() != slot.shape) ||
+          found[input].device() != slot.device) {
         fail("backward", "expected a closure's gradient for input {} to be {} on {}, got {} on {}",
              input, slot.shape, slot.device, found[input].shape(), found[input].device());
       }
-      send(node->made_by, edge, std::move(found[input]));
+      send(node->made_by, edge, std::move(found[input]), node->window);
     }
   }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -36,6 +37,12 @@ struct Slot {
   Tensor grad{};
 };
 
+/// The entries along an axis from `first` on.
+struct Window {
+  int axis;
+  int64_t first;
+};
+
 /// For one result or for several; or none, once backward has freed it.
 using Closure = std::variant<std::monostate, GradientClosure<Tensor, Tensor>,
                              GradientClosure<std::vector<Tensor>, Tensor>>;
@@ -57,6 +64,11 @@ struct Node {
   Closure closure;
   /// Backward frees a closure as it passes, unless it saves nothing and is marked so.
   bool reusable = false;
+  /// Whether the closure gets zeros for a result that nothing used, and not an undefined tensor.
+  bool fills_unused = true;
+  /// For a slice. Its closure gives the gradient of only those entries of its input, so that many
+  /// slices of one tensor cost no more than their sizes.
+  std::optional<Window> window{};
 };
 
 /// Nodes made from now on have this order or a larger one.

@@ -66,6 +66,14 @@ class Rows {
   int64_t width_;
 };
 
+/// From [outer, extent, inner] to the matrix [outer × inner, extent], and back to that `shape`.
+inline Tensor rows_along_middle(const Tensor& x) {
+  return reshaped(transposed_view(x, 1, 2), {x.size(0) * x.size(2), x.size(1)});
+}
+inline Tensor stack_of_rows(const Tensor& rows, const Shape& shape) {
+  return contiguous_of(transposed_view(reshaped(rows, {shape[0], shape[2], shape[1]}), 1, 2));
+}
+
 /// Calls `body(row)` for each row of the matrix x, on several threads.
 template <class Body>
 void for_each_row(const Tensor& x, Body body) {

@@ -55,6 +55,14 @@ struct Run {
   void read(T* values) const {
     with_stored_type(dtype, [&]<class Stored>(Stored) {
       const Stored* source = static_cast<const Stored*>(base) + offset;
+      if constexpr (std::is_class_v<Stored> && std::is_same_v<T, float>) {
+        // The compiler does not vectorise Eigen's conversion of one half number.
+        if (stride == 1) {
+          Eigen::ArrayXf::Map(values, count) =
+              Eigen::ArrayX<Stored>::Map(source, count).template cast<T>();
+          return;
+        }
+      }
       for (int64_t n = 0; n < count; ++n) values[n] = convert<T>(source[n * stride]);
     });
   }

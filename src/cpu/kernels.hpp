@@ -9,6 +9,7 @@ const DeviceRuntime& device_runtime();
 const AttentionKernels& attention_kernels();
 const BlockKernels& block_kernels();
 const ElementwiseKernels& elementwise_kernels();
+const FusionKernels& fusion_kernels();
 const IndexingKernels& indexing_kernels();
 const LayoutKernels& layout_kernels();
 const MatmulKernels& matmul_kernels();

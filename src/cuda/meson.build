@@ -56,15 +56,13 @@ if portable_architecture != ''
   targets += f'-gencode=arch=compute_@portable_architecture@,code=compute_@portable_architecture@'
 endif
 
-# Copies, casts and fills, which every program needs at once, and what uses CUB. Linking the objects
+# Copies, casts, fills and small elementwise ops, which every program needs at once, and what uses CUB. Linking the objects
 # with the C++ linker keeps nvlink out of the library and of its users' builds.
 cuda_objects = static_library(
   'blksprs-built-in-kernels',
-  'dense/elementwise.cu',
-  'dense/random.cu',
+  'dense/any_elements.cu',
+  'dense/sorting/block_sort.cu',
   'dense/sorting/radix_sort.cu',
-  'dense/sorting/sorting.cu',
-  'runtime/timer.cu',
   'sparse/layouts.cu',
   include_directories: [public_includes, internal_includes],
   cuda_args: [nvcc_arguments, targets, '-Xcompiler=-fvisibility=hidden'],
@@ -96,15 +94,17 @@ kernels = [
   'attention/selected/entries',
   'attention/streamed/backward',
   'attention/streamed/forward',
-  'dense/indexing',
+  'dense/fusion/fusion',
+  'dense/indexing/indexing',
   'dense/matmul/hopper_gelu',
   'dense/matmul/small',
   'dense/normalization/in_registers',
-  'dense/normalization/normalization',
   'dense/optimizer',
-  'dense/reduction',
+  'dense/random',
   'dense/rotary',
-  'dense/softmax',
+  'dense/sorting/scan',
+  'dense/sorting/sorting',
+  'runtime/timer',
   'sparse/blocks',
   'sparse/indexing/indexing',
   'sparse/indexing/within_rows',
@@ -131,8 +131,14 @@ cuda_host_sources = files(
   'attention/selected/tiling.cpp',
   'attention/strands.cpp',
   'backend.cpp',
+  'dense/elementwise.cpp',
+  'dense/fusion/row_writer.cpp',
+  'dense/fusion/tiling.cpp',
   'dense/matmul/cublas.cpp',
   'dense/matmul/matmul.cpp',
+  'dense/normalization/normalization.cpp',
+  'dense/reduction.cpp',
+  'dense/softmax.cpp',
   'expr/source_writer.cpp',
   'runtime/memory/allocator.cpp',
   'runtime/memory/block_pools.cpp',
@@ -161,7 +167,6 @@ cuda_host_sources = files(
 kernel_files = files(
   'attention/selected/backward.cuh',
   'attention/selected/forward.cuh',
-  'attention/selected/gates.cuh',
   'attention/selected/merges.cuh',
   'attention/selected/ranking.cuh',
   'attention/selected/redo.cuh',

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "blksprs/ops/arithmetic.hpp"
-#include "core/runtime/replay_setup.hpp"
+#include "blksprs/ops/comparison.hpp"
+#include "blksprs/ops/fuse.hpp"
+#include "blksprs/ops/joining.hpp"
 #include "nn/gradients.hpp"
 #include "ops/support.hpp"
 
@@ -15,33 +17,57 @@ constexpr auto kOp = "LossScaler";
 /// Far beyond what f16 needs, and far within f32.
 constexpr double kLargestScale = 0x1p64;
 
-void refuse_captured_step() { refuse_capture(kOp, "the host decides its scale, step by step"); }
+enum Field { kScale, kStepsAtScale, kSkippedSteps };
 
-bool has_finite_gradients(const Optimizer& optimizer) {
-  return std::ranges::all_of(gradients_by_device(optimizer.parameters()), [](const auto& grads) {
+/// A boolean scalar on that device.
+Tensor has_overflow(const Optimizer& optimizer, Device device) {
+  Tensor squares = filled({}, 0, DType::f64, device);
+  for (const auto& grads : gradients_by_device(optimizer.parameters())) {
     const OpScope scope(kOp, grads);
-    return std::isfinite(sum_of_squares(grads).template item<double>());
-  });
+    squares += sum_of_squares(grads).to(device);
+  }
+  return ~(squares < INFINITY);
 }
 
 }  // namespace
 
 LossScaler::LossScaler(const LossScalerOptions& options)
-    : scale_(options.initial_scale), growth_interval_(options.growth_interval) {
-  if (std::isnan(scale_) || scale_ < 1 || scale_ > kLargestScale)
-    fail(kOp, "expected an initial_scale from 1 to 2^64, got {}", scale_);
+    : state_(Tensor::from_vector<double>({options.initial_scale, 0, 0}, {3}, DType::f64)),
+      growth_interval_(options.growth_interval) {
+  const double scale = options.initial_scale;
+  if (std::isnan(scale) || scale < 1 || scale > kLargestScale)
+    fail(kOp, "expected an initial_scale from 1 to 2^64, got {}", scale);
   check_positive(kOp, "growth_interval", growth_interval_);
 }
 
+LossScaler::LossScaler(const LossScaler& other)
+    : state_(other.state_.clone()),
+      growth_interval_(other.growth_interval_),
+      is_unscaled_(other.is_unscaled_) {}
+
+LossScaler& LossScaler::operator=(const LossScaler& other) {
+  if (this == &other) return *this;
+  state_.copy_(other.state_);  // in place, since a captured step may know the memory
+  growth_interval_ = other.growth_interval_;
+  is_unscaled_ = other.is_unscaled_;
+  return *this;
+}
+
+const Tensor& LossScaler::state_on(Device device) const { return state_ = state_.to(device); }
+
+double LossScaler::scale() const { return state_[kScale].item<double>(); }
+int64_t LossScaler::skipped_steps() const {
+  return static_cast<int64_t>(state_[kSkippedSteps].item<double>());
+}
+
 Tensor LossScaler::scaled(const Tensor& loss) const {
-  refuse_captured_step();
   check_floating(kOp, "loss", loss);
   if (is_unscaled_) fail(kOp, "expected step after unscale, got another loss to scale");
-  return loss.to(compute_type(loss.dtype())) * scale_;
+  const DType dtype = compute_type(loss.dtype());
+  return loss.to(dtype) * copy_of(state_on(loss.device())[kScale], dtype);
 }
 
 void LossScaler::unscale(const Optimizer& optimizer) {
-  refuse_captured_step();
   if (is_unscaled_) fail(kOp, "the gradients of this step are unscaled already");
   const auto lists = gradients_by_device(optimizer.parameters());
   for (const auto& grads : lists) {
@@ -50,25 +76,26 @@ void LossScaler::unscale(const Optimizer& optimizer) {
   }
   for (const auto& grads : lists) {
     const OpScope scope(kOp, grads);
-    scale_all(grads, filled({}, 1 / scale_, DType::f64, grads[0].device()));
+    scale_all(grads, 1 / state_[kScale].to(grads[0].device()));
   }
   is_unscaled_ = true;
 }
 
 void LossScaler::step(Optimizer& optimizer) {
-  refuse_captured_step();
   if (!is_unscaled_) unscale(optimizer);
   is_unscaled_ = false;
-  if (!has_finite_gradients(optimizer)) {
-    scale_ = std::max(scale_ / 2, 1.0);
-    steps_at_scale_ = 0;
-    ++skipped_steps_;
-    return;
-  }
-  optimizer.step();
-  if (++steps_at_scale_ < growth_interval_) return;
-  scale_ = std::min(scale_ * 2, kLargestScale);
-  steps_at_scale_ = 0;
+  const Tensor skips = has_overflow(optimizer, state_.device());
+  optimizer.step_unless(skips);
+  const auto next = [&](const Expr& overflows, const Expr& scale, const Expr& steps,
+                        const Expr& skipped) {
+    const Expr grows = steps + 1 >= growth_interval_;
+    return std::tuple(where(overflows, maximum(scale / 2, 1),
+                            where(grows, minimum(scale * 2, kLargestScale), scale)),
+                      where(overflows | grows, 0, steps + 1), skipped + overflows);
+  };
+  const auto [scale, steps, skipped] =
+      fuse(next, skips, state_[kScale], state_[kStepsAtScale], state_[kSkippedSteps]);
+  state_.copy_(stack({scale, steps, skipped}));
 }
 
 }  // namespace blksprs::nn

@@ -1,6 +1,7 @@
 #include "blksprs/nn/native_sparse_attention.hpp"
 
 #include "blksprs/ops/arithmetic.hpp"
+#include "blksprs/ops/fuse.hpp"
 #include "blksprs/ops/joining.hpp"
 #include "blksprs/ops/selection.hpp"
 #include "blksprs/ops/unary.hpp"
@@ -9,7 +10,6 @@
 #include "core/tensor/shape_arithmetic.hpp"
 #include "nn/self_attention.hpp"
 #include "ops/attention/problem.hpp"
-#include "ops/dense/fused.hpp"
 
 namespace blksprs::nn {
 namespace {
@@ -66,6 +66,21 @@ NativeSparseAttention::Branches branches_of(const Tensor& all) {
 Tensor fixed_blocks(const Tensor& q, int64_t keys, const Options& options) {
   const Tensor own = blocks_of_queries(q, keys, options.block_size);
   return stack({own, own * 0, own - 1}, 1).slice(1, 0, std::min<int64_t>(options.count, 3));
+}
+
+/// The result's heads and tokens lie in memory in the order of the branches'.
+Tensor gated_sum(const Tensor& coarse, const Tensor& fine, const Tensor& near,
+                 const Tensor& gates) {
+  check_shape(kLayer, "gates", gates, concatenated({kBranches}, leading(coarse.shape(), 1)));
+  const auto in_order = [swaps = !coarse.is_contiguous()](const Tensor& x) {
+    return swaps ? x.transpose(-3, -2) : x;
+  };
+  const std::vector<Tensor> gate = unbind(in_order(gates.unsqueeze(-1)));
+  const auto mix = [&](auto a, auto b, auto c, auto of_a, auto of_b, auto of_c) {
+    return (of_a * a + of_b * b + of_c * c).to(coarse.dtype());
+  };
+  return in_order(
+      fuse(mix, in_order(coarse), in_order(fine), in_order(near), gate[0], gate[1], gate[2]));
 }
 
 }  // namespace
@@ -165,7 +180,7 @@ Tensor NativeSparseAttention::attend(const Tensor& q, const Branches& k, const B
       Pattern::selected(blocks, options_.block_size, keys) & Pattern::causal(queries, keys));
   const Tensor near = attention(q, k.window, v.window,
                                 Pattern::window(keys, options_.window).last_queries(queries));
-  return gated_sum({coarse.out, fine, near}, gate_values);
+  return gated_sum(coarse.out, fine, near, gate_values);
 }
 
 }  // namespace blksprs::nn

@@ -50,6 +50,7 @@ void restore(Tensor& kept, const Tensor& loaded) {
 
 void Optimizer::save_to(Archive& archive, const Module& model, const std::string& prefix) const {
   const std::vector<std::string> names = names_in("Optimizer::save_to", model, parameters());
+  state().settle_skips();
   NamedTensors tensors{{kRate, Tensor::full({}, learning_rate(), DType::f64)}};
   for (size_t n = 0; n < names.size(); ++n) {
     const State::Kept& entry = state().entries[n];
@@ -80,6 +81,7 @@ void Optimizer::load_from(const Archive& archive, const Module& model, const std
   for (const std::string& name : names)
     check_non_negative(kOp, steps_of(name), found.at(steps_of(name)).item<double>());
 
+  state().settle_skips();
   state().learning_rate = found.at(kRate).item<double>();
   for (size_t n = 0; n < names.size(); ++n) {
     State::Kept& entry = state().entries[n];

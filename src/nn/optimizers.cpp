@@ -55,8 +55,9 @@ void keep_beside(const Tensor& parameter, Tensor& kept) {
 
 }  // namespace
 
-Optimizer::Optimizer(double learning_rate, int moment_count)
-    : state_(std::make_shared<State>(State{moment_count})) {
+Optimizer::Optimizer(double learning_rate, int moment_count, Capturable capturable)
+    : state_(std::make_shared<State>(State{moment_count, capturable == Capturable::yes})) {
+  state_->counts_steps = state_->is_capturable;
   set_learning_rate(learning_rate);
 }
 
@@ -91,7 +92,11 @@ std::vector<Tensor> Optimizer::parameters() const {
   return all;
 }
 
-double Optimizer::learning_rate() const { return state().learning_rate; }
+double Optimizer::learning_rate() const {
+  if (state().is_updating)
+    refuse_capture("learning_rate", "replays would keep this rate; use the entry's `rate`");
+  return state().learning_rate;
+}
 
 void Optimizer::set_learning_rate(double rate) {
   check_non_negative("Optimizer", "learning_rate", rate);
@@ -111,10 +116,10 @@ std::vector<Optimizer::Entry*> Optimizer::entries_with_gradients() {
     const Device device = entry.parameter.device();
     const bool is_new_device = found.empty() || found.back()->parameter.device() != device;
     if (is_new_device && state().counts_steps && backend(device).runtime.caller_captures(device))
-      fail_capture("AdamW::step", "your graph would not count its steps; use a CapturedStep");
+      fail_capture("Optimizer::step", "your graph would not count its steps; use a CapturedStep");
     entry.moments.resize(state().moment_count);
     for (Tensor& moment : entry.moments) keep_beside(entry.parameter, moment);
-    if (state().is_built_in && is_half(entry.parameter.dtype())) {
+    if (state().is_capturable && is_half(entry.parameter.dtype())) {
       keep_beside(entry.parameter, entry.unrounded);
     } else {
       entry.unrounded = {};
@@ -137,11 +142,29 @@ void Optimizer::watch_parameters() const {
   });
 }
 
-void Optimizer::step() {
+void Optimizer::State::settle_skips() {
+  if (skipping.empty()) return;
+  const auto count = static_cast<int64_t>(skipped.item<double>());
+  for (Entry* entry : std::exchange(skipping, {})) entry->steps -= count;
+  fill(skipped, 0);
+}
+
+void Optimizer::step() { step_unless({}); }
+
+/// `skips` is a boolean scalar, or undefined. Outside a captured step, the host reads it.
+void Optimizer::step_unless(const Tensor& skips) {
   const OpScope scope("Optimizer::step");
   const NoGrad no_grad;
-  if (!state().is_built_in)
-    refuse_capture("Optimizer::step", "only SGD and AdamW follow the learning rate in a replay");
+  if (!state().is_capturable)
+    refuse_capture("Optimizer::step", "this optimiser was not made with Capturable::yes");
+  const bool may_skip = skips.defined() && ReplaySetup::current() != nullptr;
+  if (skips.defined() && !may_skip && skips.device().is_cuda() && state().is_capturable) {
+    // A capture may follow, and cannot make this memory.
+    state().settle_skips();
+    keep_beside(allocate({}, DType::f64, skips.device()), state().skipped);
+    entries_with_gradients();
+  }
+  if (skips.defined() && !may_skip && skips.item<bool>()) return;
   if (ReplaySetup::current() != nullptr) watch_parameters();
   const std::vector<Entry*> due = entries_with_gradients();
   for (const Entry* entry : due) {
@@ -149,20 +172,30 @@ void Optimizer::step() {
     scope.read(entry->moments);
     scope.read(static_cast<const State::Kept*>(entry)->unrounded);
   }
-  in_each_step([due, keep_alive = state_] {
+  in_each_step([due, may_skip, state = state_] {
+    if (!may_skip || state->skipping != due) state->settle_skips();
+    if (may_skip) state->skipping = due;
     for (Entry* entry : due) ++entry->steps;
   });
-  update(due);
+  if (may_skip && !state().skipped.defined())
+    fail_capture("LossScaler::step", "the step's first call did not make it");
+  state().skips = may_skip ? skips : Tensor();
+  state().is_capturable && !state().is_built_in ? update_on_tensors(due) : update(due);
+  if (may_skip)
+    apply(ElementOp::add, DType::f64, state().skipped,
+          {state().skipped, std::exchange(state().skips, {})});
   for (const Entry* entry : due) mark_changed(entry->parameter);
   for (const Entry* entry : due)
     check_result_for_nan(entry->parameter, std::array{entry->parameter.grad()});
 }
 
 SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options)
-    : Optimizer(options.learning_rate, options.momentum > 0 ? 1 : 0), momentum_(options.momentum) {
+    : Optimizer(options.learning_rate, options.momentum > 0 ? 1 : 0, Capturable::yes),
+      momentum_(options.momentum) {
   check_non_negative("SGD", "momentum", momentum_);
   add_parameters(parameters, options.weight_decay);
   state().is_built_in = true;
+  state().counts_steps = false;
 }
 
 void SGD::update(const std::vector<Entry*>& entries) {
@@ -171,11 +204,13 @@ void SGD::update(const std::vector<Entry*>& entries) {
       [](const Entry& entry, double rate) {
         return Rates{rate, entry.weight_decay};
       },
-      [&](const OptimizerKernels& kernels, const auto& all) { kernels.sgd(all, momentum_); });
+      [&](const OptimizerKernels& kernels, const auto& all) {
+        kernels.sgd(all, momentum_, state().for_kernels());
+      });
 }
 
 AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options)
-    : Optimizer(options.learning_rate, 2), options_(options) {
+    : Optimizer(options.learning_rate, 2, Capturable::yes), options_(options) {
   for (const double beta : {options.beta1, options.beta2}) {
     if (std::isnan(beta) || beta < 0 || beta >= 1) {
       fail("AdamW", "expected betas in [0, 1), got {}", beta);
@@ -183,7 +218,7 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options)
   }
   check_non_negative("AdamW", "eps", options.eps);
   add_parameters(parameters, options.weight_decay);
-  state().is_built_in = state().counts_steps = true;
+  state().is_built_in = true;
 }
 
 void AdamW::update(const std::vector<Entry*>& entries) {
@@ -192,11 +227,13 @@ void AdamW::update(const std::vector<Entry*>& entries) {
     const auto correction = [&](double beta) { return 1 - std::pow(beta, entry.steps); };
     return Rates{.step_size = rate / correction(adam.beta1),
                  .decay = 1 - rate * entry.weight_decay,
-                 .root_correction = std::sqrt(correction(adam.beta2))};
+                 .root_correction = std::sqrt(correction(adam.beta2)),
+                 .steps = static_cast<double>(entry.steps)};
   };
-  update_all<State::Kept>(
-      entries, state().learning_rate, rates_of,
-      [&](const OptimizerKernels& kernels, const auto& all) { kernels.adamw(all, adam); });
+  update_all<State::Kept>(entries, state().learning_rate, rates_of,
+                          [&](const OptimizerKernels& kernels, const auto& all) {
+                            kernels.adamw(all, adam, state().for_kernels());
+                          });
 }
 
 }  // namespace blksprs::nn

@@ -1,10 +1,10 @@
 #include "blksprs/nn/transformer.hpp"
 
 #include "blksprs/ops/arithmetic.hpp"
+#include "blksprs/ops/fused_layers.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/shape_arithmetic.hpp"
 #include "nn/self_attention.hpp"
-#include "ops/dense/fused.hpp"
 
 namespace blksprs::nn {
 namespace {
@@ -19,7 +19,7 @@ int64_t projected_width(int64_t width, int64_t heads, const MultiHeadAttentionOp
 }
 
 NormedSum add_and_norm(const Tensor& x, const Tensor& addend, const LayerNorm& norm) {
-  return blksprs::add_and_norm(x, addend, norm.weight, norm.bias, norm.eps());
+  return blksprs::add_and_norm(x, addend, {norm.weight, norm.bias, norm.eps()});
 }
 
 /// `arguments` follow x into the block's attention.
@@ -30,8 +30,8 @@ Tensor transformed(const TransformerBlock& block, const Tensor& x, Arguments&...
   const auto [sum, input] = add_and_norm(stream, attended, block.mlp_norm);
   const LinearWeights up{block.up.weight, block.up.bias};
   const LinearWeights down{block.down.weight, block.down.bias};
-  if (block.dropout.is_active()) return sum + block.dropout(mlp(input, up, down));
-  return mlp(input, up, down, sum);
+  if (block.dropout.is_active()) return sum + block.dropout(gelu_mlp(input, up, down));
+  return gelu_mlp(input, up, down, sum);
 }
 
 }  // namespace

@@ -49,14 +49,14 @@ Tensor per_position(std::string_view op, std::string_view name, const Tensor& va
   return aligned;
 }
 
-void check_linear_arguments(const AnyTensor& x, const AnyTensor& weight, const Tensor& bias) {
-  check_min_rank("linear", "x", x, 1);
-  check_defined("linear", "weight", weight);
+void check_linear_arguments(const AnyTensor& x, const AnyTensor& weight, const Tensor& bias,
+                            std::string_view op) {
+  check_min_rank(op, "x", x, 1);
+  check_defined(op, "weight", weight);
   if (weight.shape().size() != 2 || weight.shape()[1] != x.shape().back()) {
-    fail("linear", "expected x [..., in] and weight [out, in], got {} and {}", x.shape(),
-         weight.shape());
+    fail(op, "expected x [..., in] and weight [out, in], got {} and {}", x.shape(), weight.shape());
   }
-  if (bias.defined()) check_shape("linear", "bias", bias, {weight.shape()[0]});
+  if (bias.defined()) check_shape(op, "bias", bias, {weight.shape()[0]});
 }
 
 DType norm_result_type(std::string_view op, const AnyTensor& x, const Tensor& weight,

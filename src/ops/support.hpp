@@ -16,6 +16,9 @@
 #include "core/tensor/type_rules.hpp"
 #include "ops/autocast.hpp"
 
+/// For the instance of an op that yields (see `detail::Yields`), which GCC would otherwise hide.
+#define BLKSPRS_EXPORTED __attribute__((visibility("default")))
+
 namespace blksprs {
 
 using Gradients = std::vector<Tensor>;
@@ -39,18 +42,23 @@ Tensor per_position(std::string_view op, std::string_view name, const Tensor& va
                     const Tensor& x);
 
 // For the dense and the sparse form of an op.
-void check_linear_arguments(const AnyTensor& x, const AnyTensor& weight, const Tensor& bias);
+void check_linear_arguments(const AnyTensor& x, const AnyTensor& weight, const Tensor& bias,
+                            std::string_view op = "linear");
 /// Checks the arguments too.
 DType norm_result_type(std::string_view op, const AnyTensor& x, const Tensor& weight,
                        const Tensor& bias, double eps);
-
-inline DType sum_type(const Tensor& x) { return is_floating(x.dtype()) ? x.dtype() : DType::i64; }
 
 /// The smallest and the largest of an integer tensor, unless it is empty. Waits for the GPU.
 std::optional<std::pair<int64_t, int64_t>> integer_range(const Tensor& x);
 
 /// The logical coordinates of the value at row-major `position`.
 std::string coordinates_text(const AnyTensor& x, int64_t position);
+
+/// x as [outer, extent, inner], around one axis. It is a view if the strides allow.
+inline Tensor stacked_at(const Tensor& x, int axis) {
+  const AxisSplit split = split_at(x.shape(), axis);
+  return reshaped(x, {split.outer, split.extent, split.inner});
+}
 
 /// The number of rows when the last axis is the columns.
 inline int64_t row_count(const Tensor& x) { return leading(x.shape(), 1).numel(); }

@@ -2,7 +2,6 @@
 #include "core/kernels/backend.hpp"
 #include "core/kernels/dense/matmul.hpp"
 #include "ops/attention/passes.hpp"
-#include "ops/dense/fused.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
@@ -97,7 +96,7 @@ GPU_TEST("in brief: decoding over rotated keys and top-k blocks") {
 
 GPU_TEST("in brief: norms whose rows take one warp, and several") {
   const auto f = [](const Tensor& x, const Tensor& weight) {
-    const auto [sum, normed] = add_and_norm(x[0], x[1], weight, weight, 1e-5);
+    const auto [sum, normed] = add_and_norm(x[0], x[1], {weight, weight});
     return sum + normed;
   };
   const Options options{DType::f32, Device::cuda()};

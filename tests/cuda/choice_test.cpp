@@ -4,7 +4,6 @@
 #include <sstream>
 
 #include "cuda/runtime/tuning.hpp"
-#include "ops/dense/fused.hpp"
 #include "support/support.hpp"
 
 using namespace blksprs;
@@ -207,7 +206,7 @@ GPU_TEST("products pick their kernel by type, block size and extent") {
 
 HOPPER_TEST("a narrow layer works out GELU inside its products") {
   const Tensor x = learned({256, 256});
-  CHECK(kernels_of("gelu", [&] { differentiate(mlp(x, {x}, {x})); }) ==
+  CHECK(kernels_of("gelu", [&] { differentiate(gelu_mlp(x, {x}, {x})); }) ==
         "matmul_gelu_wgmma<bf16, false> + matmul_gelu_wgmma<bf16, true>");
 }
 
@@ -216,10 +215,14 @@ GPU_TEST("rows take the faster kernel wherever their width allows") {
     return kernels_of("norm", [&] { layer_norm(learned({9, width})); });
   };
   CHECK(norm(64) == "norm_in_registers<bf16, bf16>");
-  CHECK(norm(63) == "norm_in_passes<f32, 1>");
+  CHECK(kernels_of("", [x = learned({9, 63})] { layer_norm(x); }).starts_with("fused_rows<"));
   const auto adding = [](int width) { return kernels_of("", [x = learned({width})] { x + x; }); };
-  CHECK(adding(64) == "elementwise_packs");
   CHECK(adding(63) == "elementwise");
+  CHECK(adding(1 << 18).starts_with("fused_rows<"));
+  CHECK(kernels_of("", [x = learned({1 << 18})] { return x.to(DType::f32); }) == "copy_packs");
+  CHECK(kernels_of("", [x = learned({9, 64})] { topk(x, 3); }).find("sort_by_counting") !=
+        std::string::npos);
+  CHECK(kernels_of("select", [x = learned({9, 640})] { topk(x, 3); }) == "select_first<bf16, u32>");
   const auto x = BlksprsTensor::randn(Layout::full({64, 64}, 16), Device::cuda());
   const auto index = BlksprsTensor::zeros(x.layout(), {DType::i32, Device::cuda()});
   CHECK(kernels_of("gather", [&] { gather(x, -1, index); }) ==
@@ -239,5 +242,5 @@ GPU_TEST("the profiler prints each op's kernels, and leaves out the trials of au
   CHECK(launches == 1);
   std::ostringstream table;
   table << profiler;
-  CHECK(table.str().find("2  softmax_rows<f32, 4>\n") != std::string::npos);
+  CHECK(table.str().find("2  fused_rows<") != std::string::npos);
 }

@@ -1,5 +1,4 @@
 // The tensor-core kernels on inputs that wrap their rings and queues, and the choice among them.
-#include "ops/dense/fused.hpp"
 #include "support/cuda_stream.hpp"
 
 using namespace blksprs;
@@ -119,7 +118,7 @@ GPU_TEST("a narrow layer's products take more rows than the GPU holds at once") 
   const Options options{DType::f16, Device::cuda()};
   for (const int64_t width : {200, 448}) {
     const auto f = [](const Tensor& x, const Tensor& up, const Tensor& bias, const Tensor& down) {
-      return mlp(x, {up, bias}, {down});
+      return gelu_mlp(x, {up, bias}, {down});
     };
     check_ok(check_against_reference(
         f, Tensor::randn({4100, width}, options), Tensor::randn({1800, width}, options) * 0.1,
@@ -135,7 +134,7 @@ GPU_TEST("GELU inside a product is right to f16's last bit, far into its tails")
   const auto outputs = [&](Options options) {
     const auto placed = [&](const Tensor& x) { return x.to(options.device).to(options.dtype); };
     const Tensor x = placed(h).set_requires_grad();
-    const Tensor y = mlp(x, {placed(first.unsqueeze(1))}, {placed(first.unsqueeze(0))});
+    const Tensor y = gelu_mlp(x, {placed(first.unsqueeze(1))}, {placed(first.unsqueeze(0))});
     return cat({y.detach(), gradients(sum(y), {x})[0]}).to(Device::cpu()).to(DType::f64);
   };
   const Tensor expected = outputs({DType::f64});

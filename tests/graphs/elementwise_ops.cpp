@@ -40,6 +40,7 @@ Value function(Builder& g, const Value& x) {
                                   {"cos", cos, cos},
                                   {"relu", relu, relu},
                                   {"silu", silu, silu},
+                                  {"softplus", softplus, softplus},
                                   {"tanh", tanh, tanh, tanh_of},
                                   {"sigmoid", sigmoid, sigmoid, sigmoid_formula},
                                   {"gelu", gelu, gelu, gelu_by_symmetry},
@@ -48,8 +49,8 @@ Value function(Builder& g, const Value& x) {
 }
 
 Value function_of_positive(Builder& g, const Value& x) {
-  const auto f =
-      g.one_of<Unary>({{"log", log, log}, {"sqrt", sqrt, sqrt}, {"rsqrt", rsqrt, rsqrt}});
+  const auto f = g.one_of<Unary>(
+      {{"log", log, log}, {"sqrt", sqrt, sqrt}, {"rsqrt", rsqrt, rsqrt}, {"log1p", log1p, log1p}});
   return apply(g, f, positive(g, x));
 }
 
@@ -145,6 +146,19 @@ Value promoted(Builder& g, const Value& x) {
                 x.layout()});
 }
 
+Value fused(Builder& g, const Value& x) {
+  const auto f = [](const auto& a, const auto& b) { return a * softplus(b); };
+  const auto op = [=](Args a) -> AnyTensor {
+    if (a.list[0].is_sparse()) return fuse(f, a.sparse(0), a[1]);
+    return fuse(f, a[0], a[1]);
+  };
+  return g.add({"fuse",
+                {x, g.dense(g.broadcasting_to(x.shape()))},
+                op,
+                [=](Args a) { return f(a[0], a[1]); },
+                x.layout()});
+}
+
 Value dense_pair(Builder& g, const Value& x) {
   const Value y = g.dense(g.broadcasting_to(x.shape()));
   if (g.percent(35)) return g.add({"maximum", {x, y}, [](Args a) { return maximum(a[0], a[1]); }});
@@ -190,7 +204,8 @@ Recipes elementwise_recipes() {
           {1, is_anything, dropped},    {2, is_anything, with_number},
           {4, is_anything, with_dense}, {4, is_sparse, with_sparse},
           {1, is_anything, promoted},   {2, is_dense, dense_pair},
-          {1, is_dense, selected},      {3, is_few_numbers, outer_sum}};
+          {1, is_dense, selected},      {3, is_few_numbers, outer_sum},
+          {1, is_anything, fused}};
 }
 
 }  // namespace blksprs::testing::graphs

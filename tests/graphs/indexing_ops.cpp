@@ -97,7 +97,8 @@ Value scattered(Builder& g, const Value& x) {
   const bool sums = g.percent(50);
   const Addresses at = mdi ? anywhere(g, x.layout(), shape) : along(g, x.layout(), dim, shape);
   const auto op = [=](Args a) {
-    if (!mdi) return (sums ? scatter_reduce : scatter)(a.sparse(0), dim, a.sparse(1), to);
+    if (!mdi && sums) return scatter_reduce(a.sparse(0), dim, a.sparse(1), to);
+    if (!mdi) return scatter(a.sparse(0), dim, a.sparse(1), to);
     return (sums ? scatter_reduce_mdi : scatter_mdi)(a.sparse(0), a.sparse(1), a.sparse(2),
                                                      a.sparse(3), to);
   };

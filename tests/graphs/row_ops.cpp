@@ -35,6 +35,18 @@ Value running_sums(Builder& g, const Value& x) {
   return g.add({formatted("cumsum {}", dim), {x}, [=](Args a) { return cumsum(a[0], dim); }});
 }
 
+Value shifted(Builder& g, const Value& x) {
+  const int dim = g.dim(x.dim());
+  const int64_t shift = g.between(-3, 3);
+  if (g.percent(35))
+    return g.add({formatted("roll {} along {}", shift, dim), {x}, [=](Args a) {
+                    return roll(a[0], shift, dim);
+                  }});
+  if (g.percent(50))
+    return g.add({formatted("flip {}", dim), {x}, [=](Args a) { return flip(a[0], dim); }});
+  return g.add({"pad", {x}, [=](Args a) { return pad(a[0], {shift + 3, 1}, 0.5); }});
+}
+
 Value extremes(Builder& g, const Value& x) {
   const int dim = g.dim(x.dim());
   const int64_t k = g.between(0, std::min<int64_t>(x.size(dim), 8));
@@ -187,6 +199,7 @@ Recipes row_recipes() {
           {1, is_dense, summed_to_size},
           {1, is_dense_with_axes, running_sums},
           {1, is_dense_with_axes, extremes},
+          {1, is_dense_with_axes, shifted},
           {3, is_sparse, sparse_reduced},
           {1, is_sparse, with_column},
           {2, is_dense_with_axes, dense_softmax},

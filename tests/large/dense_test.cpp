@@ -1,5 +1,4 @@
 #include "large/repeated.hpp"
-#include "ops/dense/fused.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
@@ -58,7 +57,7 @@ LARGE_TEST("dense products") {
   size.check("matmul", [](In in) { return matmul(in[0], in[1]); }, {x, entries({128, 128})});
   size.check("linear", [](In in) { return linear(in[0], in[1], in[2]); }, {x},
              {entries({128, 128})[0], entries({128})[0]});
-  size.check("mlp", [](In in) { return mlp(in[0], {in[1]}, {in[2]}, in[0]); }, {x},
+  size.check("mlp", [](In in) { return gelu_mlp(in[0], {in[1]}, {in[2]}, in[0]); }, {x},
              {entries({128, 128})[0] * 0.1, entries({128, 128})[0] * 0.1});
 }
 

@@ -101,6 +101,7 @@ class OpTable {
 // The table's sections, which lie in tests/ops.
 void add_elementwise_rows(OpTable& table);
 void add_view_rows(OpTable& table);
+void add_shifting_rows(OpTable& table);
 void add_indexing_rows(OpTable& table);
 void add_sorting_rows(OpTable& table);
 void add_reduction_rows(OpTable& table);

@@ -25,6 +25,12 @@ class LossScaler {
  public:
   /// Starts at the options' initial scale.
   explicit LossScaler(const LossScalerOptions& options = {});
+  /// Starts at another's scale and counts.
+  LossScaler(const LossScaler& other);
+  /// Takes another's scale and counts.
+  LossScaler& operator=(const LossScaler& other);
+  /// Leaves the optimiser as it is.
+  ~LossScaler() = default;
 
   /// Returns the loss times the scale, in f32 or f64. Call `backward` on that.
   Tensor scaled(const Tensor& loss) const;
@@ -32,19 +38,21 @@ class LossScaler {
   /// step's last backward pass, and at most once in a step.
   void unscale(const Optimizer& optimizer);
   /// Unscales the gradients if that is still to do, and steps the optimiser. If a gradient is not
-  /// finite, it skips the step and halves the scale, though not below 1. Waits for the GPU.
+  /// finite, it skips the step and halves the scale, though not below 1. Waits for the GPU, except
+  /// in the replays of a CapturedStep.
   void step(Optimizer& optimizer);
 
-  /// What `scaled` multiplies by now.
-  double scale() const { return scale_; }
-  /// How many steps have met an overflow.
-  int64_t skipped_steps() const { return skipped_steps_; }
+  /// What `scaled` multiplies by now. Waits for the GPU.
+  double scale() const;
+  /// How many steps have met an overflow. Waits for the GPU.
+  int64_t skipped_steps() const;
 
  private:
-  double scale_;
+  const Tensor& state_on(Device device) const;
+
+  /// The scale, the steps at that scale, and the skipped steps. It follows the loss's device.
+  mutable Tensor state_;
   int64_t growth_interval_;
-  int64_t steps_at_scale_ = 0;
-  int64_t skipped_steps_ = 0;
   bool is_unscaled_ = false;
 };
 

@@ -19,8 +19,8 @@ namespace blksprs::nn {
 /// The base of every optimiser, which updates parameters in place from their gradients. A parameter
 /// without a gradient is left alone.
 ///
-/// SGD and AdamW keep an f32 copy of each parameter in f16 or bf16, in which updates add up that
-/// rounding would lose. If you change such a parameter, they go on from your value.
+/// The library's optimisers keep an f32 copy of each parameter in f16 or bf16, in which updates add
+/// up that rounding would lose. If you change such a parameter, they go on from your value.
 class Optimizer {
  public:
   /// Takes over the parameters and state of another optimiser.
@@ -64,24 +64,43 @@ class Optimizer {
     /// Running statistics in the parameter's shape, which start as zeros. They are f32, or f64 for
     /// an f64 parameter.
     std::vector<Tensor> moments{};
+
+    /// For a capturable optimiser, what to update in place: the parameter or, if that is in f16 or
+    /// bf16, an f32 copy in which updates add up that rounding would lose.
+    Tensor weights{};
+    /// For a capturable optimiser, the learning rate. It has no axes, and the type and device of
+    /// `weights`.
+    Tensor rate{};
+    /// The same for `steps`.
+    Tensor step{};
+  };
+
+  /// Whether a CapturedStep may replay `update`. Say yes if that takes the learning rate and the
+  /// count of steps only from each entry's `rate` and `step`, and changes only its `weights` and
+  /// `moments`, in place.
+  enum class Capturable {
+    no,  ///< A CapturedStep refuses the optimiser.
+    yes  ///< The entries have `weights`, `rate` and `step`.
   };
 
   /// Makes an optimiser that keeps `moment_count` moments for each parameter. Call `add_parameters`
   /// next.
-  Optimizer(double learning_rate, int moment_count);
+  Optimizer(double learning_rate, int moment_count, Capturable capturable = Capturable::no);
   /// Override this to update the given entries, whose parameters all have a gradient. It runs under
-  /// NoGrad. A CapturedStep refuses an optimiser of your own, since a replay would freeze its
-  /// learning rate and step counts.
+  /// NoGrad.
   virtual void update(const std::vector<Entry*>& entries) = 0;
 
  private:
   friend class SGD;
   friend class AdamW;
+  friend class LossScaler;
   struct State;
 
   State& state() const;
   std::vector<Entry*> entries_with_gradients();
   void watch_parameters() const;
+  void step_unless(const Tensor& skips);
+  void update_on_tensors(const std::vector<Entry*>& due);
 
   /// A captured step shares it.
   std::shared_ptr<State> state_;
@@ -124,6 +143,27 @@ class AdamW : public Optimizer {
  private:
   void update(const std::vector<Entry*>& entries) override;
   AdamWOptions options_;
+};
+
+/// The settings of a Muon.
+struct MuonOptions {
+  double learning_rate = 0.02;  ///< The factor on each update.
+  double momentum = 0.95;       ///< The decay of the running mean of the gradient.
+  double weight_decay = 0;      ///< Each step shrinks a parameter by this times the learning rate.
+  int iterations = 5;           ///< How many Newton-Schulz steps make an update nearly orthogonal.
+};
+
+/// The optimiser of Jordan and others (2024), for the matrices of hidden layers. It moves a matrix
+/// along its gradient's running mean, with all singular values made about 1. Give the embeddings
+/// and the vectors to an AdamW.
+class Muon : public Optimizer {
+ public:
+  /// Makes an optimiser for these parameters, each of which has two axes.
+  explicit Muon(const std::vector<Tensor>& parameters, const MuonOptions& options = {});
+
+ private:
+  void update(const std::vector<Entry*>& entries) override;
+  MuonOptions options_;
 };
 
 /// Scales the gradients so that their joint 2-norm is at most `max_norm`, without waiting for the

@@ -25,6 +25,20 @@ Tensor gather(const Tensor& x, int dim, const Tensor& index);
 /// names.
 Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source);
 
+/// Returns x with the elements of `source` in the places that `index` names, which is the reverse
+/// of `gather`. For a matrix and `dim` 1, `out[i][index[i][j]] = source[i][j]`. `source` is a
+/// number, or has x's type and the shape of `index`. A place that is named twice gets one of its
+/// elements: on the CPU and in deterministic mode the last.
+template <class = detail::Yields>
+Tensor scatter(const Tensor& x, int dim, const Tensor& index, const Operand& source);
+/// The same, but it adds the elements to those of x.
+template <class = detail::Yields>
+Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Operand& source);
+
+/// Adds an axis of `classes` to integer `ids`, with a 1 at each id and zeros elsewhere, in i64.
+template <class = detail::Yields>
+Tensor one_hot(const Tensor& ids, int64_t classes);
+
 /// @}
 
 }  // namespace blksprs

@@ -36,6 +36,17 @@ Tensor argmax(const Tensor& x, int dim, bool keepdim = false);
 /// The i64 index of the first smallest element along `dim`. A NaN wins over any number.
 Tensor argmin(const Tensor& x, int dim, bool keepdim = false);
 
+/// Computes log(sum(exp(x))) along `dim` without overflow. A row of -∞ gives -∞ and zero gradients.
+template <class = detail::Yields>
+Tensor logsumexp(const Tensor& x, int dim, bool keepdim = false);
+/// The variance along `dim`: the sum of the squared distances from the mean, divided by their
+/// number less `correction`.
+template <class = detail::Yields>
+Tensor var(const Tensor& x, int dim, bool keepdim = false, double correction = 1);
+/// The variance of all elements, with a correction of 1.
+template <class = detail::Yields>
+Tensor var(const Tensor& x);
+
 /// @}
 
 }  // namespace blksprs

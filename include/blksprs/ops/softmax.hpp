@@ -43,6 +43,12 @@ inline Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   return cross_entropy(logits, targets, {.ignore_index = static_cast<int64_t>(ignore_index)});
 }
 
+/// Computes `cross_entropy(linear(x, weight), targets, options)`, but holds the logits of only some
+/// rows at a time. x is [rows..., width] and `weight` is [classes, width].
+template <class = detail::Yields>
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                            const CrossEntropyOptions& options = {});
+
 /// @}
 
 }  // namespace blksprs

@@ -38,6 +38,27 @@ Tensor gelu(const Tensor& x);
 Tensor gelu_tanh(const Tensor& x);
 /// The SiLU activation, x sigmoid(x).
 Tensor silu(const Tensor& x);
+/// The error function of each element.
+template <class = detail::Yields>
+Tensor erf(const Tensor& x);
+/// log(1 + x) of each element, accurate for small x.
+template <class = detail::Yields>
+Tensor log1p(const Tensor& x);
+/// exp(x) - 1 of each element, accurate for small x.
+template <class = detail::Yields>
+Tensor expm1(const Tensor& x);
+/// log(1 + exp(x)) of each element, without overflow.
+template <class = detail::Yields>
+Tensor softplus(const Tensor& x);
+/// Rounds each element down. The gradient is zero, as for the next two.
+template <class = detail::Yields>
+Tensor floor(const Tensor& x);
+/// Rounds each element up.
+template <class = detail::Yields>
+Tensor ceil(const Tensor& x);
+/// Rounds each element to the nearest whole number, and a tie to the even one.
+template <class = detail::Yields>
+Tensor round(const Tensor& x);
 
 /// @}
 

@@ -40,6 +40,27 @@ BlksprsTensor gelu(const BlksprsTensor& x);
 BlksprsTensor gelu_tanh(const BlksprsTensor& x);
 /// The SiLU activation, x sigmoid(x), of each stored entry.
 BlksprsTensor silu(const BlksprsTensor& x);
+/// The dense `erf` of each stored entry.
+template <class = detail::Yields>
+BlksprsTensor erf(const BlksprsTensor& x);
+/// The dense `log1p` of each stored entry.
+template <class = detail::Yields>
+BlksprsTensor log1p(const BlksprsTensor& x);
+/// The dense `expm1` of each stored entry.
+template <class = detail::Yields>
+BlksprsTensor expm1(const BlksprsTensor& x);
+/// The dense `softplus` of each stored entry.
+template <class = detail::Yields>
+BlksprsTensor softplus(const BlksprsTensor& x);
+/// The dense `floor` of each stored entry.
+template <class = detail::Yields>
+BlksprsTensor floor(const BlksprsTensor& x);
+/// The dense `ceil` of each stored entry.
+template <class = detail::Yields>
+BlksprsTensor ceil(const BlksprsTensor& x);
+/// The dense `round` of each stored entry.
+template <class = detail::Yields>
+BlksprsTensor round(const BlksprsTensor& x);
 /// Raises each stored entry to a power.
 BlksprsTensor pow(const BlksprsTensor& x, double exponent);
 /// Limits each stored entry to the range from `low` to `high`.

@@ -20,6 +20,7 @@ double exact_range(ValueKind from, DType to) {
 int Code::add(Instruction instruction) {
   const auto found = std::ranges::find(instructions_, instruction);
   if (found != instructions_.end()) return static_cast<int>(found - instructions_.begin());
+  if (instructions_.empty()) instructions_.reserve(16);  // a call may lower its expression anew
   instructions_.push_back(std::move(instruction));
   return size() - 1;
 }
@@ -31,6 +32,10 @@ int Code::function(ElementOp op, std::vector<int> operands) {
 
 bool Code::uses(Variable variable) const {
   return std::ranges::any_of(*this, [&](const Instruction& step) { return step.is(variable); });
+}
+
+bool Code::has(Instruction::Form form) const {
+  return std::ranges::find(*this, form, &Instruction::form) != end();
 }
 
 bool Code::checks_divisor(int value) const {

@@ -8,6 +8,7 @@
 
 #include "blksprs/dtype.hpp"
 #include "core/kernels/dense/elementwise.cuh"
+#include "core/kernels/dense/reduction.cuh"
 
 namespace blksprs {
 
@@ -16,8 +17,9 @@ enum class ValueKind { boolean, integer, floating };
 
 ValueKind kind_of(DType dtype);
 
-/// `bias` is the pair's entry in attention's bias.
-enum class Variable { score, bias, batch, head, query, key };
+/// `bias` is the pair's entry in attention's bias. The last two are for fused functions: an
+/// element's index in its row, and the row's length.
+enum class Variable { score, bias, batch, head, query, key, column, columns };
 
 struct Instruction {
   /// What `which` means, and the operands.
@@ -30,11 +32,14 @@ struct Instruction {
     kOffset,         ///< a table's slot; an index for each axis, known to lie inside
     kCheckedOffset,  ///< the same, for indices that may not; then it is -1
     kLoad,           ///< a table's slot; an offset
+    kInput,          ///< the slot of one of a fused function's inputs
+    kReduction,      ///< a ReduceOp, over the columns of a row; one operand
   };
   static constexpr int kNan = INT_MIN;
 
   ElementOp op() const { return static_cast<ElementOp>(which); }
   DType dtype() const { return static_cast<DType>(which); }
+  ReduceOp reduction() const { return static_cast<ReduceOp>(which); }
   bool is(ElementOp function) const { return form == kFunction && op() == function; }
   bool is(Variable variable) const {
     return form == kVariable && which == static_cast<int>(variable);
@@ -56,6 +61,9 @@ class Code {
   int add(Instruction instruction);
   int literal(ValueKind kind, int value) { return add({Instruction::kLiteral, kind, value}); }
   int function(ElementOp op, std::vector<int> operands);
+  int reduction(ReduceOp op, int operand) {
+    return add({Instruction::kReduction, (*this)[operand].kind, static_cast<int>(op), {operand}});
+  }
 
   const Instruction& operator[](int value) const { return instructions_[value]; }
   int size() const { return static_cast<int>(instructions_.size()); }
@@ -63,6 +71,7 @@ class Code {
   auto end() const { return instructions_.end(); }
 
   bool uses(Variable variable) const;
+  bool has(Instruction::Form form) const;
   /// Whether it divides integers by what may be zero.
   bool checks_divisor(int value) const;
   /// Whether it may have a bad index, or divide by zero.

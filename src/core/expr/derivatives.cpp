@@ -18,6 +18,8 @@ class Rules {
     const int a = step.operands.front();
     const int b = step.operands.back();
     using enum ElementOp;
+    if (step.form == Instruction::kReduction)
+      return step.reduction() == ReduceOp::sum ? dy : among_ties(x, y, dy);
     switch (step.op()) {
       case neg: return f(neg, dy);
       case add: return dy;
@@ -40,6 +42,13 @@ class Rules {
       case abs: return f(abs_grad, x, dy);
       case gelu: return f(gelu_grad, x, dy);
       case gelu_tanh: return f(gelu_tanh_grad, x, dy);
+      case erf: return f(erf_grad, x, dy);
+      case log1p: return f(div, dy, f(add, x, number(1)));
+      case expm1: return times(dy, f(exp, x));
+      case softplus: return f(softplus_grad, x, dy);
+      case floor:
+      case ceil:
+      case round: return number(0);
       default: return f(silu_grad, x, dy);
     }
   }
@@ -58,6 +67,13 @@ class Rules {
 
   int unless_beaten(int loses, int ties, int dy) const {
     return zero_if(loses, f(ElementOp::select, ties, f(ElementOp::div, dy, number(2)), dy));
+  }
+
+  int among_ties(int x, int extreme, int dy) const {
+    using enum ElementOp;
+    const int wins = f(maximum, f(equal, x, extreme), f(not_equal, x, x));
+    const int ties = code_.reduction(ReduceOp::sum, f(select, wins, number(1), number(0)));
+    return f(select, wins, f(div, dy, ties), number(0));
   }
 
   // The limits at a base of 0 are 0, where the plain formulas give 0 times ∞.
@@ -81,32 +97,48 @@ std::vector<bool> leads_to(const Code& code, std::span<const int> inputs) {
   for (const int input : inputs) leads[input] = true;
   for (int value = 0; value < code.size(); ++value) {
     const auto passes_on = [&](int operand) { return leads[operand]; };
-    if (code[value].kind == ValueKind::floating &&
+    if (code[value].kind == ValueKind::floating && !code[value].is(ElementOp::copy) &&
         std::ranges::any_of(code[value].operands, passes_on))
       leads[value] = true;
   }
   return leads;
 }
 
-std::vector<int> add_derivatives(Code& code, int result, std::span<const int> inputs) {
-  constexpr int kNone = -1;
+std::vector<int> add_gradients(Code& code, std::span<const Seed> seeds, std::span<const int> inputs,
+                               const std::vector<bool>& has_columns) {
   const Rules rules(code);
   const std::vector<bool> leads = leads_to(code, inputs);
-  std::vector<int> gradients(code.size(), kNone);
-  gradients[result] = rules.number(1);
-  for (int value = result; value >= 0; --value) {
-    if (gradients[value] == kNone || std::ranges::count(inputs, value) > 0) continue;
+  std::vector<int> gradients(has_columns.size(), kNoGradient);
+  std::vector<int> from_columns = gradients;
+  const auto add_to = [&](int& total, int share) {
+    total = total == kNoGradient ? share : code.function(ElementOp::add, {total, share});
+  };
+  for (const auto [result, gradient] : seeds) add_to(gradients[result], gradient);
+  for (auto value = static_cast<int>(gradients.size()) - 1; value >= 0; --value) {
+    if (from_columns[value] != kNoGradient)
+      add_to(gradients[value], code.reduction(ReduceOp::sum, from_columns[value]));
+    if (gradients[value] == kNoGradient || !leads[value] || std::ranges::count(inputs, value) > 0)
+      continue;
     for (size_t n = 0; n < code[value].operands.size(); ++n) {
       const int operand = code[value].operands[n];
       if (!leads[operand]) continue;
-      const int share = rules.share(value, n, gradients[value]);
-      int& total = gradients[operand];
-      total = total == kNone ? share : code.function(ElementOp::add, {total, share});
+      const bool is_spread = has_columns[value] && !has_columns[operand];
+      add_to((is_spread ? from_columns : gradients)[operand],
+             rules.share(value, n, gradients[value]));
     }
   }
-  std::vector<int> derivatives;
-  for (const int input : inputs)
-    derivatives.push_back(gradients[input] == kNone ? rules.number(0) : gradients[input]);
+  std::vector<int> found(inputs.size());
+  std::ranges::transform(inputs, found.begin(), [&](int input) { return gradients[input]; });
+  return found;
+}
+
+std::vector<int> add_derivatives(Code& code, int result, std::span<const int> inputs) {
+  const Seed seed{result, code.literal(ValueKind::floating, 1)};
+  std::vector<int> derivatives =
+      add_gradients(code, {&seed, 1}, inputs, std::vector<bool>(code.size()));
+  for (int& value : derivatives) {
+    if (value == kNoGradient) value = code.literal(ValueKind::floating, 0);
+  }
   return derivatives;
 }
 

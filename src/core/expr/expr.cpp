@@ -8,6 +8,7 @@
 #include "core/runtime/fail.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/handle_access.hpp"
+#include "core/tensor/type_rules.hpp"
 
 namespace blksprs {
 namespace {
@@ -52,11 +53,28 @@ constexpr auto kFunctions = std::to_array<Function>({
     {"gelu", ElementOp::gelu, Takes::floats},
     {"gelu_tanh", ElementOp::gelu_tanh, Takes::floats},
     {"silu", ElementOp::silu, Takes::floats},
+    {"detach", ElementOp::copy, Takes::floats},
+    {"erf", ElementOp::erf, Takes::floats},
+    {"log1p", ElementOp::log1p, Takes::floats},
+    {"expm1", ElementOp::expm1, Takes::floats},
+    {"softplus", ElementOp::softplus, Takes::floats},
+    {"floor", ElementOp::floor, Takes::floats},
+    {"ceil", ElementOp::ceil, Takes::floats},
+    {"round", ElementOp::round, Takes::floats},
 });
 
-Expr expr_of(ExprNode node) {
-  for (const Expr& operand : node.operands)
-    node.depth = std::max(node.depth, node_of(operand).depth + 1);
+constexpr std::array<std::string_view, 3> kReductionNames{"sum", "amax", "amin"};
+
+Expr expr_of(ExprNode&& node) {
+  for (const Expr& operand : node.operands) {
+    const ExprNode& other = node_of(operand);
+    node.depth = std::max(node.depth, other.depth + 1);
+    node.tensor.inputs |= other.tensor.inputs;
+    node.tensor.has_columns |= other.tensor.has_columns && node.form != Instruction::kReduction;
+    node.tensor.rank = std::max(node.tensor.rank, other.tensor.rank);
+    node.tensor.has_f64 |= other.tensor.has_f64;
+  }
+  node.tensor.has_f64 |= node.tensor.dtype == DType::f64;
   if (node.depth > kMostExprNodes) fail_expr_size("Expr");
   return detail::Access::expr(std::make_shared<const ExprNode>(std::move(node)));
 }
@@ -64,14 +82,36 @@ Expr expr_of(ExprNode node) {
 ValueKind kind_of(const Expr& x) { return node_of(x).kind; }
 bool is_number(const Expr& x) { return node_of(x).form == Instruction::kNumber; }
 
-Expr cast(const Expr& x, DType dtype) {
-  return expr_of({Instruction::kCast, blksprs::kind_of(dtype), static_cast<int>(dtype), {x}});
+std::optional<DType> dtype_of(const Expr& x) { return node_of(x).tensor.dtype; }
+
+Expr typed(ExprNode&& node, std::optional<DType> dtype) {
+  node.tensor.dtype = dtype;
+  return expr_of(std::move(node));
+}
+
+Expr cast(const Expr& x, DType dtype, std::optional<DType> as_tensor) {
+  return typed({Instruction::kCast, blksprs::kind_of(dtype), static_cast<int>(dtype), {x}},
+               as_tensor);
+}
+
+/// That of a tensor, but wide enough for a value of this kind.
+DType holding(ValueKind kind, DType dtype) {
+  if (blksprs::kind_of(dtype) >= kind) return dtype;
+  return kind == ValueKind::floating ? DType::f32 : DType::i64;
+}
+
+std::optional<DType> common_dtype(std::span<const Expr> values) {
+  std::optional<DType> common;
+  for (const Expr& x : values) {
+    if (const auto own = dtype_of(x)) common = promote(common.value_or(*own), *own);
+  }
+  return common;
 }
 
 Expr promoted(const Expr& x, ValueKind kind) {
   if (kind_of(x) == kind) return x;
   if (is_number(x)) return expr_of({Instruction::kNumber, kind, 0, {}, node_of(x).number});
-  return cast(x, kind == ValueKind::floating ? DType::f64 : DType::i64);
+  return cast(x, kind == ValueKind::floating ? DType::f64 : DType::i64, dtype_of(x));
 }
 
 void check_kind(std::string_view op, std::string_view name, const Expr& x, ValueKind kind) {
@@ -96,9 +136,30 @@ Expr call(const Function& function, std::vector<Expr> operands) {
     fail(name, "expected a floating or an integer operand, got booleans; use &, | and ~");
   if (takes == Takes::integers && is_number(values[1]) && node_of(values[1]).number.integer == 0)
     fail(name, "cannot divide an integer by zero");
-  for (Expr& x : values) x = promoted(x, kind);
-  return expr_of({Instruction::kFunction, is_comparison(op) ? ValueKind::boolean : kind,
-                  static_cast<int>(op), std::move(operands)});
+  std::optional<DType> dtype = common_dtype(values);
+  if (!dtype && has_condition && kind != ValueKind::boolean) dtype = DType::f32;  // as for tensors
+  // An element in a half type that was set to 0.1 equals only the rounded 0.1.
+  const bool rounds_numbers =
+      is_comparison(op) && dtype && is_half(*dtype) &&
+      (node_of(values[0]).tensor.inputs | node_of(values[1]).tensor.inputs) != 0;
+  for (Expr& x : values) {
+    if (rounds_numbers && is_number(x)) x = cast(x, *dtype, {});
+    if (kind_of(x) != kind) x = promoted(x, kind);
+  }
+  if (is_comparison(op)) kind = ValueKind::boolean;
+  if (dtype) dtype = is_comparison(op) ? DType::boolean : holding(kind, *dtype);
+  return typed({Instruction::kFunction, kind, static_cast<int>(op), std::move(operands)}, dtype);
+}
+
+Expr reduced(ReduceOp op, const Expr& x) {
+  const ValueKind kind = std::max(kind_of(x), ValueKind::integer);
+  const DType own = holding(kind_of(x), dtype_of(x).value_or(DType::boolean));
+  const DType dtype = op == ReduceOp::sum && !is_floating(own) ? DType::i64 : own;
+  const Expr y =
+      node_of(x).tensor.has_columns
+          ? typed({Instruction::kReduction, kind, static_cast<int>(op), {promoted(x, kind)}}, dtype)
+          : x;
+  return dtype == DType::boolean || dtype_of(y) != dtype ? y.to(dtype) : y;
 }
 
 Expr clamped(const Expr& x, const Expr& low, const Expr& high) {
@@ -120,8 +181,8 @@ Expr looked_up(Instruction::Form form, const Tensor& table, std::span<const Expr
          index.size());
   }
   for (const Expr& x : index) check_kind("lookup", "each index", x, ValueKind::integer);
-  return expr_of(
-      {form, blksprs::kind_of(table.dtype()), 0, {index.begin(), index.end()}, {}, table});
+  return typed({form, blksprs::kind_of(table.dtype()), 0, {index.begin(), index.end()}, {}, table},
+               table.dtype());
 }
 
 }  // namespace
@@ -138,13 +199,29 @@ Expr::Expr(const Operand& number, bool is_boolean) {
 Expr Expr::to(DType dtype) const {
   if (dtype == DType::boolean) return *this != false;
   const bool is_widest = dtype == DType::f64 || dtype == DType::i64;
-  return is_widest && impl_->kind == blksprs::kind_of(dtype) ? *this : cast(*this, dtype);
+  const bool is_idle = is_widest && node_of(*this).kind == blksprs::kind_of(dtype);
+  return is_idle && impl_->tensor.inputs == 0 ? *this : cast(*this, dtype, dtype);
+}
+
+Expr detail::traced_reduction(std::string_view function, const Expr& x, int dim, bool keepdim) {
+  const AsTensor& own = node_of(x).tensor;
+  if (own.inputs == 0)
+    fail(function, "expected an Expr that comes from an input of fuse, got {}", to_string(x));
+  if ((dim != -1 && dim != std::max(own.rank - 1, 0)) || !keepdim)
+    fail(function, "expected (x, -1, true) for an Expr, got (x, {}, {})", dim, keepdim);
+  if (function != "mean")
+    return reduced(static_cast<ReduceOp>(std::ranges::find(kReductionNames, function) -
+                                         kReductionNames.begin()),
+                   x);
+  const Expr total = reduced(ReduceOp::sum, x);
+  return own.has_columns ? total / variable(Variable::columns) : total / 1;
 }
 
 Expr detail::traced(std::string_view function, std::initializer_list<Expr> operands) {
   const Expr* const x = operands.begin();
   if (function == "to_integer") return x->to(DType::i64);
   if (function == "isnan") return *x != *x;  // NOLINT(misc-redundant-expression)
+  if (function == "detach" && kind_of(*x) != ValueKind::floating) return *x;
   if (function == "clamp") return clamped(x[0], x[1], x[2]);
   if (function == "relu" && kind_of(*x) == ValueKind::integer) return maximum(*x, 0);
   if (function == "~") {
@@ -174,7 +251,28 @@ const ExprNode& node_of(const Expr& x) {
 
 Expr variable(Variable which) {
   const ValueKind kind = which <= Variable::bias ? ValueKind::floating : ValueKind::integer;
-  return expr_of({Instruction::kVariable, kind, static_cast<int>(which)});
+  return expr_of({.form = Instruction::kVariable,
+                  .kind = kind,
+                  .which = static_cast<int>(which),
+                  .tensor = {.has_columns = which == Variable::column}});
+}
+
+Expr input(int slot, DType dtype, const Shape& shape) {
+  return expr_of({.form = Instruction::kInput,
+                  .kind = kind_of(dtype),
+                  .which = slot,
+                  .tensor = {uint64_t{1} << slot, dtype, !shape.empty() && shape.back() != 1,
+                             static_cast<int>(shape.size())}});
+}
+
+Expr with_operands(const Expr& x, std::vector<Expr> operands) {
+  const ExprNode& node = node_of(x);
+  return typed({node.form, node.kind, node.which, std::move(operands), node.number, node.table},
+               node.tensor.dtype);
+}
+
+Expr typed_as(const Expr& x, DType dtype) {
+  return cast(x, kind_of(x) == ValueKind::floating ? DType::f64 : DType::i64, dtype);
 }
 
 AttentionPair traced_pair(int64_t queries, int64_t keys) {
@@ -186,6 +284,8 @@ AttentionPair traced_pair(int64_t queries, int64_t keys) {
 std::string_view name_of(ElementOp op) {
   return std::ranges::find(kFunctions, op, &Function::op)->name;
 }
+
+std::string_view name_of(ReduceOp op) { return kReductionNames.at(static_cast<size_t>(op)); }
 
 std::string_view name_of(ValueKind kind) {
   constexpr std::array<std::string_view, 3> kNames{"a boolean", "an integer", "a floating number"};

@@ -1,10 +1,10 @@
 #include "core/expr/formula.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "core/runtime/fail.hpp"
 #include "core/tensor/checks.hpp"
+#include "core/tensor/handle_access.hpp"
 #include "core/tensor/shape_arithmetic.hpp"
 #include "core/tensor/tensor_impl.hpp"
 
@@ -21,23 +21,37 @@ class Lowering {
  public:
   Lowering(std::string_view op, const PairExtents& extents, PairTable* bias)
       : op_(op), extents_(extents), bias_(bias) {}
+  Lowering(std::string_view op, std::span<const Expr> arguments) : op_(op), arguments_(arguments) {}
 
-  Formula run(const Expr& result) {
-    value_of(result);
-    return std::move(formula_);
-  }
-
- private:
   int value_of(const Expr& x) {
     const ExprNode& node = node_of(x);
-    if (const auto found = values_.find(&node); found != values_.end()) return found->second;
+    const bool may_recur = detail::Access::pointer(x).use_count() > 1;
+    if (may_recur) {
+      const auto found = std::ranges::find(known_, &node, &Known::first);
+      if (found != known_.end()) return found->second;
+    }
     const int value = lowered(node);
     if (formula_.code.size() - loads_ > kMostExprNodes) fail_expr_size(op_);
-    return values_[&node] = value;
+    if (may_recur) known_.emplace_back(&node, value);
+    return value;
   }
+
+  Formula finished() { return std::move(formula_); }
+
+ private:
+  using Known = std::pair<const ExprNode*, int>;
 
   int lowered(const ExprNode& node) {
     Code& code = formula_.code;
+    const auto is_it = [&](const Expr& argument) { return &node_of(argument) == &node; };
+    if (const auto found = std::ranges::find_if(arguments_, is_it); found != arguments_.end())
+      return code.add(
+          {Instruction::kInput, node.kind, static_cast<int>(found - arguments_.begin())});
+    const bool is_of_pair =
+        node.form == Instruction::kVariable && node.which <= static_cast<int>(Variable::key);
+    if (node.form == Instruction::kInput || (is_of_pair && !arguments_.empty()))
+      fail(op_,
+           "expected an Expr that is made from this call's arguments, got one of another call");
     if (node.form == Instruction::kNumber) {
       formula_.numbers.push_back(node.number);
       return code.add({node.form, node.kind, static_cast<int>(formula_.numbers.size()) - 1});
@@ -46,7 +60,8 @@ class Lowering {
     std::vector<int> operands;
     operands.reserve(node.operands.size());
     for (const Expr& operand : node.operands) operands.push_back(value_of(operand));
-    if (!node.table.defined()) return code.add({node.form, node.kind, node.which, operands});
+    if (!node.table.defined())
+      return code.add({node.form, node.kind, node.which, std::move(operands)});
     const int slot = slot_of(node.table);
     const int offset = code.add(
         {lies_inside(node) ? Instruction::kOffset : node.form, ValueKind::integer, slot, operands});
@@ -67,7 +82,7 @@ class Lowering {
   bool lies_inside(const ExprNode& lookup) const {
     for (int n = 0; n < lookup.table.dim(); ++n) {
       const int axis = axis_named_by(lookup.operands[n]);
-      if (axis < 0 || extents_.at(axis) > lookup.table.size(n)) return false;
+      if (axis < 0 || !arguments_.empty() || extents_.at(axis) > lookup.table.size(n)) return false;
     }
     return true;
   }
@@ -88,10 +103,11 @@ class Lowering {
   }
 
   std::string_view op_;
-  PairExtents extents_;
-  PairTable* bias_;
+  PairExtents extents_{};
+  PairTable* bias_ = nullptr;
+  std::span<const Expr> arguments_;
   Formula formula_;
-  std::map<const ExprNode*, int> values_;
+  std::vector<Known> known_;
   /// A lookup counts once, though it takes two instructions.
   int loads_ = 0;
 };
@@ -105,7 +121,16 @@ PairExtents pair_extents(const Shape& scores) {
 
 Formula formula_of(std::string_view op, const Expr& result, const PairExtents& extents,
                    PairTable* bias) {
-  return Lowering(op, extents, bias).run(result);
+  Lowering lowering(op, extents, bias);
+  lowering.value_of(result);
+  return lowering.finished();
+}
+
+Formula formula_of(std::string_view op, std::span<const Expr> results,
+                   std::span<const Expr> arguments, std::vector<int>& values) {
+  Lowering lowering(op, arguments);
+  for (const Expr& result : results) values.push_back(lowering.value_of(result));
+  return lowering.finished();
 }
 
 void check_tables(std::string_view op, const Formula& formula, Device device, bool has_pairs) {

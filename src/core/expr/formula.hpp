@@ -34,6 +34,11 @@ struct PairTable {
 Formula formula_of(std::string_view op, const Expr& result, const PairExtents& extents,
                    PairTable* bias = nullptr);
 
+/// The same for the results of a function that `fuse` has called on `arguments`, where the n-th
+/// stands for input n. Adds the value of each result to `values`.
+Formula formula_of(std::string_view op, std::span<const Expr> results,
+                   std::span<const Expr> arguments, std::vector<int>& values);
+
 /// Throws unless each table is on `device` and, if there are pairs to look it up for, not empty.
 void check_tables(std::string_view op, const Formula& formula, Device device, bool has_pairs);
 

@@ -56,12 +56,17 @@ class Printer {
   }
 
   Text spelled(const ExprNode& node) {
-    constexpr std::array kVariables{"score", "bias", "batch", "head", "query", "key"};
+    constexpr std::array kVariables{"score", "bias", "batch",  "head",
+                                    "query", "key",  "column", "columns"};
     switch (node.form) {
       case Instruction::kVariable: return {kVariables.at(node.which)};
       case Instruction::kNumber: return number(node);
       case Instruction::kCast: return cast(node.operands[0], static_cast<DType>(node.which));
       case Instruction::kFunction: return function(node);
+      case Instruction::kInput: return {formatted("input{}", node.which)};
+      case Instruction::kReduction:
+        return {formatted("{}({}, -1, true)", name_of(static_cast<ReduceOp>(node.which)),
+                          text_of(node.operands[0]).text)};
       default:
         return call("lookup", formatted("{}{}", node.table.dtype(), node.table.shape()), node);
     }

@@ -13,6 +13,7 @@ namespace blksprs {
 class AttentionKernels;
 class BlockKernels;
 class ElementwiseKernels;
+class FusionKernels;
 class IndexingKernels;
 class LayoutKernels;
 class MatmulKernels;
@@ -33,6 +34,7 @@ struct Backend {
   const AttentionKernels& attention;
   const BlockKernels& blocks;
   const ElementwiseKernels& elementwise;
+  const FusionKernels& fusion;
   const IndexingKernels& indexing;
   const LayoutKernels& layouts;
   const MatmulKernels& matmul;

@@ -38,7 +38,7 @@ Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
 
 Tensor counted(int64_t count, Device device) {
   if (count == 0) return allocate({0}, DType::i64, device);
-  constexpr int64_t kRun = 1 << 13;  // one long running sum would use one block of a GPU
+  constexpr int64_t kRun = 1 << 11;  // a sum of two short vectors moves less than a running sum
   if (count > kRun) {
     const int64_t runs = ceil_div(count, kRun);
     const Tensor starts = reshaped(counted(runs, device), {runs, 1});
@@ -47,7 +47,7 @@ Tensor counted(int64_t count, Device device) {
     apply(ElementOp::add, DType::i64, numbers, {starts, counted(kRun, device)});
     return strided_view(numbers, {count}, {1});
   }
-  const Tensor ones = strided_view(filled({}, 1, DType::i64, device), {1, count}, {0, 0});
+  const Tensor ones = strided_view(filled({}, 1, DType::i64, device), {1, count, 1}, {0, 0, 0});
   Tensor numbers = reshaped(backend(device).sorting.cumsum(ones, false), {count});
   apply(ElementOp::sub, DType::i64, numbers, {numbers, 1});
   return numbers;

@@ -22,6 +22,9 @@ constexpr DType promote(DType a, DType b) {
 /// The type in which kernels do arithmetic on `dtype`: f64, f32 or i64.
 constexpr DType compute_type(DType dtype) { return traits_of(dtype).compute; }
 
+/// The type of a sum of such elements.
+constexpr DType sum_type(DType dtype) { return is_floating(dtype) ? dtype : DType::i64; }
+
 /// Calls `f` with a value of the compute type of a floating `dtype`: double or float.
 template <class F>
 decltype(auto) with_float_type(DType dtype, F f) {

@@ -105,11 +105,6 @@ void choose_as(const ChoiceProblem& problem, const Tensor& chosen) {
   });
 }
 
-/// [batch, heads, length, 1].
-Tensor gate_of(const Tensor& gates, int n) {
-  return reshaped(slice_view(gates, 0, n, 1), {gates.size(1), gates.size(2), gates.size(3), 1});
-}
-
 class Selection : public SelectionKernels {
   Tensor sorted(const Tensor& blocks, int64_t block_count, int64_t count) const override {
     const Rows<int64_t> given(blocks);
@@ -130,30 +125,6 @@ class Selection : public SelectionKernels {
 
   void choose(const ChoiceProblem& problem, const Tensor& chosen) const override {
     with_float_type(problem.scores.q.dtype(), [&]<class T>(T) { choose_as<T>(problem, chosen); });
-  }
-
-  void add_gated(const GatedTerms& terms, const Tensor& gates, const Tensor& sum) const override {
-    const DType exact = gates.dtype();
-    const Tensor total = filled(sum.shape(), 0, exact, sum.device());
-    const Tensor product = allocate_like(total);
-    for (int n = 0; n < std::ssize(terms); ++n) {
-      apply(ElementOp::mul, exact, product, {terms.at(n), gate_of(gates, n)});
-      apply(ElementOp::add, exact, total, {total, product});
-    }
-    copy_into(sum, total);
-  }
-
-  Tensor pass_through_gates(const GatedTerms& terms, const Tensor& gates, const Tensor& dsum,
-                            const GatedTerms& dterms) const override {
-    const DType exact = gates.dtype();
-    const Tensor products =
-        allocate(concatenated({terms.size()}, dsum.shape()), exact, dsum.device());
-    for (int n = 0; n < std::ssize(terms); ++n) {
-      apply(ElementOp::mul, exact, dterms.at(n), {dsum, gate_of(gates, n)});
-      apply(ElementOp::mul, exact, slice_view(products, 0, n, 1), {dsum, terms.at(n)});
-    }
-    const Tensor rows = reshaped(products, {gates.numel(), dsum.size(3), 1});
-    return reshaped(reduction_kernels().reduce(ReduceOp::sum, rows), gates.shape());
   }
 };
 

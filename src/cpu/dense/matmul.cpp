@@ -10,21 +10,24 @@
 namespace blksprs::cpu {
 namespace {
 
-/// x as a stack of type T, with adjacent columns or adjacent rows.
-template <class T>
-Tensor readable(const Tensor& x) {
-  const int64_t row_stride = x.strides()[x.dim() - 2];
-  const int64_t col_stride = x.strides().back();
-  if (x.dtype() != kTypeOf<T> || (row_stride != 1 && col_stride != 1) || row_stride == 0 ||
-      col_stride == 0)
-    return readable<T>(copy_of(x, kTypeOf<T>));
+Tensor as_stack(const Tensor& x) {
   return x.dim() == 3 ? x : strided_view(x, with_rank(x.shape(), 3), with_rank(x.strides(), 3));
 }
 
-/// Calls `f` with matrix `index` of a readable x.
+/// The stack x in type T, with adjacent columns or adjacent rows. A copy keeps their order.
+template <class T>
+Tensor readable(const Tensor& x) {
+  const int64_t row_stride = x.strides()[1];
+  const int64_t col_stride = x.strides()[2];
+  if (x.dtype() == kTypeOf<T> && std::min(row_stride, col_stride) == 1) return x;
+  if (row_stride != 1 || col_stride <= 1) return copy_of(x, kTypeOf<T>);
+  return transposed_view(copy_of(transposed_view(x, 1, 2), kTypeOf<T>), 1, 2);
+}
+
+/// Calls `f` with a readable stack of one matrix.
 template <class T, class F>
-void with_matrix(const Tensor& x, int64_t index, F f) {
-  T* data = x.data<T>() + index * x.strides()[0];
+void with_matrix(const Tensor& x, F f) {
+  T* data = x.data<T>();
   if (x.strides()[2] == 1) {
     f(MatrixMap<T>(data, x.size(1), x.size(2), Eigen::OuterStride<>(x.strides()[1])));
   } else {
@@ -35,14 +38,19 @@ void with_matrix(const Tensor& x, int64_t index, F f) {
 template <class T>
 Tensor multiply_as(const Tensor& left, const Tensor& right, const Epilogue& epilogue) {
   constexpr int64_t kNarrowestBand = 48;  // below this, packing the other operand dominates
-  const Tensor a = readable<T>(left);
-  const Tensor b = readable<T>(right);
-  const int64_t batch = a.size(0);
-  const int64_t rows = a.size(1);
-  const int64_t cols = b.size(2);
+  const int64_t rows = left.size(-2);
+  const int64_t cols = right.size(-1);
   const int64_t longer = std::max(rows, cols);
+  // Beside a thin operand, widening the other is most of the work, so each task widens a band that
+  // stays in its cache.
+  const bool widens_bands = left.dtype() != kTypeOf<T> && std::min(rows, cols) <= kNarrowestBand;
+  const Tensor a = widens_bands && rows == longer ? as_stack(left) : readable<T>(as_stack(left));
+  const Tensor b = widens_bands && rows != longer ? as_stack(right) : readable<T>(as_stack(right));
+  const int64_t batch = a.size(0);
   const int64_t band =
-      std::max(ceil_div(longer, ceil_div(available_threads(), batch)), kNarrowestBand);
+      std::max(widens_bands ? round_up(32768 / a.size(2), 16)
+                            : ceil_div(longer, ceil_div(available_threads(), batch)),
+               kNarrowestBand);
   const int64_t bands = ceil_div(longer, band);
   const Tensor c = allocate(product_shape(left, right), kTypeOf<T>, Device::cpu());
 
@@ -50,12 +58,16 @@ Tensor multiply_as(const Tensor& left, const Tensor& right, const Epilogue& epil
     const int64_t index = task / bands;
     const int64_t first = task % bands * band;
     const int64_t count = std::min(band, longer - first);
-    const Tensor a_part = rows == longer ? slice_view(a, 1, first, count) : a;
-    const Tensor b_part = rows == longer ? b : slice_view(b, 2, first, count);
+    const auto part = [&](const Tensor& x, int axis, bool is_cut) {
+      const Tensor matrix = batch == 1 ? x : slice_view(x, 0, index, 1);
+      return is_cut ? readable<T>(slice_view(matrix, axis, first, count)) : matrix;
+    };
+    const Tensor a_part = part(a, 1, rows == longer);
+    const Tensor b_part = part(b, 2, rows != longer);
     MatrixMap<T> c_part(c.data<T>() + index * rows * cols + first * (rows == longer ? cols : 1),
                         a_part.size(1), b_part.size(2), Eigen::OuterStride<>(cols));
-    with_matrix<T>(a_part, index, [&](const auto& x) {
-      with_matrix<T>(b_part, index, [&](const auto& y) { c_part.noalias() = x * y; });
+    with_matrix<T>(a_part, [&](const auto& x) {
+      with_matrix<T>(b_part, [&](const auto& y) { c_part.noalias() = x * y; });
     });
   };
   const int64_t cost = std::min(band, longer) * std::min(rows, cols) * a.size(2) / 16;

@@ -38,7 +38,8 @@ void update_all(std::span<const Update> updates, Rule rule) {
 }
 
 class Optimizers : public OptimizerKernels {
-  void sgd(std::span<const Update> updates, double momentum) const override {
+  void sgd(std::span<const Update> updates, double momentum,
+           const Skipping& /*skipping*/) const override {
     update_all(updates, [&]<class T>(RowMap<T> p, const RowMap<T>& g, RowMap<T> m, const RowMap<T>&,
                                      Rates rates) {
       const auto descend = [&](const auto& direction) {
@@ -49,7 +50,8 @@ class Optimizers : public OptimizerKernels {
     });
   }
 
-  void adamw(std::span<const Update> updates, const AdamConstants& adam) const override {
+  void adamw(std::span<const Update> updates, const AdamConstants& adam,
+             const Skipping& /*skipping*/) const override {
     update_all(updates, [&]<class T>(RowMap<T> p, const RowMap<T>& g, RowMap<T> m, RowMap<T> v,
                                      Rates rates) {
       m = T(adam.beta1) * m + T(1 - adam.beta1) * g;

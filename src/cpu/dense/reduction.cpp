@@ -90,8 +90,9 @@ Tensor reduce_as(ReduceOp op, const Tensor& x) {
 }
 
 class Reductions : public ReductionKernels {
-  Tensor reduce(ReduceOp op, const Tensor& x) const override {
-    return with_compute_type(x.dtype(), [&]<class T>(T) { return reduce_as<T>(op, x); });
+  Tensor reduce(ReduceOp op, const Tensor& x, std::optional<DType> result) const override {
+    const Tensor y = with_compute_type(x.dtype(), [&]<class T>(T) { return reduce_as<T>(op, x); });
+    return contiguous_as(y, result.value_or(y.dtype()));
   }
 };
 

@@ -25,7 +25,8 @@ void log_softmax(const RowMap<T>& x, RowMap<T> y) {
 }
 
 class Softmax : public SoftmaxKernels {
-  Tensor forward(const Tensor& input, bool logarithm) const override {
+  Tensor forward(const Tensor& stack, bool logarithm) const override {
+    const Tensor input = rows_along_middle(stack);
     return with_float_type(input.dtype(), [&]<class T>(T) {
       const Rows<T> x(input);
       const Rows<T> y(input.shape());
@@ -34,14 +35,15 @@ class Softmax : public SoftmaxKernels {
         y[row] = x[row];
         softmax_in_place(y[row]);
       });
-      return y.as(input.dtype());
+      return stack_of_rows(y.as(input.dtype()), stack.shape());
     });
   }
 
-  Tensor backward(const Tensor& result, const Tensor& gradient, bool logarithm) const override {
+  Tensor backward(const Tensor& stack, const Tensor& gradient, bool logarithm) const override {
+    const Tensor result = rows_along_middle(stack);
     return with_float_type(result.dtype(), [&]<class T>(T) {
       const Rows<T> y(result);
-      const Rows<T> dy(gradient);
+      const Rows<T> dy(rows_along_middle(gradient));
       const Rows<T> dx(result.shape());
       for_each_row(result, [&](int64_t row) {
         if (logarithm) {
@@ -52,7 +54,7 @@ class Softmax : public SoftmaxKernels {
           dx[row] = y[row] * (dy[row] - sum_of(dy[row] * y[row]));
         }
       });
-      return dx.as(result.dtype());
+      return stack_of_rows(dx.as(result.dtype()), stack.shape());
     });
   }
 
@@ -79,11 +81,14 @@ class Softmax : public SoftmaxKernels {
   }
 
   Tensor cross_entropy_backward(const Tensor& logits, const Tensor& targets, int64_t ignored,
-                                const Tensor& dlosses) const override {
+                                const Tensor& dlosses, const Tensor& dlogits,
+                                bool wants_losses) const override {
+    Tensor losses = wants_losses ? cross_entropy(logits, targets, ignored) : Tensor();
     const Rows<int64_t> target(targets);
-    return with_float_type(logits.dtype(), [&]<class T>(T) {
+    with_float_type(logits.dtype(), [&]<class T>(T) {
       const Rows<T> dloss(dlosses);
-      const Rows<T> dx(copy_of(logits, kTypeOf<T>));
+      copy_into(dlogits, logits);
+      const Rows<T> dx(dlogits);
       for_each_row(logits, [&](int64_t row) {
         if (target.data()[row] == ignored) {
           dx[row].setZero();
@@ -93,8 +98,9 @@ class Softmax : public SoftmaxKernels {
         dx[row][target.data()[row]] -= 1;
         dx[row] *= dloss.data()[row];
       });
-      return dx.as(logits.dtype());
+      if (dlogits.dtype() != kTypeOf<T>) copy_into(dlogits, dx.as(kTypeOf<T>));
     });
+    return losses;
   }
 };
 

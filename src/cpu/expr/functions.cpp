@@ -88,6 +88,18 @@ void evaluate_float(ElementOp op, RowMap<T> y, const RowMap<T>& a, const RowMap<
     case gelu: y = a * normal_cdf(a, bell(a)); break;
     case gelu_tanh: y = a * gelu_gate(a); break;
     case silu: y = a * sigmoid_of<T>(a); break;
+    case erf: y = a.unaryExpr([](T x) { return std::erf(x); }); break;
+    case log1p: y = a.unaryExpr([](T x) { return std::log1p(x); }); break;
+    case expm1: y = a.unaryExpr([](T x) { return std::expm1(x); }); break;
+    case softplus:
+      y = a.unaryExpr(
+          [](T x) { return x > 0 ? x + std::log1p(std::exp(-x)) : std::log1p(std::exp(x)); });
+      break;
+    case floor: y = a.unaryExpr([](T x) { return std::floor(x); }); break;
+    case ceil: y = a.unaryExpr([](T x) { return std::ceil(x); }); break;
+    case softplus_grad: y = b * sigmoid_of<T>(a); break;
+    case round: y = a.unaryExpr([](T x) { return std::nearbyint(x); }); break;
+    case erf_grad: y = b * exp_of<T>(-a.square()) * (2 * std::numbers::inv_sqrtpi_v<T>); break;
     case tanh_grad: y = b * (1 - a.square()); break;
     case sigmoid_grad: y = b * a * (1 - a); break;
     case relu_grad: y = (a <= 0).select(T{0}, b); break;
@@ -136,6 +148,7 @@ void evaluate(ElementOp op, RowMap<T> y, const RowMap<T>& a, const RowMap<T>& b,
     case not_equal: y = (a != b).template cast<T>(); break;
     case less: y = (a < b).template cast<T>(); break;
     case less_equal: y = (a <= b).template cast<T>(); break;
+    case clamp: y = (a < b).select(b, (a > c).select(c, a)); break;
     case select: y = (a != 0).select(b, c); break;
     default:
       if constexpr (std::is_floating_point_v<T>) {

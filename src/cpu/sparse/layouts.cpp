@@ -61,10 +61,10 @@ class Layouts : public LayoutKernels {
   Tensor top_positions(const Tensor& scores, int64_t k) const override {
     Tensor positions = allocate({scores.size(0) * k}, DType::i64, Device::cpu());
     if (positions.numel() == 0) return positions;
-    const Tensor order = sorting_kernels().argsort(scores, true);
+    const Tensor order = sorting_kernels().argsort(scores, true, k);
     for (int64_t row = 0; row < scores.size(0); ++row) {
       const int64_t start = row * scores.size(1);
-      const std::span best(order.data<int64_t>() + start, k);
+      const std::span best(order.data<int64_t>() + row * k, k);
       std::ranges::sort(best);
       std::ranges::transform(best, positions.data<int64_t>() + row * k,
                              [&](int64_t col) { return start + col; });

@@ -13,39 +13,64 @@ namespace blksprs::cuda {
 /// Where each (o, n, i) points. It reports the indices that are out of range.
 class Indices {
  public:
-  /// `index` is contiguous.
+  /// `index` is contiguous. The addressed tensor's `strides` are in the units that `shape` counts.
   Indices(const Context& context, const char* op, const Tensor& index, const Shape& shape,
-          int64_t addressed_extent);
+          int64_t addressed_extent, const Shape& strides);
 
-  /// The offset in [outer, extent, inner], or -1.
+  /// The offset in the addressed tensor, or -1.
   __device__ int64_t operator()(int64_t position) const {
     const auto offsets = count <= UINT32_MAX ? loop_.offsets(static_cast<uint32_t>(position))
                                              : loop_.offsets(position);
     const auto index = values_.get<int64_t>(offsets[0]);
-    if (index >= 0 && index < extent) return offsets[1] + index * inner_;
-    if (op_ != nullptr) report(faults_, {IndexFault::kIndex, index, offsets[0], extent, op_});
+    if (index >= 0 && index < extent) return offsets[1] + index * stride_;
+    if (op_ != nullptr && (ignored == 0 || index != ignored))
+      report(faults_, {IndexFault::kIndex, index, offsets[0], extent, op_});
     return -1;
   }
 
   int64_t count;
   int64_t extent;
+  /// An index that is not reported. 0 stands for none.
+  int64_t ignored = 0;
 
  private:
-  int64_t inner_;
+  int64_t stride_;
   const char* op_;
   FaultChannel faults_;
   Values values_;
   StridedLoop<2> loop_;
 };
 
-/// How a reduction shares out its work.
-struct Cut {
-  /// A lane folds at most this many values, which also bounds the growth of rounding errors.
-  static constexpr int kValuesPerLane = 32;
+constexpr int kMostCountedInBlock = 4096;
 
+/// Runs of equal keys, each of which is the offset of a row of `out` plus 1, or 0 for none.
+struct SortedRuns {
+  /// No thread adds up more rows of values than this.
+  static constexpr int kChunk = 128;
+
+  int64_t count;
+  /// Of a row.
+  int64_t width;
+  const int64_t* keys;
+  /// The row of `values` for each key.
+  const int64_t* positions;
+  Values values;
+  Values out;
+  /// [chunks, width]: the sum of each chunk's start, where a run reaches into it.
+  void* spills = nullptr;
+};
+
+struct Scan {
+  Values x;
+  /// Null in the launch that writes the totals.
+  Values y;
   AxisSplit shape;
   int64_t chunks;
-  int lanes;  ///< for one output; a power of two
+  int64_t chunk_length;
+  bool from_end;
+  bool is_packed = false;
+  /// [outer, chunks, inner]
+  void* totals = nullptr;
 };
 
 struct RotaryArguments {
@@ -62,7 +87,7 @@ struct RotaryArguments {
   Rotation rotation;
 };
 
-// The items of the optimisers' lists of tensors.
+// The items of lists of tensors.
 
 template <class T = void>
 struct UpdateItem {
@@ -74,6 +99,14 @@ struct UpdateItem {
   T* v;
   T* unrounded;
   Varying<Rates> rates;
+};
+
+/// `count` words, which go to runs of `run` in rows of the joined tensor.
+struct JoinedItem {
+  int64_t count;
+  int64_t run;
+  const void* source;
+  void* target;
 };
 
 struct PlainItem {

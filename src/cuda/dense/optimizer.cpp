@@ -5,7 +5,7 @@
 #include "core/kernels/dense/reduction.hpp"
 #include "core/tensor/copy.hpp"
 #include "cuda/dense/arguments.cuh"
-#include "cuda/dense/tensor_list.cuh"
+#include "cuda/dense/tensor_list.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/tile/values.hpp"
@@ -14,7 +14,7 @@ namespace blksprs::cuda {
 namespace {
 
 constexpr auto kFile = "cuda/dense/optimizer.cuh";
-constexpr Kernel<TensorList<UpdateItem<>>, AdamConstants> kUpdate(
+constexpr Kernel<TensorList<UpdateItem<>>, AdamConstants, const bool*, const double*> kUpdate(
     kFile, "update_parameters", [](int) {
       return every({wide_floats(), {"SgdRule", "AdamRule"}});
     });
@@ -22,22 +22,8 @@ constexpr Kernel<TensorList<PlainItem>, double*> kSumSquares(kFile, "sum_squares
 constexpr Kernel<TensorList<PlainItem>, const double*> kScale(kFile, "scale_all");
 const Listed kListed{&kUpdate, &kSumSquares, &kScale};
 
-/// Calls `launch_list(list, grid)` for as many items at a time as a list holds.
-template <class Item, class Launch>
-void in_lists(const std::vector<Item>& items, Launch launch_list) {
-  for (size_t next = 0; next < items.size();) {
-    TensorList<Item> list;
-    Grid grid{0};
-    for (; next < items.size() && list.size < TensorList<Item>::kMost; ++next, ++list.size) {
-      list.items[list.size] = items[next];
-      list.first_blocks[list.size] = grid.blocks;
-      grid.blocks += ceil_div(items[next].count, kChunk);
-    }
-    launch_list(list, grid);
-  }
-}
-
-void update_all(std::span<const Update> updates, const char* rule, const AdamConstants& constants) {
+void update_all(std::span<const Update> updates, const char* rule, const AdamConstants& constants,
+                const Skipping& skipping) {
   if (updates.empty()) return;
   const Context context(updates[0].parameter.device());
   for (const DType compute : {DType::f32, DType::f64}) {
@@ -50,7 +36,9 @@ void update_all(std::span<const Update> updates, const char* rule, const AdamCon
                        context.use_if_defined(update.unrounded), update.rates});
     }
     in_lists(items, [&](const auto& list, const Grid& grid) {
-      launch(context, kUpdate(compute, rule), early(grid), list, constants);
+      launch(context, kUpdate(compute, rule), early(grid), list, constants,
+             context.use_if_defined<bool>(skipping.skips),
+             context.use_if_defined<double>(skipping.skipped));
     });
   }
 }
@@ -65,12 +53,14 @@ std::vector<PlainItem> items_of(const Context& context, std::span<const Tensor> 
 }
 
 class Optimizers : public OptimizerKernels {
-  void sgd(std::span<const Update> updates, double momentum) const override {
-    update_all(updates, "SgdRule", {momentum, 0, 0});
+  void sgd(std::span<const Update> updates, double momentum,
+           const Skipping& skipping) const override {
+    update_all(updates, "SgdRule", {momentum, 0, 0}, skipping);
   }
 
-  void adamw(std::span<const Update> updates, const AdamConstants& constants) const override {
-    update_all(updates, "AdamRule", constants);
+  void adamw(std::span<const Update> updates, const AdamConstants& constants,
+             const Skipping& skipping) const override {
+    update_all(updates, "AdamRule", constants, skipping);
   }
 
   Tensor sum_of_squares(std::span<const Tensor> tensors) const override {

@@ -39,12 +39,21 @@ __device__ T rounded_to(ElementType half_type, T value) {
 template <class T, template <class> class Rule>
 __global__ void __launch_bounds__(kBlockThreads)
     update_parameters(const __grid_constant__ TensorList<UpdateItem<T>> list,
-                      AdamConstants constants) {
+                      AdamConstants constants, const bool* skips, const double* skipped) {
   const Rule<T> rule{constants};
   await_last_kernel();
+  if (skips != nullptr && *skips) return;
   const int index = list.own_index();
   const UpdateItem<T>& item = list.items[index];
-  const Rates rates = item.rates.get();
+  Rates rates = item.rates.get();
+  if (skipped != nullptr && *skipped > 0 && rates.steps > 0) {
+    const auto correction = [](double beta, double steps) {
+      return 1 - ::exp(steps * ::log(beta));
+    };
+    const double made = rates.steps - *skipped;
+    rates.step_size *= correction(constants.beta1, rates.steps) / correction(constants.beta1, made);
+    rates.root_correction = ::sqrt(correction(constants.beta2, made));
+  }
   Floats grad = item.parameter;
   grad.data = const_cast<void*>(item.grad);
   list.for_each_pack(index, [&]<int kWidth>(int64_t at) {

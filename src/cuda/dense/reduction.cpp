@@ -1,39 +1,43 @@
+// y[o, i] = reduce over n of x[o, n, i], as a fused function of rows that run along n.
 #include "core/kernels/dense/reduction.hpp"
 
-#include <bit>
-
+#include "core/kernels/dense/fusion.hpp"
 #include "core/tensor/copy.hpp"
-#include "cuda/dense/arguments.cuh"
+#include "core/tensor/type_rules.hpp"
 #include "cuda/kernels.hpp"
-#include "cuda/runtime/launch.hpp"
-#include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda {
 namespace {
 
-constexpr Kernel<ReduceOp, Values, void*, Cut> kReduce("cuda/dense/reduction.cuh", "reduce_chunks",
-                                                       [](int) {
-                                                         return every({compute_types()});
-                                                       });
-const Listed kListed{&kReduce};
+template <ValueKind kKind, Expr (*kReduce)(const Expr&, int, bool)>
+const BuiltInFusion& fused() {
+  static const BuiltInFusion fusion(
+      {kKind}, [](const auto& x) { return std::vector{kReduce(x[0], -1, true)}; });
+  return fusion;
+}
+
+template <ValueKind kKind>
+const BuiltInFusion& fused(ReduceOp op) {
+  return op == ReduceOp::sum   ? fused<kKind, sum>()
+         : op == ReduceOp::max ? fused<kKind, amax>()
+                               : fused<kKind, amin>();
+}
+
+Tensor run(const BuiltInFusion& fusion, const Tensor& x, DType result) {
+  Tensor y = allocate({x.size(0), x.size(2), 1}, result, x.device());
+  if (y.numel() > 0) fusion({transposed_view(x, 1, 2)}, {y});
+  return reshaped(std::move(y), {x.size(0), x.size(2)});
+}
 
 class Reductions : public ReductionKernels {
-  Tensor reduce(ReduceOp op, const Tensor& input) const override {
-    const Context context(input.device());
-    const Tensor x = contiguous_of(input);
-    const AxisSplit shape = split_at(x.shape(), 1);
-    const auto power_of_two = [](int64_t count, int64_t most) {
-      return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min(count, most))));
-    };
-    const int most_lanes = kBlockThreads / power_of_two(shape.inner, kWarpSize);
-    const int lanes = power_of_two(ceil_div(shape.extent, 4), most_lanes);
-    const Cut cut{shape, ceil_div(shape.extent, lanes * Cut::kValuesPerLane), lanes};
+  Tensor reduce(ReduceOp op, const Tensor& x, std::optional<DType> result) const override {
+    return run(
+        is_floating(x.dtype()) ? fused<ValueKind::floating>(op) : fused<ValueKind::integer>(op), x,
+        result.value_or(compute_type(x.dtype())));
+  }
 
-    Tensor y = context.allocate({shape.outer, cut.chunks, shape.inner}, compute_type(x.dtype()));
-    launch(context, kReduce(y.dtype()), early(thread_per_item(y.numel() * lanes)), op, {context, x},
-           context.use(y), cut);
-    if (cut.chunks == 1) return reshaped(std::move(y), {shape.outer, shape.inner});
-    return reduce(op, y);
+  Tensor mean(const Tensor& x) const override {
+    return run(fused<ValueKind::floating, blksprs::mean>(), x, x.dtype());
   }
 };
 

@@ -24,6 +24,8 @@ struct Accurate {
   __device__ static T logistic(T x) {
     return 1 / (1 + ::exp(-x));
   }
+  /// The quotient is within two units of the last place, for a third of the instructions.
+  __device__ static float logistic(float x) { return __fdividef(1, 1 + ::exp(-x)); }
 };
 
 template <ElementOp kOp, class Parts, class T>
@@ -36,7 +38,7 @@ __device__ T floating_function(T a, T b) {
   // clang-format off
   if constexpr (kOp == Op::finite) return ::isfinite(a) ? a : 0;
   else if constexpr (kOp == Op::div) return a / b;
-  else if constexpr (kOp == Op::pow) return ::pow(a, b);
+  else if constexpr (kOp == Op::pow) return b == 2 ? a * a : b == 1 ? a : b == 3 ? a * a * a : ::pow(a, b);
   else if constexpr (kOp == Op::exp) return Parts::exp(a);
   else if constexpr (kOp == Op::log) return ::log(a);
   else if constexpr (kOp == Op::sqrt) return ::sqrt(a);
@@ -49,6 +51,15 @@ __device__ T floating_function(T a, T b) {
   else if constexpr (kOp == Op::gelu) return a * cdf();
   else if constexpr (kOp == Op::gelu_tanh) return a / 2 * (1 + gelu_term());
   else if constexpr (kOp == Op::silu) return a * Parts::logistic(a);
+  else if constexpr (kOp == Op::erf) return ::erf(a);
+  else if constexpr (kOp == Op::log1p) return ::log1p(a);
+  else if constexpr (kOp == Op::expm1) return ::expm1(a);
+  else if constexpr (kOp == Op::softplus) return (a > 0 ? a : 0) + ::log1p(Parts::exp(-::fabs(a)));
+  else if constexpr (kOp == Op::floor) return ::floor(a);
+  else if constexpr (kOp == Op::ceil) return ::ceil(a);
+  else if constexpr (kOp == Op::softplus_grad) return b * Parts::logistic(a);
+  else if constexpr (kOp == Op::round) return ::rint(a);
+  else if constexpr (kOp == Op::erf_grad) return b * T(1.1283791670955126) * Parts::exp(-a * a);
   else if constexpr (kOp == Op::tanh_grad) return b * (1 - a * a);
   else if constexpr (kOp == Op::sigmoid_grad) return b * a * (1 - a);
   else if constexpr (kOp == Op::relu_grad) return a <= 0 ? 0 : b;
@@ -96,6 +107,7 @@ __device__ auto accurately(T a, T b = {}, T c = {}) {
   else if constexpr (kOp == Op::not_equal) return a != b;
   else if constexpr (kOp == Op::less) return a < b;
   else if constexpr (kOp == Op::less_equal) return a <= b;
+  else if constexpr (kOp == Op::clamp) return a < b ? b : a > c ? c : a;
   else if constexpr (kOp == Op::select) return chosen(a != 0, b, c);
   else if constexpr (kOp == Op::floor_divide) return floored_quotient(a, b);
   else if constexpr (kOp == Op::remainder) return floored_remainder(a, b);

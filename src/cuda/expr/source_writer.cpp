@@ -8,12 +8,14 @@
 namespace blksprs::cuda {
 namespace {
 
-constexpr std::array kVariableNames{"score", "bias", "batch", "head", "query", "key"};
+constexpr std::array kVariableNames{"score", "bias", "batch",  "head",
+                                    "query", "key",  "column", "columns"};
 
 bool is_decision(const Instruction& step) {
   return step.form == Instruction::kCast
              ? step.kind != ValueKind::floating
-             : step.form == Instruction::kFunction && is_comparison(step.op());
+             : step.is(ElementOp::floor) || step.is(ElementOp::ceil) || step.is(ElementOp::round) ||
+                   (step.form == Instruction::kFunction && is_comparison(step.op()));
 }
 
 std::string op_name(ElementOp op) { return formatted("ElementOp({})", static_cast<int>(op)); }
@@ -51,7 +53,7 @@ SourceWriter::SourceWriter(const Code& code, std::span<const DType> table_types,
   for (int value = 0; value < code.size(); ++value) {
     const Instruction& step = code[value];
     demands_[value].depends_on_score =
-        step.is(Variable::score) || step.is(Variable::bias) ||
+        step.is(Variable::score) || step.is(Variable::bias) || step.form == Instruction::kInput ||
         std::ranges::any_of(step.operands, [&](int x) { return demands_[x].depends_on_score; });
   }
   for (int value = code.size() - 1; value >= 0; --value) {
@@ -82,7 +84,9 @@ int SourceWriter::cost_of(int value) const {
   const ElementOp op = step.op();
   if (op < ElementOp::floor_divide) return type_of(value) == "f32" ? 1 : 2;
   if (op < ElementOp::finite || type_of(value) == "f64") return 70;
-  const bool is_long = op == ElementOp::pow || op == ElementOp::gelu || op == ElementOp::gelu_grad;
+  const bool is_long = op == ElementOp::pow || op == ElementOp::gelu ||
+                       op == ElementOp::gelu_grad ||
+                       (op >= ElementOp::erf && op <= ElementOp::softplus);
   return demands_[value].is_accurate || is_long ? 24 : 4;
 }
 

@@ -50,8 +50,8 @@ class SourceWriter {
   /// What approximate values convert to.
   static constexpr std::string_view kScaled = "Scaled";
 
-  /// Floating values are of type `real`. But a decision that does not depend on the score is made
-  /// in f64, so that it falls alike in every type and on the CPU.
+  /// Floating values are of type `real`. But a decision that depends on neither the score nor an
+  /// input is made in f64, so that it falls alike in every type and on the CPU.
   SourceWriter(const Code& code, std::span<const DType> table_types, DType real);
 
   /// Statements that compute the results. `given` has the text of values that are not computed.

@@ -23,12 +23,13 @@ struct EntryPoint {
 };
 
 const Driver& functions() {
-  static const Driver found{EntryPoint{"cuCtxGetCurrent"},       EntryPoint{"cuCtxPushCurrent"},
-                            EntryPoint{"cuCtxPopCurrent"},       EntryPoint{"cuCtxGetDevice"},
-                            EntryPoint{"cuStreamGetCtx"},        EntryPoint{"cuGetErrorString"},
-                            EntryPoint{"cuModuleLoadData"},      EntryPoint{"cuModuleGetFunction"},
-                            EntryPoint{"cuFuncSetAttribute"},    EntryPoint{"cuLaunchKernelEx"},
-                            EntryPoint{"cuTensorMapEncodeTiled"}};
+  static const Driver found{
+      EntryPoint{"cuCtxGetCurrent"},    EntryPoint{"cuCtxPushCurrent"},
+      EntryPoint{"cuCtxPopCurrent"},    EntryPoint{"cuCtxGetDevice"},
+      EntryPoint{"cuStreamGetCtx"},     EntryPoint{"cuGetErrorString"},
+      EntryPoint{"cuModuleLoadData"},   EntryPoint{"cuModuleGetFunction"},
+      EntryPoint{"cuFuncSetAttribute"}, EntryPoint{"cuOccupancyMaxActiveBlocksPerMultiprocessor"},
+      EntryPoint{"cuLaunchKernelEx"},   EntryPoint{"cuTensorMapEncodeTiled"}};
   return found;
 }
 

@@ -18,6 +18,7 @@ struct Driver {
   decltype(&cuModuleLoadData) load_module;
   decltype(&cuModuleGetFunction) find_function;
   decltype(&cuFuncSetAttribute) set_attribute;
+  decltype(&cuOccupancyMaxActiveBlocksPerMultiprocessor) count_resident;
   decltype(&cuLaunchKernelEx) launch;
   decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
 };

@@ -51,6 +51,13 @@ Grid persistent_grid(const Context& context, const Variant& variant, int64_t tas
   return {std::min(tasks, resident)};
 }
 
+int64_t resident_blocks(const Context& context, const Variant& variant, int threads) {
+  int blocks = 0;
+  check(driver(context).count_resident(&blocks, loaded(context, variant).function, threads, 0),
+        "launch");
+  return int64_t{blocks} * context.attribute(cudaDevAttrMultiProcessorCount);
+}
+
 void enqueue(const Context& context, const Variant& variant, const Grid& grid, void** arguments) {
   if (grid.blocks == 0) return;
   require_launchable(grid);

@@ -25,6 +25,9 @@ inline Grid thread_per_item(int64_t count) { return {ceil_div(count, kBlockThrea
 /// For a tiled kernel: as many blocks as the device holds, but no more than there are tasks.
 Grid persistent_grid(const Context& context, const Variant& variant, int64_t tasks);
 
+/// For any other kernel: how many blocks of that many threads the device holds.
+int64_t resident_blocks(const Context& context, const Variant& variant, int threads);
+
 inline Grid early(Grid grid) {
   grid.may_start_early = true;
   return grid;

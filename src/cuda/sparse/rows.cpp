@@ -29,7 +29,7 @@ Variants stored_packs(int) {
 constexpr auto kFile = "cuda/sparse/rows.cuh";
 constexpr Kernel<LayoutView, int64_t, bool, const void*, void*> kReduce(kFile, "sparse_reduce_rows",
                                                                         stored_packs);
-constexpr Kernel<LayoutView, int64_t, Visibility, const void*, void*> kSoftmax(
+constexpr Kernel<LayoutView, int64_t, Visibility, Lookahead, const void*, void*> kSoftmax(
     kFile, "sparse_softmax_rows", stored_packs);
 constexpr Kernel<LayoutView, int64_t, const void*, const void*, void*> kGradient(
     kFile, "sparse_softmax_gradient", stored_packs);
@@ -59,7 +59,7 @@ class SparseRows : public SparseRowKernels {
             ? Visibility{context.use<int64_t>(masks.indices), context.use<uint64_t>(masks.masks)}
             : Visibility();
     launch(context, kSoftmax(x.dtype(), pack_width_of(x, x)), warp_per_row(layout),
-           {context, layout}, padded_row_count(layout), visibility, context.use(x), context.use(y));
+           {context, layout}, padded_row_count(layout), visibility, lookahead_in(x, element_size(x.dtype())), context.use(x), context.use(y));
     return y;
   }
 

@@ -67,7 +67,7 @@ __device__ uint32_t visible_bits(const Visibility& visibility, const StoredRow& 
 
 template <class Stored, int kWidth>
 __global__ void __launch_bounds__(kBlockThreads)
-    sparse_softmax_rows(LayoutView layout, int64_t count, Visibility visibility, const Stored* x,
+    sparse_softmax_rows(LayoutView layout, int64_t count, Visibility visibility, Lookahead ahead, const Stored* x,
                         Stored* y) {
   using T = ComputeType<Stored>;
   constexpr int kHeld = kWidth == 8 ? 6 : 12;
@@ -93,6 +93,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 
   Pack<Stored, kWidth> loaded[kHeld];  // all loads first, so that they are in flight together
   for_each_held([&](int n, auto entry) { loaded[n] = row.pack<kWidth>(x, entry); });
+  for_each_held([&](int, auto entry) { row.prefetch(x, entry, ahead); });
   Pack<T, kWidth> held[kHeld];
   T largest = -INFINITY;
   const auto find_largest = [&](const Pack<T, kWidth>& pack, auto) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/tile/prelude.cuh"
+#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 
@@ -14,6 +14,14 @@ __device__ auto ordered_key(T value) {
   Bits bits;
   memcpy(&bits, &value, sizeof(bits));
   return std::is_floating_point_v<T> && value < 0 ? ~bits : bits ^ kSign;
+}
+
+/// The same for a stored element, with the first in the given order as the smallest.
+template <class Key, class Element>
+__device__ Key sort_key(Element element, bool descending) {
+  using Wide = std::conditional_t<std::is_integral_v<Element>, i64, f64>;
+  const Key key = ordered_key(convert<std::conditional_t<sizeof(Key) == 4, f32, Wide>>(element));
+  return descending ? ~key : key;
 }
 
 }  // namespace blksprs::cuda

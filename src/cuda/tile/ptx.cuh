@@ -237,7 +237,11 @@ __device__ inline float fast_sqrt(float x) {
   return x;
 }
 
-/// Unlike fminf, it keeps a NaN.
+/// Unlike fmaxf and fminf, these keep a NaN.
+__device__ inline float at_least(float x, float limit) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+}
 __device__ inline float at_most(float x, float limit) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
   return x;

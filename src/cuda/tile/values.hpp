@@ -13,7 +13,7 @@ namespace blksprs::cuda {
 using Choices = std::vector<TemplateArgument>;
 inline Choices half_types() { return {DType::f16, DType::bf16}; }
 inline Choices wide_floats() { return {DType::f32, DType::f64}; }
-inline Choices compute_types() { return {DType::f32, DType::f64, DType::i64}; }
+inline Variants each_compute_type(int) { return every({{DType::f32, DType::f64, DType::i64}}); }
 
 /// Packs of 4 if the contiguous operands' alignment and their rows' `length` allow, else 1.
 int pack_width(int64_t length, std::initializer_list<Floats> operands);

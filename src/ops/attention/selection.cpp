@@ -6,7 +6,6 @@
 #include "core/kernels/dense/reduction.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "ops/attention/problem.hpp"
-#include "ops/dense/fused.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -123,42 +122,6 @@ Tensor moba_attention(const Tensor& q, const Tensor& k, const Tensor& v, int64_t
   const Tensor cast = autocast_operand(kOp, "q", q);
   const Tensor keys = operand_like(kOp, "k", k, cast);
   return attention(cast, keys, v, moba_pattern(kOp, cast, keys, block_size, count), options);
-}
-
-Tensor gated_sum(const GatedTerms& terms, const Tensor& gates) {
-  constexpr auto kOp = "gated_sum";
-  const OpScope scope(kOp, std::span<const Tensor>(terms), gates);
-  check_floating(kOp, "each term", terms[0]);
-  check_min_rank(kOp, "each term", terms[0], 2);
-  const Shape shape = terms[0].shape();
-  const Device device = terms[0].device();
-  for (const Tensor& term : terms) {
-    check_shape(kOp, "each term", term, shape);
-    check_dtype(kOp, "each term", term, terms[0].dtype());
-    check_device(kOp, "each term", term, device);
-  }
-  check_shape(kOp, "gates", gates, concatenated({terms.size()}, leading(shape, 1)));
-  check_device(kOp, "gates", gates, device);
-  const Tensor exact = gates.to(compute_type(terms[0].dtype()))
-                           .contiguous()
-                           .reshape(concatenated({terms.size()}, leading(four_axes(shape), 1)));
-  const GatedTerms heads{as_four_axes(terms[0]), as_four_axes(terms[1]), as_four_axes(terms[2])};
-  const auto room_like = [](const Tensor& x) { return allocate_in_order_of(x, x.size(3)); };
-  const Tensor sum = room_like(heads[0]);
-  if (sum.numel() > 0) backend(device).selection.add_gated(heads, exact, sum);
-  return attach_gradient(
-      reshaped(sum, shape), {terms[0], terms[1], terms[2], exact},
-      [=, saved = std::array{Saved(heads[0]), Saved(heads[1]), Saved(heads[2]), Saved(exact)}](
-          const Tensor& dsum) {
-        const GatedTerms own{saved[0].get(), saved[1].get(), saved[2].get()};
-        const GatedTerms dterms{room_like(own[0]), room_like(own[1]), room_like(own[2])};
-        const Tensor dgates = dsum.numel() == 0
-                                  ? zeros_like(saved[3].get())
-                                  : backend(device).selection.pass_through_gates(
-                                        own, saved[3].get(), as_four_axes(dsum), dterms);
-        return Gradients{reshaped(dterms[0], shape), reshaped(dterms[1], shape),
-                         reshaped(dterms[2], shape), dgates};
-      });
 }
 
 }  // namespace blksprs

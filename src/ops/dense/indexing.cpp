@@ -1,6 +1,7 @@
 #include "blksprs/ops/indexing.hpp"
 
 #include "core/kernels/dense/indexing.hpp"
+#include "ops/dense/elementwise/in_place.hpp"
 #include "ops/dense/no_axes.hpp"
 #include "ops/support.hpp"
 
@@ -17,7 +18,7 @@ void check_arguments(std::string_view op, const Tensor& x, const Tensor& index) 
 Tensor gather_along(const char* op, const Tensor& x, int axis, const Tensor& index,
                     const Shape& result) {
   const AxisSplit split = split_at(x.shape(), axis);
-  const Tensor source = reshaped(x, {split.outer, split.extent, split.inner});
+  const Tensor source = stacked_at(x, axis);
   return attach_gradient(
       reshaped(backend(x.device()).indexing.gather(op, source, index), result), {x},
       [split, shape = x.shape(), index = Saved(index)](const Tensor& dy) {
@@ -34,6 +35,97 @@ Tensor select_along(const char* op, const Tensor& x, int axis, const Tensor& ind
   const Shape after(x.shape().begin() + axis + 1, x.shape().end());
   return gather_along(op, x, axis, reshaped(index, {1, index.numel(), 1}),
                       concatenated(concatenated(before, index.shape()), after));
+}
+
+/// The part of x that an index of its rank reaches along the other axes.
+Tensor reached_by(std::string_view op, Tensor x, int axis, const Tensor& index) {
+  const Shape shape = x.shape();
+  for (int other = 0; other < x.dim(); ++other) {
+    if (index.dim() != x.dim() || (other != axis && index.size(other) > x.size(other)))
+      fail(op, "expected indices within {} on every axis but {}, got {}", shape, axis,
+           index.shape());
+    if (other != axis && index.size(other) < x.size(other))
+      x = x.slice(other, 0, index.size(other));
+  }
+  return x;
+}
+
+void check_source(std::string_view op, const Tensor& source, const Shape& shape, const Tensor& x) {
+  check_shape(op, "source", source, shape);
+  check_dtype(op, "source", source, x.dtype());
+  check_device(op, "source", source, x.device());
+}
+
+/// For a source with an entry along `dim` for each of a vector of indices. Returns that axis.
+int checked_entries(std::string_view op, const Tensor& x, int dim, const Tensor& index,
+                    const Tensor& source) {
+  if (index.dim() > 1) fail(op, "expected a vector of indices, got {}", index.shape());
+  const int axis = axis_of(op, dim, x.shape());
+  Shape shape = x.shape();
+  shape[axis] = index.numel();
+  check_source(op, source, shape, x);
+  return axis;
+}
+
+/// Calls `write` on the stacked target, or else on a copy that then replaces it.
+template <class Write>
+void write_stacked(const Tensor& target, int axis, Write write) {
+  const Tensor stack = stacked_at(target, axis);
+  write(stack);
+  if (stack.data<void>() != target.data<void>()) copy_into(target, reshaped(stack, target.shape()));
+}
+
+/// A copy of x with the source written or added, unrecorded.
+Tensor scattered(const char* op, const Tensor& x, int axis, const Tensor& index,
+                 const Tensor& source, bool adds) {
+  const auto& kernels = backend(x.device()).indexing;
+  const Tensor values = stacked_at(source, axis);
+  const Tensor places = stacked_at(index, axis);
+  const Tensor part = reached_by(op, x.detach(), axis, index);
+  const Tensor sums =
+      adds ? reshaped(kernels.scatter_add(op, values, places, x.size(axis), stacked_at(part, axis)),
+                      part.shape())
+           : Tensor();
+  if (adds && sums.shape() == x.shape()) return sums;
+  Tensor out = copy_of(x, x.dtype());
+  const Tensor target = reached_by(op, out, axis, index);
+  if (adds) {
+    copy_into(target, sums);
+  } else {
+    write_stacked(target, axis,
+                  [&](const Tensor& stack) { kernels.scatter(op, stack, values, places); });
+  }
+  return out;
+}
+
+Tensor repeated(double value, const Tensor& like, const Shape& shape) {
+  return filled({}, value, like.dtype(), like.device()).expand(shape);
+}
+
+Tensor scatter_op(const char* op, const Tensor& x, int dim, const Tensor& index,
+                  const Operand& given, bool adds) {
+  const OpScope scope(op, x, index, given);
+  check_arguments(op, x, index);
+  if (adds && x.dtype() == DType::boolean) fail(op, "expected a numeric tensor, got boolean");
+  if (given.is_number()) check_representable(op, given.number(), x.dtype());
+  const Tensor source =
+      given.is_number() ? repeated(given.number(), x, index.shape()) : given.tensor();
+  check_source(op, source, index.shape(), x);
+  if (x.dim() == 0)
+    return scatter_op(op, as_vector(op, x, dim), 0, index.flatten(), source.flatten(), adds)
+        .reshape({});
+  const int axis = axis_of(op, dim, x.shape());
+  reached_by(op, x.detach(), axis, index);
+  return attach_gradient(
+      scattered(op, x, axis, index, source, adds), {x, source},
+      [=, index = Saved(index), x_learns = x.requires_grad(),
+       source_learns = source.requires_grad()](const Tensor& dy) {
+        const Tensor places = index.get();
+        const bool clears = x_learns && !adds;
+        return Gradients{
+            clears ? scattered(op, dy, axis, places, repeated(0, dy, places.shape()), false) : dy,
+            source_learns ? gather(dy, axis, places) : Tensor()};
+      });
 }
 
 }  // namespace
@@ -64,48 +156,73 @@ Tensor gather(const Tensor& x, int dim, const Tensor& index) {
   if (x.dim() == 0) return gather(as_vector("gather", x, dim), 0, index);
   if (x.dim() == 1 && index.dim() == 0) return gather(x, dim, index.flatten()).reshape({});
   const int axis = axis_of("gather", dim, x.shape());
-  Tensor source = x;
-  for (int other = 0; other < x.dim(); ++other) {
-    if (index.dim() != x.dim() || (other != axis && index.size(other) > x.size(other))) {
-      fail("gather", "expected indices within {} on every axis but {}, got {}", x.shape(), dim,
-           index.shape());
-    }
-    if (other != axis && index.size(other) < x.size(other)) {
-      source = source.slice(other, 0, index.size(other));
-    }
-  }
-  const AxisSplit split = split_at(index.shape(), axis);
-  return gather_along("gather", source, axis,
-                      reshaped(index, {split.outer, split.extent, split.inner}), index.shape());
+  const Tensor source = reached_by("gather", x, axis, index);
+  return gather_along("gather", source, axis, stacked_at(index, axis), index.shape());
 }
 
 Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& source) {
   constexpr auto kOp = "index_add";
   const OpScope scope(kOp, x, index, source);
   check_arguments(kOp, x, index);
-  if (index.dim() > 1) fail(kOp, "expected a vector of indices, got {}", index.shape());
   if (x.dtype() == DType::boolean) fail(kOp, "expected a numeric tensor, got boolean");
   if (x.dim() == 0) {
     check_shape(kOp, "source", source, {});
     return index_add(as_vector(kOp, x, dim), 0, index, source.flatten()).reshape({});
   }
-  const int axis = axis_of(kOp, dim, x.shape());
-  Shape shape = x.shape();
-  shape[axis] = index.numel();
-  check_shape(kOp, "source", source, shape);
-  check_dtype(kOp, "source", source, x.dtype());
-  check_device(kOp, "source", source, x.device());
+  const int axis = checked_entries(kOp, x, dim, index, source);
+  const Tensor sums = backend(x.device())
+                          .indexing.scatter_add(kOp, stacked_at(source, axis),
+                                                reshaped(index, {1, index.numel(), 1}),
+                                                x.size(axis), stacked_at(x, axis));
+  return attach_gradient(reshaped(sums, x.shape()), {x, source},
+                         [axis, index = Saved(index)](const Tensor& dy) {
+                           return Gradients{dy, index_select(dy, axis, index.get())};
+                         });
+}
 
-  const AxisSplit split = split_at(shape, axis);
-  const Tensor sums =
-      backend(x.device())
-          .indexing.scatter_add(kOp, reshaped(source, {split.outer, split.extent, split.inner}),
-                                reshaped(index, {1, split.extent, 1}), x.size(axis));
-  return attach_gradient(
-      elementwise(kOp, ElementOp::add, x.dtype(), x.dtype(), {x, reshaped(sums, x.shape())}),
-      {x, source}, [axis, index = Saved(index)](const Tensor& dy) {
-        return Gradients{dy, index_select(dy, axis, index.get())};
-      });
+template <class>
+Tensor scatter(const Tensor& x, int dim, const Tensor& index, const Operand& source) {
+  return scatter_op("scatter", x, dim, index, source, false);
+}
+template BLKSPRS_EXPORTED Tensor scatter(const Tensor&, int, const Tensor&, const Operand&);
+
+template <class>
+Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Operand& source) {
+  return scatter_op("scatter_add", x, dim, index, source, true);
+}
+template BLKSPRS_EXPORTED Tensor scatter_add(const Tensor&, int, const Tensor&, const Operand&);
+
+template <class>
+Tensor one_hot(const Tensor& ids, int64_t classes) {
+  constexpr auto kOp = "one_hot";
+  const OpScope scope(kOp, ids);
+  check_integer(kOp, "ids", ids);
+  check_positive(kOp, "classes", classes);
+  const Shape rows{ids.numel(), 1, 1};
+  Tensor out = filled(concatenated(ids.shape(), {classes}), 0, DType::i64, ids.device());
+  backend(ids.device())
+      .indexing.scatter(kOp, stacked_at(out, ids.dim()), repeated(1, out, rows),
+                        reshaped(ids, rows));
+  return out;
+}
+template BLKSPRS_EXPORTED Tensor one_hot(const Tensor&, int64_t);
+
+Tensor& Tensor::index_copy_(int dim, const Tensor& index, const Tensor& source) & {
+  constexpr auto kOp = "index_copy_";
+  const OpScope scope(kOp, *this, index, source);
+  check_writable(kOp, *this);
+  check_arguments(kOp, *this, index);
+  const int axis = checked_entries(kOp, *this, dim, index, source);
+  check_unrecorded(kOp, "the source", source);
+  const auto apart = [&](const Tensor& x) {
+    return may_overlap(*this, x) ? copy_of(x, x.dtype()) : x;
+  };
+  write_stacked(*this, axis, [&](const Tensor& stack) {
+    backend(device()).indexing.scatter(kOp, stack, stacked_at(apart(source), axis),
+                                       reshaped(apart(index), {1, index.numel(), 1}));
+  });
+  mark_changed(*this);
+  return *this;
 }
 
 }  // namespace blksprs

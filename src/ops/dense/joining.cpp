@@ -1,5 +1,6 @@
 #include "blksprs/ops/joining.hpp"
 
+#include "core/kernels/dense/indexing.hpp"
 #include "core/runtime/host_memory.hpp"
 #include "ops/support.hpp"
 
@@ -59,10 +60,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int dim) {
   shape[axis] = total;
 
   Tensor joined = allocate(shape, dtype, tensors[0].device());
-  for (int64_t begin = 0; const Tensor& tensor : tensors) {
-    copy_into(slice_view(joined, axis, begin, tensor.size(axis)), tensor);
-    begin += tensor.size(axis);
-  }
+  backend(joined.device()).indexing.join(tensors, axis, joined);
   return attach_gradient(std::move(joined), tensors, [axis, extents](const Tensor& dy) {
     return with_pieces("cat", std::ssize(extents), [&] { return split_view(dy, axis, extents); });
   });

@@ -1,9 +1,9 @@
 #include "blksprs/ops/normalization.hpp"
 
 #include "blksprs/ops/arithmetic.hpp"
+#include "blksprs/ops/fused_layers.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "core/kernels/dense/normalization.hpp"
-#include "ops/dense/fused.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -70,21 +70,22 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, double eps) {
   return normalize("rms_norm", x, weight, {}, eps, false);
 }
 
-NormedSum add_and_norm(const Tensor& x, const Tensor& addend, const Tensor& weight,
-                       const Tensor& bias, double eps) {
-  constexpr auto kOp = "layer_norm";
-  const OpScope scope("add and layer_norm", x, addend, weight, bias);
+NormedSum add_and_norm(const Tensor& x, const Tensor& addend, const NormOptions& options) {
+  constexpr auto kOp = "add_and_norm";
+  const auto& [weight, bias, eps, centred] = options;
+  const OpScope scope(kOp, x, addend, weight, bias);
   DType dtype = norm_result_type(kOp, x, weight, bias, eps);
   if (addend.defined()) {
     check_shape(kOp, "the addend", addend, x.shape());
+    check_device(kOp, "the addend", addend, x.device());
     dtype = promote(dtype, norm_result_type(kOp, addend, weight, bias, eps));
   }
   if (dtype != DType::f64) dtype = autocast_dtype().value_or(dtype);
   if (x.numel() == 0) {
     const Tensor sum = addend.defined() ? x + addend : x;
-    return {sum, layer_norm(sum, weight, bias, eps).to(dtype)};
+    return {sum, normalize(kOp, sum, weight, bias, eps, centred).to(dtype)};
   }
-  const NormProblem problem{as_rows(x), rows_if_defined(addend), weight, bias, eps, true,
+  const NormProblem problem{as_rows(x), rows_if_defined(addend), weight, bias, eps, centred,
                             dtype,      grad_enabled()};
   const NormResult result = backend(x.device()).norm.forward(problem);
   const std::vector<Tensor> recorded =

@@ -2,6 +2,9 @@
 
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/comparison.hpp"
+#include "blksprs/ops/fuse.hpp"
+#include "blksprs/ops/unary.hpp"
+#include "core/kernels/dense/fusion.hpp"
 #include "core/kernels/dense/reduction.hpp"
 #include "ops/dense/no_axes.hpp"
 #include "ops/support.hpp"
@@ -9,16 +12,33 @@
 namespace blksprs {
 namespace {
 
-/// Reduces the axes [first, last) to an extent of 1 each, in the compute type, unrecorded.
-Tensor reduce(ReduceOp op, const Tensor& x, int first, int last) {
+/// x as [outer, extent, inner], where the middle stands for the axes [first, last) in any order.
+Tensor stacked(const Tensor& x, int first, int last) {
   const int64_t* extents = x.shape().begin();
   const Shape split{Shape(extents, extents + first).numel(),
                     Shape(extents + first, extents + last).numel(),
                     Shape(extents + last, x.shape().end()).numel()};
-  Shape kept = x.shape();
-  std::fill(kept.begin() + first, kept.begin() + last, 1);
-  if (x.numel() == 0) return filled(kept, 0, compute_type(x.dtype()), x.device());
-  return reshaped(backend(x.device()).reduction.reduce(op, reshaped(x, split)), kept);
+  if (x.is_contiguous()) return reshaped(x, split);
+  Tensor in_memory_order = x;
+  for (int axis = first; axis < last; ++axis) {
+    const int64_t* strides = in_memory_order.strides().begin();
+    const auto outermost =
+        static_cast<int>(std::max_element(strides + axis, strides + last) - strides);
+    in_memory_order = transposed_view(in_memory_order, axis, outermost);
+  }
+  return reshaped(in_memory_order, split);
+}
+
+Shape with_kept_axes(Shape shape, int first, int last) {
+  std::fill(shape.begin() + first, shape.begin() + last, 1);
+  return shape;
+}
+
+/// Reduces the axes [first, last) to an extent of 1 each, unrecorded.
+Tensor reduce(ReduceOp op, const Tensor& x, int first, int last, DType result) {
+  const Shape kept = with_kept_axes(x.shape(), first, last);
+  if (x.numel() == 0) return filled(kept, 0, result, x.device());
+  return reshaped(backend(x.device()).reduction.reduce(op, stacked(x, first, last), result), kept);
 }
 
 /// The axes that a reduction removes, and the shape that it leaves.
@@ -52,54 +72,85 @@ int64_t reduced_count(const Tensor& x, const Axes& axes) {
 
 Tensor sum_over(const Tensor& x, const Axes& axes) {
   const OpScope scope("sum", x);
-  const Tensor total = reduce(ReduceOp::sum, x, axes.first, axes.last);
-  return attach_gradient(reshaped(contiguous_as(total, sum_type(x)), axes.result), {x},
-                         [kept = total.shape(), source = x.shape()](const Tensor& dy) {
-                           return Gradients{dy.reshape(kept).expand(source)};
-                         });
+  return attach_gradient(
+      reshaped(reduce(ReduceOp::sum, x, axes.first, axes.last, sum_type(x.dtype())), axes.result),
+      {x},
+      [kept = with_kept_axes(x.shape(), axes.first, axes.last), source = x.shape()](
+          const Tensor& dy) { return Gradients{dy.reshape(kept).expand(source)}; });
 }
 
 Tensor mean_over(const Tensor& x, const Axes& axes) {
   const OpScope scope("mean", x);
   check_floating("mean", "x", x);
-  // Dividing before rounding to x's type keeps an f16 mean finite when its sum is not.
-  const int64_t count = reduced_count(x, axes);
-  const Tensor total = reduce(ReduceOp::sum, x, axes.first, axes.last);
-  const Tensor y = elementwise("mean", ElementOp::div, x.dtype(), x.dtype(), {total, count});
-  return attach_gradient(reshaped(y, axes.result), {x},
-                         [count, kept = total.shape(), source = x.shape()](const Tensor& dy) {
-                           return Gradients{(dy / count).reshape(kept).expand(source)};
-                         });
+  Tensor y = x.numel() == 0
+                 ? filled(axes.result, NAN, x.dtype(), x.device())
+                 : reshaped(backend(x.device()).reduction.mean(stacked(x, axes.first, axes.last)),
+                            axes.result);
+  return attach_gradient(
+      std::move(y), {x},
+      [count = reduced_count(x, axes), kept = with_kept_axes(x.shape(), axes.first, axes.last),
+       source = x.shape()](const Tensor& dy) {
+        return Gradients{(dy / count).reshape(kept).expand(source)};
+      });
 }
 
-/// The extreme values, with the reduced axes kept.
-Tensor extremes(std::string_view name, ReduceOp op, const Tensor& x, const Axes& axes) {
-  if (reduced_count(x, axes) == 0) fail(name, "expected elements, got shape {}", x.shape());
-  return contiguous_as(reduce(op, x, axes.first, axes.last), x.dtype());
+void check_has_elements(std::string_view op, const Tensor& x, const Axes& axes) {
+  if (reduced_count(x, axes) == 0) fail(op, "expected elements, got shape {}", x.shape());
 }
 
 Tensor reaches(const Tensor& x, const Tensor& extreme) { return (x == extreme) | isnan(x); }
 
 Tensor extreme_over(std::string_view name, ReduceOp op, const Tensor& x, const Axes& axes) {
   const OpScope scope(name, x);
-  const Tensor y = extremes(name, op, x, axes);
+  check_has_elements(name, x, axes);
+  const Tensor y = reduce(op, x, axes.first, axes.last, x.dtype());
   return attach_gradient(
       reshaped(y, axes.result), {x}, [axes, x = Saved(x), y = Saved(y)](const Tensor& dy) {
         const Tensor winners = reaches(x.get(), y.get());
-        const Tensor ties = reduce(ReduceOp::sum, winners, axes.first, axes.last);
+        const Tensor ties = reduce(ReduceOp::sum, winners, axes.first, axes.last, DType::i64);
         return Gradients{where(winners, dy.reshape(ties.shape()) / ties, 0)};
       });
 }
 
-Tensor first_extreme(std::string_view name, ReduceOp op, const Tensor& x, const Axes& axes) {
+template <ValueKind kKind, Expr (*kExtreme)(const Expr&, int, bool)>
+const BuiltInFusion& first_place() {
+  static const BuiltInFusion fusion({kKind}, [](const auto& in) {
+    const Expr reaches = (in[0] == kExtreme(in[0], -1, true)) | isnan(in[0]);
+    return std::vector{amin(where(reaches, variable(Variable::column), INT64_MAX), -1, true)};
+  });
+  return fusion;
+}
+
+template <Expr (*kExtreme)(const Expr&, int, bool)>
+Tensor first_extreme(std::string_view name, const Tensor& x, const Axes& axes) {
   const OpScope scope(name, x);
-  if (x.dim() == 0) return filled({}, 0, DType::i64, x.device());
-  const int64_t extent = x.size(axes.first);
-  Shape along(x.shape().size(), 1);
-  along[axes.first] = extent;
-  const Tensor positions = Tensor::arange(extent, {DType::i64, x.device()}).reshape(along);
-  const Tensor candidates = where(reaches(x, extremes(name, op, x, axes)), positions, extent);
-  return reshaped(reduce(ReduceOp::min, candidates, axes.first, axes.last), axes.result);
+  check_has_elements(name, x, axes);
+  const Tensor rows = transposed_view(stacked(x, axes.first, axes.last), 1, 2);
+  Tensor places = allocate({rows.size(0), rows.size(1), 1}, DType::i64, x.device());
+  const auto& fusion = is_floating(x.dtype()) ? first_place<ValueKind::floating, kExtreme>()
+                                              : first_place<ValueKind::integer, kExtreme>();
+  if (places.numel() > 0) fusion({rows}, {places});
+  return reshaped(std::move(places), axes.result);
+}
+
+/// `f` fused over the rows along those axes, which it reduces.
+template <class F>
+Tensor fused_over(std::string_view op, const Tensor& x, const Axes& axes, F f) {
+  const OpScope scope(op, x);
+  check_floating(op, "x", x);
+  const AxisSplit split =
+      axes.last - axes.first == 1 ? split_at(x.shape(), axes.first) : AxisSplit{1, x.numel(), 1};
+  return fuse(f, x.reshape({split.outer, split.extent, split.inner}).transpose(1, 2))
+      .reshape(axes.result);
+}
+
+Tensor variance(const Tensor& x, const Axes& axes, double correction) {
+  check_non_negative("var", "correction", correction);
+  const double count = std::max(static_cast<double>(reduced_count(x, axes)) - correction, 0.0);
+  return fused_over("var", x, axes, [count](const Expr& row) {
+    const Expr distance = row - mean(row, -1, true).detach();  // the distances sum to zero
+    return sum(distance * distance, -1, true) / count;
+  });
 }
 
 }  // namespace
@@ -126,11 +177,11 @@ Tensor amin(const Tensor& x, int dim, bool keepdim) {
 }
 
 Tensor argmax(const Tensor& x, int dim, bool keepdim) {
-  return first_extreme("argmax", ReduceOp::max, x, one_axis("argmax", x, dim, keepdim));
+  return first_extreme<amax>("argmax", x, one_axis("argmax", x, dim, keepdim));
 }
 
 Tensor argmin(const Tensor& x, int dim, bool keepdim) {
-  return first_extreme("argmin", ReduceOp::min, x, one_axis("argmin", x, dim, keepdim));
+  return first_extreme<amin>("argmin", x, one_axis("argmin", x, dim, keepdim));
 }
 
 Tensor sum_to_size(const Tensor& x, const Shape& shape) {
@@ -144,11 +195,41 @@ Tensor sum_to_size(const Tensor& x, const Shape& shape) {
   Tensor total = x;
   for (int first = 0, last = 0; first < x.dim(); first = ++last) {
     while (last < x.dim() && target[last] == 1) ++last;
-    if (reduced_count(x, {first, last, {}}) != 1) total = reduce(ReduceOp::sum, total, first, last);
+    if (reduced_count(x, {first, last, {}}) != 1) {
+      const bool is_last = with_kept_axes(total.shape(), first, last) == target;
+      total = reduce(ReduceOp::sum, total, first, last,
+                     is_last ? sum_type(x.dtype()) : compute_type(x.dtype()));
+    }
   }
   return attach_gradient(
-      reshaped(contiguous_as(total, sum_type(x)), shape), {x},
+      reshaped(contiguous_as(total, sum_type(x.dtype())), shape), {x},
       [source = x.shape()](const Tensor& dy) { return Gradients{dy.expand(source)}; });
 }
+
+template <class>
+Tensor logsumexp(const Tensor& x, int dim, bool keepdim) {
+  const Axes axes = one_axis("logsumexp", x, dim, keepdim);
+  if (x.numel() == 0 && is_floating(x.dtype())) return sum(x, dim, keepdim) - INFINITY;
+  return fused_over("logsumexp", x, axes, [](const Expr& row) {
+    const Expr highest = amax(row, -1, true).detach();
+    const Expr shift = where(abs(highest) == INFINITY, 0, highest);
+    const Expr total = sum(exp(row - shift), -1, true);
+    const Expr is_empty = highest == -INFINITY;
+    return where(is_empty, highest, log(where(is_empty, 1, total)) + shift);
+  });
+}
+template BLKSPRS_EXPORTED Tensor logsumexp(const Tensor&, int, bool);
+
+template <class>
+Tensor var(const Tensor& x, int dim, bool keepdim, double correction) {
+  return variance(x, one_axis("var", x, dim, keepdim), correction);
+}
+template BLKSPRS_EXPORTED Tensor var(const Tensor&, int, bool, double);
+
+template <class>
+Tensor var(const Tensor& x) {
+  return variance(x, all_axes("var", x), 1);
+}
+template BLKSPRS_EXPORTED Tensor var(const Tensor&);
 
 }  // namespace blksprs

@@ -2,6 +2,7 @@
 
 #include "blksprs/ops/indexing.hpp"
 #include "blksprs/ops/reduction.hpp"
+#include "core/kernels/dense/indexing.hpp"
 #include "core/kernels/dense/sorting.hpp"
 #include "ops/dense/no_axes.hpp"
 #include "ops/support.hpp"
@@ -9,19 +10,20 @@
 namespace blksprs {
 namespace {
 
-/// `kernel` on the rows along `axis`, unrecorded; its result has type `dtype`.
-template <class Kernel>
-Tensor along(const Tensor& x, int axis, DType dtype, Kernel kernel) {
-  if (x.numel() == 0) return allocate(x.shape(), dtype, x.device());
+/// The first `count` positions that sort x along `axis`.
+Tensor first_positions(const Tensor& x, int axis, bool descending, int64_t count) {
   const Tensor last = transposed_view(x, axis, x.dim() - 1);
-  const Tensor rows = kernel(backend(x.device()).sorting, as_rows(last));
-  return contiguous_as(transposed_view(reshaped(rows, last.shape()), axis, x.dim() - 1), dtype);
+  const Shape shape = concatenated(leading(last.shape(), 1), {count});
+  const Tensor order =
+      shape.numel() == 0
+          ? allocate(shape, DType::i64, x.device())
+          : reshaped(backend(x.device()).sorting.argsort(as_rows(last), descending, count), shape);
+  return contiguous_of(transposed_view(order, axis, x.dim() - 1));
 }
 
 Tensor running_sums(const Tensor& x, int axis, bool from_end) {
-  return along(x, axis, sum_type(x), [=](const SortingKernels& kernels, const Tensor& rows) {
-    return kernels.cumsum(rows, from_end);
-  });
+  if (x.numel() == 0) return allocate(x.shape(), sum_type(x.dtype()), x.device());
+  return reshaped(backend(x.device()).sorting.cumsum(stacked_at(x, axis), from_end), x.shape());
 }
 
 }  // namespace
@@ -30,10 +32,7 @@ Tensor argsort(const Tensor& x, int dim, bool descending) {
   const OpScope scope("argsort", x);
   check_defined("argsort", "x", x);
   if (x.dim() == 0) return argsort(as_vector("argsort", x, dim)).reshape({});
-  return along(x, axis_of("argsort", dim, x.shape()), DType::i64,
-               [=](const SortingKernels& kernels, const Tensor& rows) {
-                 return kernels.argsort(rows, descending);
-               });
+  return first_positions(x, axis_of("argsort", dim, x.shape()), descending, x.size(dim));
 }
 
 TopK topk(const Tensor& x, int64_t k, int dim, bool largest) {
@@ -45,9 +44,18 @@ TopK topk(const Tensor& x, int64_t k, int dim, bool largest) {
   }
   const int64_t extent = x.shape()[axis_of("topk", dim, x.shape())];
   if (k < 0 || k > extent) fail("topk", "expected k from 0 to {}, got {}", extent, k);
-  const Tensor indices = argsort(x, dim, largest).slice(dim, 0, k).contiguous();
+  const Tensor indices = first_positions(x, axis_of("topk", dim, x.shape()), largest, k);
   return {gather(x, dim, indices), indices};
 }
+
+template <class>
+TopK sort(const Tensor& x, int dim, bool descending) {
+  const OpScope scope("sort", x);
+  check_defined("sort", "x", x);
+  const Tensor indices = argsort(x, dim, descending);
+  return {gather(x, dim, indices), indices};
+}
+template BLKSPRS_EXPORTED TopK sort(const Tensor&, int, bool);
 
 Tensor cumsum(const Tensor& x, int dim) {
   const OpScope scope("cumsum", x);
@@ -70,9 +78,7 @@ Tensor bincount(const Tensor& x, int64_t min_length) {
   if (lowest < 0 || highest == INT64_MAX) {
     fail("bincount", "expected values that can be counted from 0, got {} to {}", lowest, highest);
   }
-  const Options options{DType::i64, x.device()};
-  return index_add(Tensor::zeros({std::max(highest + 1, min_length)}, options), 0, x,
-                   Tensor::ones(x.shape(), options));
+  return backend(x.device()).indexing.count(x, std::max(highest + 1, min_length));
 }
 
 }  // namespace blksprs

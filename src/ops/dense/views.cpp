@@ -1,6 +1,7 @@
 // Tensor's differentiable members: conversions and views.
 #include <algorithm>
 
+#include "autograd/node.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "ops/dense/no_axes.hpp"
 #include "ops/support.hpp"
@@ -113,12 +114,10 @@ Tensor Tensor::slice(int dim, int64_t begin, int64_t end) const {
   };
   const int64_t first = position(begin);
   const int64_t count = std::max<int64_t>(position(end) - first, 0);
-  return attach_gradient(slice_view(*this, axis, first, count), {*this},
-                         [axis, first, count, source = shape()](const Tensor& dy) {
-                           const Tensor dx = filled(source, 0, dy.dtype(), dy.device());
-                           copy_into(slice_view(dx, axis, first, count), dy);
-                           return Gradients{dx};
-                         });
+  Tensor part = attach_gradient(slice_view(*this, axis, first, count), {*this},
+                                [](const Tensor& dy) { return Gradients{dy}; });
+  if (part.requires_grad() && count < shape()[axis]) impl_of(part).node->window = {axis, first};
+  return part;
 }
 
 Tensor Tensor::select(int dim, int64_t index) const {

@@ -90,6 +90,48 @@ BlksprsTensor gelu_tanh(const BlksprsTensor& x) {
 }
 BlksprsTensor silu(const BlksprsTensor& x) { return {x.layout(), silu(stored("silu", x))}; }
 
+template <class>
+BlksprsTensor erf(const BlksprsTensor& x) {
+  return {x.layout(), erf(stored("erf", x))};
+}
+template BLKSPRS_EXPORTED BlksprsTensor erf(const BlksprsTensor&);
+
+template <class>
+BlksprsTensor log1p(const BlksprsTensor& x) {
+  return {x.layout(), log1p(stored("log1p", x))};
+}
+template BLKSPRS_EXPORTED BlksprsTensor log1p(const BlksprsTensor&);
+
+template <class>
+BlksprsTensor expm1(const BlksprsTensor& x) {
+  return {x.layout(), expm1(stored("expm1", x))};
+}
+template BLKSPRS_EXPORTED BlksprsTensor expm1(const BlksprsTensor&);
+
+template <class>
+BlksprsTensor softplus(const BlksprsTensor& x) {
+  return {x.layout(), softplus(stored("softplus", x))};
+}
+template BLKSPRS_EXPORTED BlksprsTensor softplus(const BlksprsTensor&);
+
+template <class>
+BlksprsTensor floor(const BlksprsTensor& x) {
+  return {x.layout(), floor(stored("floor", x))};
+}
+template BLKSPRS_EXPORTED BlksprsTensor floor(const BlksprsTensor&);
+
+template <class>
+BlksprsTensor ceil(const BlksprsTensor& x) {
+  return {x.layout(), ceil(stored("ceil", x))};
+}
+template BLKSPRS_EXPORTED BlksprsTensor ceil(const BlksprsTensor&);
+
+template <class>
+BlksprsTensor round(const BlksprsTensor& x) {
+  return {x.layout(), round(stored("round", x))};
+}
+template BLKSPRS_EXPORTED BlksprsTensor round(const BlksprsTensor&);
+
 BlksprsTensor pow(const BlksprsTensor& x, double exponent) {
   return {x.layout(), pow(stored("pow", x), exponent)};
 }

@@ -4,10 +4,10 @@
 #include <set>
 #include <thread>
 
+#include "core/runtime/philox.cuh"
 #include "cuda/attention/paths.hpp"
 #include "cuda/attention/plan/planner.hpp"
 #include "cuda/attention/selected/passes.hpp"
-#include "cuda/dense/rows.cuh"
 #include "cuda/runtime/compiler/binary.hpp"
 #include "cuda/runtime/compiler/sources.hpp"
 #include "cuda/tile/values.cuh"
@@ -169,9 +169,10 @@ TEST_CASE("a kernel that fails to compile is an Error with the log") {
 }
 
 TEST_CASE("a launcher that passes other types than its kernel takes does not compile") {
-  constexpr Kernel<RowShape, Floats, int, Floats> kWrong("cuda/dense/softmax.cuh", "softmax_rows");
+  constexpr Kernel<Floats, int64_t, int, RandomStream> kWrong("cuda/dense/random.cuh",
+                                                              "random_draw");
   CHECK_ERROR("the launcher passes other types",
-              compile(program_for(kWrong(DType::f32, 4)), Target(80)));
+              compile(program_for(kWrong(DType::f32)), Target(80)));
 }
 
 TEST_CASE("a kernel whose wgmma ptxas serialises is an Error") {

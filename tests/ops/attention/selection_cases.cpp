@@ -1,5 +1,4 @@
 #include "op_table/op_case.hpp"
-#include "ops/dense/fused.hpp"
 #include "support/selections.hpp"
 
 namespace blksprs::testing {
@@ -89,17 +88,6 @@ void add_selection_rows(OpTable& table) {
   add_selected_row(table, "selected tokens", 1, 5);
   add_moba_row(table);
   add_box_rows(table);
-  OpCase& gated = table.row("gated_sum",
-                            [](Args x) {
-                              return gated_sum({x[0], x[1], x[2]}, x[3]);
-                            })
-                      .equals([](Args x) {
-                        return sum(stack({x[0], x[1], x[2]}) * x[3].unsqueeze(-1), 0);
-                      });
-  for (const auto& [rows, size] : {std::pair(3, 5), {37, 136}, {0, 8}}) {
-    const Input term = normal({2, rows, size});
-    gated.on({term, term, term, normal({3, 2, rows})});
-  }
   table
       .row("choose_blocks",
            [](Args x) {

@@ -45,6 +45,14 @@ void add_unary_rows(OpTable& table) {
       .gives({values({-1000, 1000, kNan})}, values({0, 1000, kNan}));
   unary("silu", silu, {-0.2384058, 0, 0.3112297, 2.857722})
       .gives({values({-1000, 1000, kNan})}, values({0, 1000, kNan}));
+  unary("erf", erf, {-0.9953223, 0, 0.5204999, 0.9999779});
+  positive_unary("log1p", log1p, {0.2231436, 0.6931472, 1.098612, 2.302585});
+  unary("expm1", expm1, {-0.8646647, 0, 0.6487213, 19.08554});
+  unary("softplus", softplus, {0.1269280, 0.6931472, 0.9740770, 3.048587})
+      .gives({values({-1000, 1000, kNan})}, values({0, 1000, kNan}));
+  unary("floor", floor, {-2, 0, 0, 3}).gives({values({-0.5, 2.5})}, values({-1, 2}));
+  unary("ceil", ceil, {-2, 0, 1, 3});
+  unary("round", round, {-2, 0, 0, 3}).gives({values({1.5, -2.5, 0.75})}, values({2, -2, 1}));
   unary("clamp", [](const Tensor& x) { return clamp(x, -1, 1); }, {-1, 0, 0.5, 1});
   unary("numbers on both sides", [](const Tensor& x) { return 1 - (x + 2) * 3 / 2; },
         {1, -2, -2.75, -6.5});

@@ -1,6 +1,5 @@
-// The fused ops behind the modules, against the ops that they stand for.
+// Fused ops, against the ops that they stand for.
 #include "op_table/op_case.hpp"
-#include "ops/dense/fused.hpp"
 
 namespace blksprs::testing {
 namespace {
@@ -17,15 +16,19 @@ void add_norm_rows(OpTable& table) {
   };
   on_widths(table
                 .row("add_and_norm",
-                     [](Args x) { return joined(add_and_norm(x[0], x[1], x[2], x[3], 1e-3)); })
+                     [](Args x) {
+                       return joined(add_and_norm(x[0], x[1], {x[2], x[3], 1e-3}));
+                     })
                 .equals([](Args x) {
                   return joined({x[0] + x[1], layer_norm(x[0] + x[1], x[2], x[3], 1e-3)});
                 }));
   on_widths(table
                 .row("add_and_norm of x alone",
-                     [](Args x) { return joined(add_and_norm(x[0], {}, {}, {}, 1e-3)); })
+                     [](Args x) {
+                       return joined(add_and_norm(x[0], {}, {.eps = 1e-3, .centred = false}));
+                     })
                 .equals([](Args x) {
-                  return joined({x[0], layer_norm(x[0], {}, {}, 1e-3)});
+                  return joined({x[0], rms_norm(x[0], {}, 1e-3)});
                 }));
 }
 
@@ -41,15 +44,56 @@ void add_mlp_rows(OpTable& table) {
                   normal({out, hidden}, 0.1), normal({out}), normal({1, rows, out})});
     }
   };
-  on_sizes(table.row("mlp",
-                     [](Args x) {
-                       return mlp(x[0], {x[1], x[2]}, {x[3], x[4]}, x[5]);
-                     })
-               .equals([](Args x) {
-                 return x[5] + linear(gelu(linear(x[0], x[1], x[2])), x[3], x[4]);
-               }));
-  on_sizes(table.row("mlp without biases", [](Args x) { return mlp(x[0], {x[1]}, {x[3]}); })
-               .equals([](Args x) { return linear(gelu(linear(x[0], x[1])), x[3]); }));
+  on_sizes(
+      table.row("gelu_mlp",
+                [](Args x) {
+                  return gelu_mlp(x[0], {x[1], x[2]}, {x[3], x[4]}, x[5]);
+                })
+          .equals(
+              [](Args x) { return x[5] + linear(gelu(linear(x[0], x[1], x[2])), x[3], x[4]); }));
+  on_sizes(
+      table.row("gelu_mlp without biases", [](Args x) { return gelu_mlp(x[0], {x[1]}, {x[3]}); })
+          .equals([](Args x) { return linear(gelu(linear(x[0], x[1])), x[3]); }));
+}
+
+void add_fuse_rows(OpTable& table) {
+  const auto normed = [](auto x, auto y, auto weight) {
+    const auto s = x + y;
+    return s * rsqrt(mean(s * s, -1, true) + 1e-3) * (1 + weight);
+  };
+  table.row("fuse", [=](Args x) { return fuse(normed, x[0], x[1], x[2]); })
+      .equals([=](Args x) { return normed(x[0], x[1], x[2]); })
+      .on({normal({2, 3, 4}), normal({3, 1}), normal({4})})
+      .on({normal({37, 136}), normal({37, 136}), normal({136})})
+      .with_own_kernels();
+  table
+      .row("fuse with a lookup",
+           [](Args x) {
+             return fuse([&](auto a, auto n) { return a * lookup(x[2], n); }, x[0], x[1]);
+           })
+      .equals([](Args x) { return x[0] * index_select(x[2], 0, x[1]); })
+      .on({normal({3, 5}), indices({5}, 4), normal({4})})
+      .with_own_kernels();
+  const auto weights = [](auto x, auto scale) {
+    const auto e = exp(x * scale - amax(x * scale, -1, true));
+    return e / sum(e, -1, true);
+  };
+  table.row("fuse of a sparse tensor", [=](Args x) { return fuse(weights, x.sparse(0), x[1]); })
+      .equals([](Args x) { return softmax(x.sparse(0) * x[1]); })
+      .on({sparse({2, 7, 10}, 4), normal({10})})
+      .with_own_kernels();
+  table
+      .row("fuse of two layouts",
+           [](Args x) {
+             return fuse([](auto a, auto b) { return a - mean(b, -1, true); }, x.sparse(0),
+                         x.sparse(1));
+           })
+      .equals([](Args x) {
+        const Tensor stored = x.stored(0) | x.stored(1);
+        return where(stored, x.dense(0) - sum(x.dense(1), -1, true) / sum(stored, -1, true), 0);
+      })
+      .on({sparse({8, 10}, 2), sparse({8, 10}, 2, 1)})
+      .with_own_kernels();
 }
 
 }  // namespace
@@ -57,6 +101,7 @@ void add_mlp_rows(OpTable& table) {
 void add_fused_rows(OpTable& table) {
   add_norm_rows(table);
   add_mlp_rows(table);
+  add_fuse_rows(table);
 }
 
 }  // namespace blksprs::testing

@@ -47,6 +47,18 @@ void add_reduction_rows(OpTable& table) {
   reducing(
       "argmin", [](Args x) { return argmin(x[0], 1); }, values({0, 1}))
       .without_gradient();
+  reducing(
+      "logsumexp", [](Args x) { return logsumexp(x[0], 1); }, values({5.142932, 6.142932}))
+      .gives({values({-kInf, -kInf, 1e4, 1e4, kInf, 0}, {3, 2})}, values({-kInf, 10000.69, kInf}))
+      .gives({values({}, {1, 0})}, values({-kInf}))
+      .with_own_kernels();
+  reducing(
+      "var", [](Args x) { return var(x[0]); }, values({3.5}, {}))
+      .with_own_kernels();
+  reducing(
+      "var along a dim", [](Args x) { return var(x[0], 0, true, 0); },
+      values({2.25, 2.25, 2.25}, {1, 3}))
+      .with_own_kernels();
   table.row("sum_to_size",
             [](Args x) {
               return sum_to_size(x[0], {x[0].size(-2), 1});

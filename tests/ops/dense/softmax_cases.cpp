@@ -33,6 +33,16 @@ void add_softmax_rows(OpTable& table) {
   loss("cross_entropy with an ignored index", {.ignore_index = 1}, values({0.5503766}, {}));
   loss("cross_entropy summed", {.reduction = Reduction::sum}, values({2.199365}, {}));
   loss("cross_entropy by row", {1, Reduction::none}, values({0.4076060, 0.6931472, 0}));
+
+  for (const auto& [name, reduction] : {std::pair("linear_cross_entropy", Reduction::mean),
+                                        {"linear_cross_entropy by row", Reduction::none}}) {
+    const CrossEntropyOptions options{1, reduction};
+    table.row(name, [=](Args x) { return linear_cross_entropy(x[0], x[1], x[2], options); })
+        .equals([=](Args x) { return cross_entropy(linear(x[0], x[1]), x[2], options); })
+        .on({normal({2, 3, 2}), normal({4, 2}), indices({2, 3}, 4)})
+        .on({normal({300, 40}), normal({333, 40}, 0.1), indices({300}, 333, DType::i32)})
+        .on({normal({0, 2}), normal({4, 2}), indices({0}, 4)});
+  }
 }
 
 }  // namespace blksprs::testing

@@ -20,9 +20,6 @@ struct ChoiceProblem {
   Tensor always;
 };
 
-/// Of one shape, [batch, heads, length, size], and one floating type. No extent is 0.
-using GatedTerms = std::array<Tensor, 3>;
-
 class SelectionKernels {
  public:
   static constexpr auto kSelectedOp = "Pattern::selected";
@@ -34,12 +31,6 @@ class SelectionKernels {
   virtual Tensor sorted(const Tensor& blocks, int64_t block_count, int64_t count) const = 0;
   /// Writes contiguous i32 [packs, queries, count], but for the columns of `always`.
   virtual void choose(const ChoiceProblem& problem, const Tensor& chosen) const = 0;
-
-  /// Writes `gated_sum`. The gates are contiguous, [3, batch, heads, length], in the compute type.
-  virtual void add_gated(const GatedTerms& terms, const Tensor& gates, const Tensor& sum) const = 0;
-  /// Writes the gradients of the terms, and returns that of the gates.
-  virtual Tensor pass_through_gates(const GatedTerms& terms, const Tensor& gates,
-                                    const Tensor& dsum, const GatedTerms& dterms) const = 0;
 };
 
 }  // namespace blksprs

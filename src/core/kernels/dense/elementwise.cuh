@@ -20,6 +20,7 @@ enum class ElementOp {
   not_equal,
   less,
   less_equal,
+  clamp,   ///< a, within b and c
   select,  ///< a ? b : c
 
   // For integers, with Python's signs. A divisor of 0 gives 0.
@@ -42,6 +43,13 @@ enum class ElementOp {
   gelu,
   gelu_tanh,
   silu,
+  erf,
+  log1p,
+  expm1,
+  softplus,
+  floor,
+  ceil,
+  round,  ///< ties to even
 
   // For floats: b times the derivative, given the result a ...
   tanh_grad,
@@ -49,6 +57,8 @@ enum class ElementOp {
   relu_grad,
   // ... or given the input a.
   abs_grad,
+  erf_grad,
+  softplus_grad,
   gelu_grad,
   gelu_tanh_grad,
   silu_grad,

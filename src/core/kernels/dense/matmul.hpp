@@ -14,6 +14,8 @@ struct Epilogue {
   Tensor bias{};
   /// [m, n], of the result's type.
   Tensor addend{};
+  /// Whether the result may take the addend's memory, which is then contiguous.
+  bool may_overwrite = false;
 };
 
 /// A hidden layer's values on either side of GELU.

@@ -8,6 +8,8 @@ struct Rates {
   double step_size = 0;
   double decay = 0;
   double root_correction = 1;
+  /// The count of steps from which these were worked out.
+  double steps = 0;
 };
 
 struct AdamConstants {

@@ -20,16 +20,25 @@ struct Update {
   Varying<Rates> rates;
 };
 
+/// For a replayed step, and so only on CUDA: a boolean scalar that says whether to leave everything
+/// as it is, and an f64 one with the number of skipped steps that the rates have counted.
+struct Skipping {
+  Tensor skips{};
+  Tensor skipped{};
+};
+
 /// Each call takes any number of contiguous floating tensors of one device, in any mix of types.
 class OptimizerKernels {
  public:
   virtual ~OptimizerKernels() = default;
 
   /// d = g + decay p;  d = m = momentum m + d, if there is an m;  p = p - step_size d.
-  virtual void sgd(std::span<const Update> updates, double momentum) const = 0;
+  virtual void sgd(std::span<const Update> updates, double momentum,
+                   const Skipping& skipping) const = 0;
   /// m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g²;
   /// p = decay p - step_size m / (sqrt(v) / root_correction + eps).
-  virtual void adamw(std::span<const Update> updates, const AdamConstants& constants) const = 0;
+  virtual void adamw(std::span<const Update> updates, const AdamConstants& constants,
+                     const Skipping& skipping) const = 0;
 
   /// An f64 scalar. There is at least one tensor, and none is empty.
   virtual Tensor sum_of_squares(std::span<const Tensor> tensors) const = 0;

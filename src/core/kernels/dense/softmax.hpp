@@ -4,7 +4,8 @@
 
 namespace blksprs {
 
-/// Softmax and its relatives over the rows of a matrix [rows, width], with neither extent 0.
+/// Softmax along the middle axis of [outer, extent, inner], and its loss on logits [rows, classes].
+/// No extent is 0.
 class SoftmaxKernels {
  public:
   virtual ~SoftmaxKernels() = default;
@@ -18,9 +19,11 @@ class SoftmaxKernels {
   /// of range is an Error.
   virtual Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                                int64_t ignored) const = 0;
-  /// The logits' gradient, from that of each row's loss.
+  /// Writes the logits' gradient, from that of each row's loss, to `dlogits`. Those are contiguous,
+  /// and may be the logits themselves. Returns the losses if they are wanted, and else nothing.
   virtual Tensor cross_entropy_backward(const Tensor& logits, const Tensor& targets,
-                                        int64_t ignored, const Tensor& dlosses) const = 0;
+                                        int64_t ignored, const Tensor& dlosses,
+                                        const Tensor& dlogits, bool wants_losses) const = 0;
 };
 
 }  // namespace blksprs

@@ -20,10 +20,7 @@ constexpr Kernel<ChoiceRanking<>> kRank(
     "cuda/attention/selected/ranking.cuh", "selection_rank", [](int) {
       return every({wide_floats(), {kWarpSize, 2 * kBlockThreads}});
     });
-constexpr Kernel<Gating<>> kGate("cuda/attention/selected/gates.cuh", "gate_rows", [](int) {
-  return every({{DType::f64, DType::f32, DType::f16, DType::bf16}, {false, true}});
-});
-const Listed kListed{&kScore, &kRank, &kGate};
+const Listed kListed{&kScore, &kRank};
 
 auto scoring(DType dtype, int64_t size, bool has_remainder, const ScoreType& score,
              bool has_wgmma) {
@@ -51,16 +48,6 @@ AttentionProblem scores_of(const ChoiceProblem& choice) {
   own.k = readable(own.k);
   own.v = choice.k_remainder.defined() ? choice.k_remainder : own.k;
   return with_aligned_rows(own);
-}
-
-GatedTerms each_of(GatedTerms terms, Tensor (*f)(const Tensor&)) {
-  std::ranges::transform(terms, terms.begin(), f);
-  return terms;
-}
-
-auto stacks_of(const Context& context, const GatedTerms& terms) {
-  return std::array<MatrixStack<>, 3>{
-      {{context, terms[0]}, {context, terms[1]}, {context, terms[2]}}};
 }
 
 class Selection : public SelectionKernels {
@@ -125,35 +112,6 @@ class Selection : public SelectionKernels {
            context.use<int32_t>(choice.always), static_cast<int>(choice.always.size(1)),
            context.use<int32_t>(chosen), static_cast<int>(chosen.size(2))});
     }
-  }
-
-  void add_gated(const GatedTerms& terms, const Tensor& gates, const Tensor& sum) const override {
-    const Context context(sum.device());
-    const GatedTerms aligned = each_of(terms, readable);
-    const Tensor written = writable(sum);
-    const int64_t rows = gates.numel() / gates.size(0);
-    launch(context, kGate(sum.dtype(), false), early(thread_per_item(8 * rows)),
-           {stacks_of(context, aligned), {context, written}, context.use(gates), rows});
-    write_back(sum, written);
-  }
-
-  Tensor pass_through_gates(const GatedTerms& terms, const Tensor& gates, const Tensor& dsum,
-                            const GatedTerms& dterms) const override {
-    const Context context(dsum.device());
-    const GatedTerms aligned = each_of(terms, readable);
-    const Tensor incoming = readable(dsum);
-    const GatedTerms written = each_of(dterms, writable);
-    Tensor dgates = allocate_like(gates);
-    const int64_t rows = gates.numel() / gates.size(0);
-    launch(context, kGate(dsum.dtype(), true), early(thread_per_item(8 * rows)),
-           {stacks_of(context, aligned),
-            {context, incoming},
-            context.use(gates),
-            rows,
-            stacks_of(context, written),
-            context.use(dgates)});
-    for (size_t n = 0; n < dterms.size(); ++n) write_back(dterms.at(n), written.at(n));
-    return dgates;
   }
 };
 

@@ -51,17 +51,4 @@ struct ChoiceRanking {
   int count;
 };
 
-template <class T = void>
-struct Gating {
-  static constexpr int kTerms = 3;
-
-  std::array<MatrixStack<T>, kTerms> terms;
-  /// Or its gradient.
-  MatrixStack<T> sum;
-  const void* gates;
-  int64_t rows;
-  std::array<MatrixStack<T>, kTerms> dterms{};
-  void* dgates = nullptr;
-};
-
 }  // namespace blksprs::cuda

@@ -1,4 +1,4 @@
-// What the two forms of the norms' kernels share. The maths is in normalization.cuh.
+// What the norms' kernels take. The maths is in normalization.cpp.
 #pragma once
 
 #include "cuda/tile/values.cuh"
@@ -30,11 +30,17 @@ __device__ Pack<T, kWidth> load_or(const Floats& vector, int64_t col, T absent) 
   return vector ? vector.load<T, kWidth>(col) : Pack<T, kWidth>::of(absent);
 }
 
-/// In passes, a thread sums the weight's gradient over this many rows.
-constexpr int kRowsPerSum = 16;
-/// In registers, a thread holds this many values, and a block has at most this many threads.
+/// A thread holds this many values, and a block has at most this many threads.
 constexpr int kHeldPerThread = 16;
 constexpr int kMostNormThreads = 512;
+
+struct RowShape {
+  /// This thread's row; past the end for the spare warps of the last block.
+  __device__ int64_t row() const { return int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
+
+  int64_t rows;
+  int64_t width;
+};
 
 /// S is the stream's element type, and Y the result's.
 template <class S = void, class Y = void>

@@ -3,7 +3,7 @@
 #include "core/kernels/dense/reduction.hpp"
 #include "core/tensor/copy.hpp"
 #include "cuda/dense/normalization/arguments.cuh"
-#include "cuda/dense/rows.hpp"
+#include "cuda/runtime/launch.hpp"
 #include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda {
@@ -51,7 +51,7 @@ std::optional<NormResult> norm_in_registers(const Context& context, const NormPr
       !can_take(context, x.dtype(), type, {x, problem.addend, problem.weight, problem.bias})) {
     return std::nullopt;
   }
-  const RowShape shape = rows_of(x);
+  const RowShape shape{x.size(0), x.size(1)};
   const Tensor sum = problem.addend.defined() ? allocate_like(x) : Tensor();
   const Tensor normalized =
       problem.for_backward && type != x.dtype() ? context.allocate(x.shape(), type) : Tensor();
@@ -80,7 +80,7 @@ std::optional<NormGradients> norm_in_registers(const Context& context,
                 {dy, problem.kept, problem.dsum, problem.weight})) {
     return std::nullopt;
   }
-  const RowShape shape = rows_of(dy);
+  const RowShape shape{dy.size(0), dy.size(1)};
   Grid grid = grid_for(shape, kMostNormThreads);
   grid.blocks = std::min<int64_t>(grid.blocks, context.attribute(cudaDevAttrMultiProcessorCount));
   const auto block_sums = [&](bool wanted) {

@@ -1,4 +1,4 @@
-// The norms of normalization.cuh in one pass, with a transformer's residual stream s = x + addend:
+// The norms of normalization.cpp in one pass, with a transformer's residual stream s = x + addend:
 //   forward   writes s, y, and n if y's type is narrower than s's, so that s need not be kept
 //   backward  adds ds to dx, writes dx in both types, and sums dw and db
 //
@@ -8,7 +8,6 @@
 #pragma once
 
 #include "cuda/dense/normalization/arguments.cuh"
-#include "cuda/dense/rows.cuh"
 #include "cuda/tile/early_launch.cuh"
 #include "cuda/tile/ptx.cuh"
 

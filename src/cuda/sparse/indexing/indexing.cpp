@@ -2,7 +2,7 @@
 
 #include "core/layout/layout_impl.hpp"
 #include "core/tensor/copy.hpp"
-#include "cuda/dense/scatter_add.hpp"
+#include "cuda/dense/indexing/indexing.hpp"
 #include "cuda/kernels.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/sparse/indexing/arguments.cuh"
@@ -79,7 +79,7 @@ class SparseIndexing : public SparseIndexingKernels {
            context.use<int64_t>(targets));
     const Tensor sums = cuda::scatter_add(nullptr, reshaped(values, targets.shape()), targets,
                                           shape.numel(), most_terms_of(addressing));
-    return reshaped(contiguous_as(sums, values.dtype()), shape);
+    return reshaped(sums, shape);
   }
 
   Tensor last_sources(const Addressing& addressing) const override {

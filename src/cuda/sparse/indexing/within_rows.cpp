@@ -1,7 +1,7 @@
 #include "cuda/sparse/indexing/within_rows.hpp"
 
 #include "blksprs/runtime.hpp"
-#include "cuda/dense/scatter_add.hpp"
+#include "cuda/dense/indexing/indexing.hpp"
 #include "cuda/sparse/indexing/arguments.cuh"
 #include "cuda/sparse/warp_row.hpp"
 #include "cuda/tile/values.hpp"
@@ -16,10 +16,11 @@ Variants with_lookups(const Choices& elements) {
 }
 
 constexpr auto kFile = "cuda/sparse/indexing/within_rows.cuh";
-using RowKernel = Kernel<LayoutView, LayoutView, const void*, const void*, void*>;
-constexpr RowKernel kGather(kFile, "gather_within_rows",
+template <class... Rest>
+using RowKernel = Kernel<LayoutView, LayoutView, const void*, const void*, void*, Rest...>;
+constexpr RowKernel<> kGather(kFile, "gather_within_rows",
                             [](int) { return with_lookups(element_words()); });
-constexpr RowKernel kScatter(kFile, "scatter_within_rows", [](int) {
+constexpr RowKernel<Lookahead> kScatter(kFile, "scatter_within_rows", [](int) {
   return with_lookups({DType::f32, DType::f16, DType::bf16});
 });
 const Listed kListed{&kGather, &kScatter};
@@ -39,15 +40,16 @@ int64_t most_entries_in_row(const Layout& layout) {
 }
 
 /// Gives values on `result`.
-Tensor run(const RowKernel& kernel, TemplateArgument element, const Addressing& addressing,
-           const Tensor& values, const Layout& result) {
+template <class... Rest>
+Tensor run(const RowKernel<Rest...>& kernel, TemplateArgument element, const Addressing& addressing,
+           const Tensor& values, const Layout& result, Rest... rest) {
   const Context context(values.device());
   Tensor out = context.allocate(values_shape(result), values.dtype());
   const char* table =
       impl_of(addressing.to).block_cols > kMostBlockCols ? "FoldedColumnTable" : "ColumnTable";
   launch(context, kernel(element, addressing.col_index.dtype(), table),
          warp_per_row(addressing.from), {context, addressing.from}, {context, addressing.to},
-         context.use(addressing.col_index), context.use(values), context.use(out));
+         context.use(addressing.col_index), context.use(values), context.use(out), rest...);
   return out;
 }
 
@@ -66,7 +68,7 @@ std::optional<Tensor> scatter_add_within_rows(const Addressing& addressing, cons
       address_of(values.data<void>()) % Word::kMostBytes != 0 || is_deterministic()) {
     return std::nullopt;
   }
-  return run(kScatter, values.dtype(), addressing, values, addressing.to);
+  return run(kScatter, values.dtype(), addressing, values, addressing.to, lookahead_in(values, element_size(values.dtype()) + element_size(addressing.col_index.dtype())));
 }
 
 }  // namespace blksprs::cuda

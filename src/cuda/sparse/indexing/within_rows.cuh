@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 template <class Stored, class Index, class Columns>
 __global__ void __launch_bounds__(kBlockThreads, 4)
     scatter_within_rows(LayoutView from, LayoutView to, const Index* index, const Stored* values,
-                        Stored* out) {
+                        Stored* out, Lookahead ahead) {
   constexpr int kStep = 4 * kWarpSize;
   __shared__ Pack<float, 4> windows[kWarpsPerBlock][kWindow / 4];
   Pack<float, 4>* window = windows[threadIdx.x / kWarpSize];
@@ -125,6 +125,8 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
     if (entry >= real) return;
     next_cols = own.pack<4>(index, entry);
     next_terms = own.pack<4>(values, entry);
+    own.prefetch(index, entry, ahead);
+    own.prefetch(values, entry, ahead);
   };
   fetch(first);
   const StoredRow named(to, warp_row_index());

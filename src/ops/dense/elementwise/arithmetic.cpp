@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "blksprs/ops/comparison.hpp"
+#include "blksprs/ops/fuse.hpp"
 #include "blksprs/ops/unary.hpp"
 #include "ops/dense/elementwise/binary_gradient.hpp"
 #include "ops/dense/elementwise/numbers.hpp"
@@ -10,7 +11,7 @@
 namespace blksprs {
 namespace {
 
-Tensor compute(std::string_view name, ElementOp op, const Operand& a, const Operand& b) {
+DType checked_type(std::string_view name, ElementOp op, const Operand& a, const Operand& b) {
   const DType dtype = common_type(name, a, b);
   const bool needs_float = op == ElementOp::div || op == ElementOp::pow;
   if (dtype == DType::boolean || (needs_float && !is_floating(dtype))) {
@@ -18,6 +19,11 @@ Tensor compute(std::string_view name, ElementOp op, const Operand& a, const Oper
          needs_float ? "floating" : "numeric", dtype);
   }
   check_number(name, a.is_number() ? a : b, dtype);
+  return dtype;
+}
+
+Tensor compute(std::string_view name, ElementOp op, const Operand& a, const Operand& b) {
+  const DType dtype = checked_type(name, op, a, b);
   return elementwise(name, op, dtype, dtype, {a, b});
 }
 
@@ -78,6 +84,9 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   };
   // The limits at a base of 0 are 0, where the plain formulas give 0 times ∞.
   const auto for_base = [=](const Tensor& dy) {
+    if (const Operand p = saved_exponent.get(); p.is_number() && p.number() != 0)
+      return fuse([](auto x, auto g, auto n, auto less) { return g * (n * pow(x, less)); },
+                  saved_base.get().tensor(), dy, p.number(), p.number() - 1);
     const Tensor p = as_tensor(saved_exponent.get(), dy);
     return where(p == 0, 0, dy * (p * pow(saved_base.get(), p - 1)));
   };
@@ -101,8 +110,8 @@ Tensor minimum(const Operand& a, const Operand& b) {
 Tensor clamp(const Tensor& x, double low, double high) {
   const OpScope scope("clamp", x);
   if (!std::islessequal(low, high)) fail("clamp", "expected low <= high, got {} and {}", low, high);
-  Tensor y =
-      compute("clamp", ElementOp::minimum, compute("clamp", ElementOp::maximum, x, low), high);
+  for (const double bound : {low, high}) checked_type("clamp", ElementOp::clamp, x, bound);
+  Tensor y = elementwise("clamp", ElementOp::clamp, x.dtype(), x.dtype(), {x, low, high});
   return attach_gradient(std::move(y), {x}, [low, high, x = Saved(x)](const Tensor& dy) {
     return Gradients{where((x.get() >= low) & (x.get() <= high), dy, 0)};
   });

@@ -30,6 +30,13 @@ auto fused(ElementOp op) {
   };
 }
 
+Tensor rounded(std::string_view name, ElementOp op, const Tensor& x) {
+  const OpScope scope(name, x);
+  check_floating(name, "x", x);
+  return attach_gradient(elementwise(name, op, x.dtype(), x.dtype(), {x}), {x},
+                         [](const Tensor& dy) { return Gradients{zeros_like(dy)}; });
+}
+
 }  // namespace
 
 Tensor operator-(const Tensor& x) {
@@ -99,5 +106,50 @@ Tensor gelu_tanh(const Tensor& x) {
 Tensor silu(const Tensor& x) {
   return function_of("silu", ElementOp::silu, x, From::input, fused(ElementOp::silu_grad));
 }
+
+template <class>
+Tensor erf(const Tensor& x) {
+  return function_of("erf", ElementOp::erf, x, From::input, fused(ElementOp::erf_grad));
+}
+template BLKSPRS_EXPORTED Tensor erf(const Tensor&);
+
+template <class>
+Tensor log1p(const Tensor& x) {
+  return function_of("log1p", ElementOp::log1p, x, From::input,
+                     [](const Tensor& input, const Tensor& dy) { return dy / (input + 1); });
+}
+template BLKSPRS_EXPORTED Tensor log1p(const Tensor&);
+
+template <class>
+Tensor expm1(const Tensor& x) {
+  return function_of("expm1", ElementOp::expm1, x, From::input,
+                     [](const Tensor& input, const Tensor& dy) { return dy * exp(input); });
+}
+template BLKSPRS_EXPORTED Tensor expm1(const Tensor&);
+
+template <class>
+Tensor softplus(const Tensor& x) {
+  return function_of("softplus", ElementOp::softplus, x, From::input,
+                     fused(ElementOp::softplus_grad));
+}
+template BLKSPRS_EXPORTED Tensor softplus(const Tensor&);
+
+template <class>
+Tensor floor(const Tensor& x) {
+  return rounded("floor", ElementOp::floor, x);
+}
+template BLKSPRS_EXPORTED Tensor floor(const Tensor&);
+
+template <class>
+Tensor ceil(const Tensor& x) {
+  return rounded("ceil", ElementOp::ceil, x);
+}
+template BLKSPRS_EXPORTED Tensor ceil(const Tensor&);
+
+template <class>
+Tensor round(const Tensor& x) {
+  return rounded("round", ElementOp::round, x);
+}
+template BLKSPRS_EXPORTED Tensor round(const Tensor&);
 
 }  // namespace blksprs

@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "blksprs/ops/arithmetic.hpp"
+#include "blksprs/ops/fused_layers.hpp"
 #include "blksprs/ops/matmul.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "blksprs/ops/unary.hpp"
 #include "core/kernels/dense/matmul.hpp"
 #include "core/kernels/dense/reduction.hpp"
-#include "ops/dense/fused.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
@@ -126,9 +126,9 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
       });
 }
 
-Tensor mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& down,
-           const Tensor& residual) {
-  const OpScope scope("mlp", x, up.weight, up.bias, down.weight, down.bias, residual);
+Tensor gelu_mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& down,
+                const Tensor& residual) {
+  const OpScope scope("gelu_mlp", x, up.weight, up.bias, down.weight, down.bias, residual);
   check_linear_arguments(x, up.weight, up.bias);
   // The hidden layer is as wide as this view.
   check_linear_arguments(flipped(up.weight), down.weight, down.bias);
@@ -139,8 +139,8 @@ Tensor mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& down,
     return residual.defined() ? residual + y : y;
   }
   if (!residual.defined()) return fused_mlp(x, up, down, {}, dtype);
-  check_shape("mlp", "the residual", residual, result_shape(x, down.weight));
-  check_device("mlp", "the residual", residual, x.device());
+  check_shape("gelu_mlp", "the residual", residual, result_shape(x, down.weight));
+  check_device("gelu_mlp", "the residual", residual, x.device());
   if (residual.dtype() == gradient_type(residual, dtype))
     return fused_mlp(x, up, down, residual, dtype);
   return residual + fused_mlp(x, up, down, {}, dtype);

@@ -1,0 +1,112 @@
+// y = op(a, b, c), element by element, for types and an op that are chosen at run time.
+//
+// Tiling: a thread takes one element. In a copy it takes a pack of the innermost axis, 32 bytes of
+// the compute type, if both sides are contiguous or broadcast along that axis and aligned.
+#include "cuda/dense/elementwise.hpp"
+#include "cuda/expr/functions.cuh"
+#include "cuda/runtime/launch.hpp"
+#include "cuda/tile/early_launch.cuh"
+#include "cuda/tile/values.hpp"
+
+namespace blksprs::cuda {
+namespace {
+
+template <class T>
+struct Call {
+  ElementOp op;
+  int64_t count;
+  ElementwiseLoop loop;
+  Values out;
+  Values inputs[kMostInputs];  // null for a number, or where the op has fewer
+  T numbers[kMostInputs];
+};
+
+/// Calls `map` with the op as a function of (a, b, c). It finds the op by halving, because the
+/// compiler makes no jump table of a chain of tests, and a warp would walk through all their code.
+template <class T, int kFirst = 0, int kLast = static_cast<int>(ElementOp::silu_grad), class Map>
+__device__ void with_function(ElementOp op, Map map) {
+  constexpr auto kOp = static_cast<ElementOp>(kFirst);
+  if constexpr (kFirst < kLast) {
+    constexpr int kMiddle = (kFirst + kLast) / 2;
+    if (static_cast<int>(op) <= kMiddle) return with_function<T, kFirst, kMiddle>(op, map);
+    with_function<T, kMiddle + 1, kLast>(op, map);
+  } else if constexpr (is_defined_for<T>(kOp)) {
+    map([](T a, T b, T c) { return accurately<kOp>(a, b, c); });
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kBlockThreads) map_any(const __grid_constant__ Call<T> call) {
+  await_last_kernel();
+  if (item_index() >= call.count) return;
+  const auto offsets = call.loop.offsets(static_cast<uint32_t>(item_index()));
+  T in[kMostInputs];
+#pragma unroll
+  for (int n = 0; n < kMostInputs; ++n)
+    in[n] = call.inputs[n] ? call.inputs[n].template get<T>(offsets[n + 1]) : call.numbers[n];
+  with_function<T>(call.op, [&](auto f) { in[0] = static_cast<T>(f(in[0], in[1], in[2])); });
+  call.out.set(offsets[0], in[0]);
+}
+
+template <class T>
+constexpr int kPackWidth = 32 / sizeof(T);
+
+template <class T>
+__global__ void __launch_bounds__(kBlockThreads) copy_any(const __grid_constant__ Call<T> call) {
+  constexpr int kWidth = kPackWidth<T>;
+  await_last_kernel();
+  const int64_t position = item_index() * kWidth;
+  if (position >= call.count) return;
+  const auto offsets = call.count <= UINT32_MAX ? call.loop.offsets(static_cast<uint32_t>(position))
+                                                : call.loop.offsets(position);
+  const Values& input = call.inputs[0];
+  if (input && call.loop.strides[0][1] != 0)
+    return call.out.store(offsets[0], input.load<T, kWidth>(offsets[1]));
+  call.out.store(offsets[0],
+                 Pack<T, kWidth>::of(input ? input.get<T>(offsets[1]) : call.numbers[0]));
+}
+
+bool moves_in_packs(const ElementwiseLoop& loop, int operand, const Values& memory, int width) {
+  if (operand > 0 && loop.strides[0][operand] == 0) return true;
+  for (int axis = 1; axis < loop.rank; ++axis) {
+    if (loop.strides[axis][operand] % width != 0) return false;
+  }
+  return loop.strides[0][operand] == 1 && memory.is_aligned_for(width);
+}
+
+template <class T>
+Call<T> call_of(const Context& context, ElementOp op, const Tensor& out,
+                std::span<const Operand> inputs) {
+  Call<T> call{op, out.numel(), elementwise_loop(out, inputs), {context, out}, {}, {}};
+  for (int n = 0; n < std::ssize(inputs); ++n) {
+    call.inputs[n] = {context, inputs[n].tensor()};
+    call.numbers[n] = number_as<T>(inputs[n]);
+  }
+  return call;
+}
+
+}  // namespace
+
+void map_elements(ElementOp op, DType compute, const Tensor& out, std::span<const Operand> inputs) {
+  const Context context(out.device());
+  with_compute_type(compute, [&]<class T>(T) {
+    launch(context, "elementwise", map_any<T>, early(thread_per_item(out.numel())),
+           call_of<T>(context, op, out, inputs));
+  });
+}
+
+bool copy_packs(DType compute, const Tensor& out, const Operand& input) {
+  const Context context(out.device());
+  return with_compute_type(compute, [&]<class T>(T) {
+    constexpr int kWidth = kPackWidth<T>;
+    const Call<T> call = call_of<T>(context, ElementOp::copy, out, {&input, 1});
+    const bool is_packed = call.loop.extents[0] % kWidth == 0 &&
+                           moves_in_packs(call.loop, 0, call.out, kWidth) &&
+                           moves_in_packs(call.loop, 1, call.inputs[0], kWidth);
+    if (is_packed)
+      launch(context, "copy_packs", copy_any<T>, early(thread_per_item(call.count / kWidth)), call);
+    return is_packed;
+  });
+}
+
+}  // namespace blksprs::cuda

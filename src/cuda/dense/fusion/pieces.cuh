@@ -1,0 +1,197 @@
+// A thread's share of a row, and its loads and stores.
+#pragma once
+
+#include "cuda/dense/fusion/arguments.cuh"
+#include "cuda/tile/ptx.cuh"
+#include "cuda/tile/values.cuh"
+
+namespace blksprs::cuda {
+
+/// A thread holds kPacks packs of kWidth neighbours. Rows are *ragged* if they may start and end
+/// inside a pack. Threads lie *across* the rows if threadIdx.x picks the row, and not the lane.
+template <int kPackWidth, int kPackCount, bool kRagged, bool kAcross>
+struct RowTile {
+  static constexpr int kWidth = kPackWidth;
+  static constexpr int kPacks = kPackCount;
+  static constexpr int kCount = kWidth * kPacks;
+  static constexpr bool kIsRagged = kRagged;
+  static constexpr bool kIsAcross = kAcross;
+  static_assert(kCount <= 32);
+};
+
+/// The columns of a thread's elements, of which only some may be real.
+template <class Tile>
+class Piece {
+ public:
+  /// `first` may lie up to a pack before the row. `step` leads from pack to pack.
+  __device__ Piece(i64 first, int step, i64 width)
+      : first_(first),
+        step_(step),
+        left_(static_cast<int>(min(max(width - first, i64{0}), i64{1} << 30))) {
+    if constexpr (Tile::kIsRagged) {
+#pragma unroll
+      for (int pack = 0; pack < Tile::kPacks; ++pack)
+        real_ |= ((1U << min(max(left_ - pack * step, 0), Tile::kWidth)) - 1)
+                 << pack * Tile::kWidth;
+      if (first < 0) real_ &= ~0U << -first;
+    }
+  }
+
+  __device__ i64 first() const { return first_; }
+  __device__ int distance(int n) const { return n / Tile::kWidth * step_ + n % Tile::kWidth; }
+  __device__ bool is_real(int n) const {
+    return Tile::kIsRagged ? real_ >> n & 1 : n / Tile::kWidth * step_ < left_;
+  }
+  __device__ bool is_whole(int pack) const {
+    constexpr uint32_t kAll = (1U << Tile::kWidth) - 1;
+    return Tile::kIsRagged ? (~real_ >> pack * Tile::kWidth & kAll) == 0
+                           : is_real(pack * Tile::kWidth);
+  }
+
+  /// Calls `f(n)` for the real elements of packs that are not whole.
+  template <class F>
+  __device__ void for_each_loose(F f) const {
+    constexpr uint32_t kAll = ~0U >> (32 - Tile::kCount);
+    if (Tile::kIsRagged && real_ != kAll && real_ != 0) {
+#pragma unroll
+      for (int n = 0; n < Tile::kCount; ++n) {
+        if (is_real(n) && !is_whole(n / Tile::kWidth)) f(n);
+      }
+    }
+  }
+
+ private:
+  i64 first_;
+  int step_;
+  int left_;
+  uint32_t real_ = 0;
+};
+
+/// Holds a piece of a row of E as it was loaded, so that all loads are under way at once. Elements
+/// that are not real are 0.
+template <class Tile, class E, Access kAccess>
+class Reader {
+ public:
+  __device__ Reader(const E* row, i64 stride) : row_(row), stride_(stride) {
+    if constexpr (kAccess == Access::row) packs_[0][0] = *row;
+  }
+
+  __device__ const E* start() const { return row_; }
+
+  __device__ void load(const Piece<Tile>& piece) {
+    if constexpr (kAccess == Access::packed) {
+      const E* const first = row_ + piece.first();
+#pragma unroll
+      for (int pack = 0; pack < Tile::kPacks; ++pack) {
+        packs_[pack] = {};
+        if (piece.is_whole(pack))
+          packs_[pack] =
+              *reinterpret_cast<const Units*>(first + piece.distance(pack * Tile::kWidth));
+      }
+      piece.for_each_loose([&](int n) { put(n, first[piece.distance(n)]); });
+    } else if constexpr (kAccess == Access::strided) {
+      const E* const first = row_ + piece.first() * stride_;
+#pragma unroll
+      for (int n = 0; n < Tile::kCount; ++n)
+        put(n, piece.is_real(n) ? first[piece.distance(n) * stride_] : E{});
+    }
+  }
+
+  /// Asks L2 for the same piece of a row that lies `distance` further on.
+  __device__ void prefetch(const Piece<Tile>& piece, i64 distance) const {
+#pragma unroll
+    for (int n = 0; n < Tile::kCount; n += Tile::kWidth) {
+      if (distance != 0 && piece.is_real(n)) tile::prefetch_to_l2(row_ + distance + piece.first() + piece.distance(n));
+    }
+  }
+
+  template <class T>
+  __device__ T get(int n) const {
+    if constexpr (kAccess == Access::row) n = 0;
+    const Unit unit = packs_[n / Tile::kWidth][n % Tile::kWidth / kInUnit];
+    if constexpr (kInUnit == 1) {
+      return convert<T>(unit);
+    } else if constexpr (std::is_same_v<E, bf16>) {
+      return convert<T>(__uint_as_float(n % 2 == 0 ? unit << 16 : unit & 0xFFFF0000));
+    } else {
+      const Bits bits = static_cast<Bits>(unit >> n % kInUnit * 8 * sizeof(E));
+      E element;
+      memcpy(&element, &bits, sizeof(E));
+      return convert<T>(element);
+    }
+  }
+
+ private:
+  // Narrow elements share a register.
+  static constexpr bool kShares =
+      kAccess == Access::packed && sizeof(E) < 4 && Tile::kWidth * sizeof(E) >= 4;
+  using Unit = std::conditional_t<kShares, u32, E>;
+  using Bits = std::conditional_t<sizeof(E) == 2, u16, u8>;
+  static constexpr int kInUnit = sizeof(Unit) / sizeof(E);
+  using Units = Pack<Unit, Tile::kWidth / kInUnit>;
+
+  __device__ void put(int n, E element) {
+    Unit& unit = packs_[n / Tile::kWidth][n % Tile::kWidth / kInUnit];
+    if constexpr (kShares) {
+      Bits bits;
+      memcpy(&bits, &element, sizeof(E));
+      unit |= u32{bits} << n % kInUnit * 8 * sizeof(E);
+    } else {
+      unit = element;
+    }
+  }
+
+  const E* row_;
+  i64 stride_;
+  Units packs_[Tile::kPacks];
+};
+
+/// Gathers a piece of values of type T, and stores them in a row of E.
+template <class Tile, class E, Access kAccess, class T>
+class Writer {
+ public:
+  __device__ Writer(E* row, i64 stride) : row_(row), stride_(stride) {}
+
+  __device__ E* start() const { return row_; }
+  __device__ T& operator[](int n) { return values_[n]; }
+
+  __device__ void store(const Piece<Tile>& piece) const {
+    if constexpr (kAccess == Access::packed) {
+      E* const first = row_ + piece.first();
+#pragma unroll
+      for (int pack = 0; pack < Tile::kPacks; ++pack) {
+        if (piece.is_whole(pack))
+          store_pack(first + piece.distance(pack * Tile::kWidth), pack * Tile::kWidth);
+      }
+      piece.for_each_loose([&](int n) { first[piece.distance(n)] = convert<E>(values_[n]); });
+    } else {
+      E* const first = row_ + piece.first() * stride_;
+#pragma unroll
+      for (int n = 0; n < Tile::kCount; ++n) {
+        if (piece.is_real(n)) first[piece.distance(n) * stride_] = convert<E>(values_[n]);
+      }
+    }
+  }
+
+ private:
+  __device__ void store_pack(E* target, int first) const {
+    constexpr bool kInPairs = sizeof(E) == 2 && Tile::kWidth > 1;
+    Pack<std::conditional_t<kInPairs, u32, E>, Tile::kWidth / (kInPairs ? 2 : 1)> pack;
+#pragma unroll
+    for (int n = 0; n < Tile::kWidth; n += kInPairs ? 2 : 1) {
+      if constexpr (kInPairs) {
+        pack[n / 2] = tile::pack_pair<E>(convert<f32>(values_[first + n]),
+                                         convert<f32>(values_[first + n + 1]));
+      } else {
+        pack[n] = convert<E>(values_[first + n]);
+      }
+    }
+    *reinterpret_cast<decltype(pack)*>(target) = pack;
+  }
+
+  E* row_;
+  i64 stride_;
+  T values_[Tile::kCount] = {};
+};
+
+}  // namespace blksprs::cuda

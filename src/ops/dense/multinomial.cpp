@@ -1,0 +1,80 @@
+#include <bit>
+
+#include "blksprs/ops/fuse.hpp"
+#include "blksprs/ops/reduction.hpp"
+#include "blksprs/ops/sorting.hpp"
+#include "core/kernels/dense/indexing.hpp"
+#include "ops/support.hpp"
+
+namespace blksprs {
+namespace {
+
+constexpr auto kOp = "multinomial";
+
+Expr is_allowed(const Expr& weight) { return (weight >= 0) & (weight < INFINITY); }
+
+/// The middle of the step that a uniform f32 number stands for, so never 0.
+Expr above_zero(const Expr& uniform) { return uniform + 0x1p-25; }
+
+// These take a matrix, and give -1 in a row that is not allowed.
+
+/// Each choice runs a race, at a rate of its weight, and the first arrivals are taken.
+Tensor without_replacement(const Tensor& weights, int64_t count) {
+  const auto earliness = [](const Expr& weight, const Expr& uniform) {
+    const Expr time = minimum(-log1p(-above_zero(uniform)), 18);
+    return where(is_allowed(weight), log(weight) - log(time), NAN);
+  };
+  const TopK first =
+      topk(fuse(earliness, weights, Tensor::rand(weights.shape(), weights.device())), count);
+  return fuse(
+      [](const Expr& early, const Expr& place) { return where(early > -INFINITY, place, -1); },
+      first.values, first.indices);
+}
+
+/// A binary search in the running sums.
+Tensor with_replacement(const Tensor& weights, int64_t count) {
+  const int64_t choices = weights.size(1);
+  const Tensor sums = cumsum(
+      fuse([](const Expr& weight) { return where(is_allowed(weight), weight, NAN).to(DType::f64); },
+           weights));
+  const auto search = [&](const Expr& row, const Expr& uniform) {
+    const Expr total = lookup(sums, row, choices - 1);
+    const Expr goal = above_zero(uniform.to(DType::f64)) * total;
+    Expr below = 0;
+    for (auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(choices))); step > 0;
+         step /= 2) {
+      const Expr next = minimum(below + step, choices);
+      below = where(lookup(sums, row, next - 1) < goal, next, below);
+    }
+    return where((total > 0) & (total < INFINITY), below, -1).to(DType::i64);
+  };
+  const Tensor rows = Tensor::arange(weights.size(0), {DType::i64, weights.device()}).unsqueeze(1);
+  return fuse(search, rows, Tensor::rand({weights.size(0), count}, weights.device()));
+}
+
+}  // namespace
+
+template <class>
+Tensor multinomial(const Tensor& weights, int64_t count, bool replacement) {
+  const OpScope scope(kOp, weights);
+  check_floating(kOp, "weights", weights);
+  check_min_rank(kOp, "weights", weights, 1);
+  check_positive(kOp, "count", count);
+  const int64_t choices = weights.size(-1);
+  if (choices < (replacement ? 1 : count))
+    fail(kOp, "cannot draw {} of {} choices", count, choices);
+  const NoGrad no_grad;
+  const Tensor drawn =
+      (replacement && count > 1 ? with_replacement : without_replacement)(as_rows(weights), count);
+  // A bad row is reported as a bad index is, without waiting for the GPU.
+  const Tensor any =
+      strided_view(filled({}, 0, DType::boolean, weights.device()), {1, choices, 1}, {0, 0, 0});
+  backend(weights.device())
+      .indexing.gather(
+          "multinomial: a row has a weight that is negative or not finite, or too few above zero",
+          any, reshaped(drawn, {1, drawn.numel(), 1}));
+  return reshaped(drawn, concatenated(leading(weights.shape(), 1), {count}));
+}
+template BLKSPRS_EXPORTED Tensor multinomial(const Tensor&, int64_t, bool);
+
+}  // namespace blksprs
