@@ -17,8 +17,7 @@ class OwnLlama : public blksprs::nn::Module {
       blocks_.push_back({ones(named("first_norm")),
                          normal(named("qkv"), (kHeads + 2 * kKvHeads) * kHeadSize, kWidth),
                          normal(named("out"), kWidth, kWidth), ones(named("second_norm")),
-                         normal(named("gate"), kHidden, kWidth),
-                         normal(named("up"), kHidden, kWidth),
+                         normal(named("gate_and_up"), 2 * kHidden, kWidth),
                          normal(named("down"), kWidth, kHidden)});
     }
   }
@@ -32,18 +31,25 @@ class OwnLlama : public blksprs::nn::Module {
       stream = both.sum;
       return both.normed;
     };
+    // Turning the heads token by token leaves them in the order in which the products take them.
+    const int64_t length = ids.size(1);
+    const Tensor positions =
+        Tensor::arange(length, {DType::i64, ids.device()}).reshape({1, length, 1});
+    const auto turned = [&](const Tensor& heads) {
+      return rotary(heads, positions.expand({1, length, heads.size(2)})).transpose(1, 2);
+    };
     for (const Block& block : blocks_) {
       const Tensor all = linear(add_branch_and_norm(block.first_norm), block.qkv);
-      const auto qkv =
-          split_with_sizes(all.reshape({ids.size(0), ids.size(1), -1, kHeadSize}).transpose(1, 2),
-                           {kHeads, kKvHeads, kKvHeads}, 1);
-      const Tensor mixed =
-          attention(rotary(qkv[0]), rotary(qkv[1]), qkv[2], Pattern::causal(ids.size(1)));
+      const auto qkv = split_with_sizes(all.reshape({ids.size(0), length, -1, kHeadSize}),
+                                        {kHeads, kKvHeads, kKvHeads}, 2);
+      const Tensor mixed = attention(turned(qkv[0]), turned(qkv[1]), qkv[2].transpose(1, 2),
+                                     Pattern::causal(length));
       branch = linear(mixed.transpose(1, 2).flatten(2), block.out);
-      const Tensor normed = add_branch_and_norm(block.second_norm);
-      branch = linear(fuse([](auto gate, auto up) { return silu(gate) * up; },
-                           linear(normed, block.gate), linear(normed, block.up)),
-                      block.down);
+      const auto halves =
+          chunk(linear(add_branch_and_norm(block.second_norm), block.gate_and_up), 2, -1);
+      branch =
+          linear(fuse([](auto gate, auto up) { return silu(gate) * up; }, halves[0], halves[1]),
+                 block.down);
     }
     return linear_cross_entropy(add_branch_and_norm(last_norm_), tokens_, targets);
   }
@@ -56,7 +62,7 @@ class OwnLlama : public blksprs::nn::Module {
   static constexpr int64_t kHeadSize = kWidth / kHeads;
 
   struct Block {
-    Tensor first_norm, qkv, out, second_norm, gate, up, down;
+    Tensor first_norm, qkv, out, second_norm, gate_and_up, down;
   };
 
   Tensor ones(const std::string& name) { return add_parameter(name, Tensor::ones({kWidth})); }

@@ -50,7 +50,8 @@ void print_times(const Call& call) {
       call.pattern == "causal" ? Pattern::causal(queries, keys) : Pattern::full(queries, keys);
   const AttentionOptions options = call.options();
   for (Tensor& x : qkv) x.set_requires_grad(queries > 16);  // decoding has no backward
-  bench::print_times([&] { return attention(qkv[0], qkv[1], qkv[2], pattern, options); }, qkv);
+  bench::print_times([&] { return attention(qkv[0], qkv[1], qkv[2], pattern, options); },
+                     [&](const Tensor& out, const Tensor& dout) { gradients(out, qkv, dout); });
 }
 
 }  // namespace

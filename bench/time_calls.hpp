@@ -15,14 +15,15 @@ inline blksprs::DType type_named(const std::string& name) {
   throw blksprs::Error("expected a floating type, got " + name);
 }
 
-/// Of `forward` and, if its result has a gradient, of that with the gradients of `inputs`.
+/// Of `forward` and, if its result has a gradient, of that with `backward`.
 inline void print_times(const std::function<blksprs::Tensor()>& forward,
-                        const std::vector<blksprs::Tensor>& inputs) {
+                        const std::function<void(const blksprs::Tensor& result,
+                                                 const blksprs::Tensor& dout)>& backward) {
   const blksprs::BenchmarkOptions briefly{.warm_up = 1, .rounds = 5};
   std::cout << time_forward([&] { forward(); }, briefly);
   if (const blksprs::Tensor result = forward(); result.requires_grad()) {
     const blksprs::Tensor dout = result.detach();
-    std::cout << ' ' << benchmark([&] { gradients(forward(), inputs, dout); }, briefly);
+    std::cout << ' ' << benchmark([&] { backward(forward(), dout); }, briefly);
   }
   std::cout << std::endl;
 }

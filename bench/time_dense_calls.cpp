@@ -142,7 +142,11 @@ void print_dense_times(const std::string& line) {
   const Operands operands(line);
   std::vector inputs{operands.x};
   if (operands.y.requires_grad()) inputs.push_back(operands.y);
-  print_times([&, op = ops().at(operands.op)] { return op(operands); }, inputs);
+  print_times([&, op = ops().at(operands.op)] { return op(operands); },
+              [&](const Tensor& out, const Tensor& dout) {
+                for (Tensor& x : inputs) x.zero_grad();
+                out.backward(dout);
+              });
 }
 
 }  // namespace bench

@@ -68,8 +68,7 @@ def llama() -> tuple[nn.Module, Loss]:
                 linear(width, (heads + 2 * kv_heads) * size),
                 linear(width, width),
                 norm(),
-                linear(width, hidden),
-                linear(width, hidden),
+                linear(width, 2 * hidden),
                 linear(hidden, width),
             ]
         )
@@ -87,15 +86,15 @@ def llama() -> tuple[nn.Module, Loss]:
     def loss(ids: Tensor, targets: Tensor) -> Tensor:
         with torch.autocast("cuda", torch.bfloat16):
             x = token(ids)
-            for norm1, project, mix, norm2, gate, up, down in blocks:
+            for norm1, project, mix, norm2, gate_and_up, down in blocks:
                 qkv = project(norm1(x)).view(*ids.shape, -1, size).transpose(1, 2)
                 q, k, v = qkv.split([heads, kv_heads, kv_heads], 1)
                 mixed = F.scaled_dot_product_attention(
                     rotary(q), rotary(k), v, is_causal=True, enable_gqa=True
                 )
                 x = x + mix(mixed.transpose(1, 2).flatten(2))
-                normed = norm2(x)
-                x = x + down(F.silu(gate(normed)) * up(normed))
+                gate, up = gate_and_up(norm2(x)).chunk(2, -1)
+                x = x + down(F.silu(gate) * up)
             return F.cross_entropy(F.linear(last(x), token.weight).flatten(0, 1), targets.flatten())
 
     return nn.ModuleList([blocks, token, last]).cuda(), loss

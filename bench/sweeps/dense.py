@@ -164,10 +164,14 @@ def pytorch_times(calls: list[Call]) -> list[Times]:
     def times(call: Call) -> Times:
         operands = Operands(call)
         forward = functools.partial(OPS[call.op][1], operands)
+
+        def with_backward(dout: Tensor) -> None:
+            operands.x.grad = operands.y.grad = None
+            torch.autograd.backward(forward(), dout)
+
         steps: list[Callable[[], object]] = [torch.no_grad()(forward)]
         if (result := forward()).requires_grad:
-            inputs = [x for x in (operands.x, operands.y) if x.requires_grad]
-            steps.append(lambda: torch.autograd.grad(forward(), inputs, result.detach()))
+            steps.append(functools.partial(with_backward, result.detach()))
         return [median_ms(step, rounds=5, spin_ms=1.5) for step in steps]
 
     return [times(call) for call in calls]

@@ -41,7 +41,7 @@ TEST_CASE("each tiling of a fused function is chosen where it is meant to be, an
   const RowForm ragged = compiled_form(odd, odd, false, 80);
   CHECK((!ragged.is_held && ragged.aligned_with >= 0 && ragged.pack_width == 8));
   const Tensor turned = room({700, 90}, DType::f32).transpose(0, 1);
-  CHECK(compiled_form(turned, turned, false, 86).is_across);
+  CHECK(compiled_form(turned, turned, false, 86).lanes == Lanes::across);
   const Tensor wide = room({2, 20001}, DType::f64);
   CHECK(compiled_form(wide, wide, true, 120).pack_width == 1);
 }

@@ -1,7 +1,7 @@
 #include "core/tensor/copy.hpp"
 
 #include "core/kernels/backend.hpp"
-#include "core/kernels/dense/sorting.hpp"
+#include "core/kernels/dense/fusion.hpp"
 #include "core/runtime/op_scope.hpp"
 #include "core/runtime/replay_setup.hpp"
 #include "core/tensor/shape_arithmetic.hpp"
@@ -37,19 +37,10 @@ Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
 }
 
 Tensor counted(int64_t count, Device device) {
-  if (count == 0) return allocate({0}, DType::i64, device);
-  constexpr int64_t kRun = 1 << 11;  // a sum of two short vectors moves less than a running sum
-  if (count > kRun) {
-    const int64_t runs = ceil_div(count, kRun);
-    const Tensor starts = reshaped(counted(runs, device), {runs, 1});
-    const Tensor numbers = allocate({runs, kRun}, DType::i64, device);
-    apply(ElementOp::mul, DType::i64, starts, {starts, kRun});
-    apply(ElementOp::add, DType::i64, numbers, {starts, counted(kRun, device)});
-    return strided_view(numbers, {count}, {1});
-  }
-  const Tensor ones = strided_view(filled({}, 1, DType::i64, device), {1, count, 1}, {0, 0, 0});
-  Tensor numbers = reshaped(backend(device).sorting.cumsum(ones, false), {count});
-  apply(ElementOp::sub, DType::i64, numbers, {numbers, 1});
+  static const BuiltInFusion columns(
+      {ValueKind::integer}, [](const auto&) { return std::vector{variable(Variable::column)}; });
+  Tensor numbers = allocate({count}, DType::i64, device);
+  if (count > 0) columns({numbers}, {numbers});
   return numbers;
 }
 

@@ -6,6 +6,7 @@
 #include "core/runtime/varying.cuh"
 #include "core/tensor/strided_loop.cuh"
 #include "cuda/runtime/index_faults.cuh"
+#include "cuda/tile/divisor.cuh"
 #include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
@@ -41,6 +42,9 @@ class Indices {
   StridedLoop<2> loop_;
 };
 
+/// Small words need more than one load in each thread to keep the memory busy.
+constexpr int gathered_by_thread(int word_bytes) { return word_bytes < 8 ? 2 : 1; }
+
 constexpr int kMostCountedInBlock = 4096;
 
 /// Runs of equal keys, each of which is the offset of a row of `out` plus 1, or 0 for none.
@@ -49,14 +53,16 @@ struct SortedRuns {
   static constexpr int kChunk = 128;
 
   int64_t count;
-  /// Of a row.
+  /// The values are [layers, count, width], and `out` is [layers, out_rows, width].
+  int64_t layers;
+  int64_t out_rows;
   int64_t width;
   const int64_t* keys;
   /// The row of `values` for each key.
   const int64_t* positions;
   Values values;
   Values out;
-  /// [chunks, width]: the sum of each chunk's start, where a run reaches into it.
+  /// [layers, chunks, width]: the sum of each chunk's start, where a run reaches into it.
   void* spills = nullptr;
 };
 
@@ -73,18 +79,23 @@ struct Scan {
   void* totals = nullptr;
 };
 
+template <class E = void>
 struct RotaryArguments {
-  static constexpr int kWarpRows = 8;
-
-  Floats x;
+  const E* x;
   Values positions;
-  Floats out;
+  E* out;
   /// From a row to its offsets in x and in the positions; without those, to the position itself.
   StridedLoop<2> rows;
   int64_t row_count;
   int64_t width;
   int64_t col_stride;
   Rotation rotation;
+  /// From one pair's frequency to the next one's.
+  double ratio;
+  double log_ratio;
+  /// For one row; a power of two.
+  int lanes;
+  int warp_rows;
 };
 
 // The items of lists of tensors.
@@ -101,10 +112,11 @@ struct UpdateItem {
   Varying<Rates> rates;
 };
 
-/// `count` words, which go to runs of `run` in rows of the joined tensor.
+/// `count` words, in runs that lie `pitch` apart, each of which goes to a row of the joined tensor.
 struct JoinedItem {
   int64_t count;
-  int64_t run;
+  Divisor run;
+  int pitch;
   const void* source;
   void* target;
 };

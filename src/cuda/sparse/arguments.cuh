@@ -5,14 +5,6 @@
 
 namespace blksprs::cuda {
 
-/// Warps take the rows in about the order in which they are stored. So if each asks L2 for what lies
-/// this far beyond its own entries, the memory stays busy while few warps are loading.
-struct Lookahead {
-  int64_t distance;
-  /// The number of values.
-  int64_t end;
-};
-
 /// A layout with its columns counted in words.
 struct WordLayout : LayoutView {
   static constexpr int kLogRowsPerThread = 2;

@@ -19,20 +19,23 @@ int pack_width_of(const Tensor& values, const Tensor& others) {
   return alignment % Word::kMostBytes == 0 ? widest_pack(values.dtype()) : 1;
 }
 
+template <bool... kLast>
 Variants stored_packs(int) {
   Variants all;
   for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16})
-    all = joined({all, every({{dtype}, {1, widest_pack(dtype)}})});
+    all = joined({all, every({{dtype}, {1, widest_pack(dtype)}, {kLast}...})});
   return all;
 }
 
 constexpr auto kFile = "cuda/sparse/rows.cuh";
 constexpr Kernel<LayoutView, int64_t, bool, const void*, void*> kReduce(kFile, "sparse_reduce_rows",
-                                                                        stored_packs);
-constexpr Kernel<LayoutView, int64_t, Visibility, Lookahead, const void*, void*> kSoftmax(
-    kFile, "sparse_softmax_rows", stored_packs);
+                                                                        stored_packs<>);
+constexpr Kernel<LayoutView, int64_t, Visibility, const void*, void*> kSoftmax(
+    kFile, "sparse_softmax_rows", [](int capability) {
+      return joined({stored_packs<false>(capability), stored_packs<true>(capability)});
+    });
 constexpr Kernel<LayoutView, int64_t, const void*, const void*, void*> kGradient(
-    kFile, "sparse_softmax_gradient", stored_packs);
+    kFile, "sparse_softmax_gradient", stored_packs<>);
 const Listed kListed{&kReduce, &kSoftmax, &kGradient};
 
 class SparseRows : public SparseRowKernels {
@@ -58,8 +61,11 @@ class SparseRows : public SparseRowKernels {
         pattern.defined()
             ? Visibility{context.use<int64_t>(masks.indices), context.use<uint64_t>(masks.masks)}
             : Visibility();
-    launch(context, kSoftmax(x.dtype(), pack_width_of(x, x)), warp_per_row(layout),
-           {context, layout}, padded_row_count(layout), visibility, lookahead_in(x, element_size(x.dtype())), context.use(x), context.use(y));
+    launch(
+        context,
+        kSoftmax(x.dtype(), pack_width_of(x, x), pattern.defined() || impl_of(layout).is_ragged()),
+        warp_per_row(layout), {context, layout}, padded_row_count(layout), visibility,
+        context.use(x), context.use(y));
     return y;
   }
 

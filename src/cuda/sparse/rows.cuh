@@ -65,24 +65,27 @@ __device__ uint32_t visible_bits(const Visibility& visibility, const StoredRow& 
          col % 64;
 }
 
-template <class Stored, int kWidth>
-__global__ void __launch_bounds__(kBlockThreads)
-    sparse_softmax_rows(LayoutView layout, int64_t count, Visibility visibility, Lookahead ahead, const Stored* x,
+/// Without a pattern and without padding, it needs no masks, which are most of its instructions.
+template <class Stored, int kWidth, bool kIsMasked>
+__global__ void __launch_bounds__(kBlockThreads, kIsMasked || sizeof(Stored) == 8 ? 1 : 3)
+    sparse_softmax_rows(LayoutView layout, int64_t count, Visibility visibility, const Stored* x,
                         Stored* y) {
   using T = ComputeType<Stored>;
   constexpr int kHeld = kWidth == 8 ? 6 : 12;
   if (warp_row_index() >= count) return;
   const StoredRow row(layout, warp_row_index());
   const auto scores_of = [&](const Pack<Stored, kWidth>& pack, auto entry) {
-    if (visibility.indices == nullptr && row.real == row.stored) return convert_pack<T>(pack);
+    if (!kIsMasked || (visibility.indices == nullptr && row.real == row.stored))
+      return convert_pack<T>(pack);
     return masked(pack, real_bits<kWidth>(row, entry) & visible_bits(visibility, row, entry),
                   T(-INFINITY));
   };
   // Calls `f(n, first entry)` for the packs that are held.
+  const auto held_entries = static_cast<int>(min(row.stored, int64_t{kHeld * kWarpSize * kWidth}));
   const auto for_each_held = [&](auto f) {
 #pragma unroll
     for (int n = 0; n < kHeld; ++n) {
-      if (row.pack_start<kWidth>(n) < row.stored) f(n, row.pack_start<kWidth>(n));
+      if (row.pack_start<kWidth>(n) < held_entries) f(n, row.pack_start<kWidth>(n));
     }
   };
   // Calls `f(scores, first entry)` for the others.
@@ -93,7 +96,6 @@ __global__ void __launch_bounds__(kBlockThreads)
 
   Pack<Stored, kWidth> loaded[kHeld];  // all loads first, so that they are in flight together
   for_each_held([&](int n, auto entry) { loaded[n] = row.pack<kWidth>(x, entry); });
-  for_each_held([&](int, auto entry) { row.prefetch(x, entry, ahead); });
   Pack<T, kWidth> held[kHeld];
   T largest = -INFINITY;
   const auto find_largest = [&](const Pack<T, kWidth>& pack, auto) {

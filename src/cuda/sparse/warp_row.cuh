@@ -1,9 +1,7 @@
 // Kernels in which a warp takes one row of a sparse tensor, across all its stored blocks.
 #pragma once
 
-#include "cuda/sparse/arguments.cuh"
 #include "cuda/sparse/layout_view.cuh"
-#include "cuda/tile/ptx.cuh"
 #include "cuda/tile/threads.cuh"
 #include "cuda/tile/values.cuh"
 
@@ -44,12 +42,6 @@ struct StoredRow {
     using Plain = Pack<std::remove_const_t<T>, kWidth>;
     return *reinterpret_cast<std::conditional_t<std::is_const_v<T>, const Plain, Plain>*>(
         values + offset(entry));
-  }
-
-  template <class T>
-  __device__ void prefetch(const T* values, int entry, const Lookahead& ahead) const {
-    const int64_t later = offset(entry) + ahead.distance;
-    if (later < ahead.end) tile::prefetch_to_l2(values + later);
   }
 
   /// The first entry of this lane's pack number `n`.

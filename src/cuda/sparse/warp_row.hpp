@@ -3,18 +3,12 @@
 
 #include "core/layout/layout_impl.hpp"
 #include "cuda/runtime/launch.hpp"
-#include "cuda/sparse/arguments.cuh"
 
 namespace blksprs::cuda {
 
 /// The rows of all batch entries, padding included.
 inline int64_t padded_row_count(const Layout& layout) {
   return impl_of(layout).batch_count * impl_of(layout).block_rows * layout.block_size();
-}
-
-inline Lookahead lookahead_in(const Tensor& values, int bytes_of_entry) {
-  const int64_t kBytes = atol(getenv("AHEAD") ? getenv("AHEAD") : "4096") << 10;
-  return {kBytes / bytes_of_entry, values.numel()};
 }
 
 inline Grid warp_per_row(const Layout& layout) {

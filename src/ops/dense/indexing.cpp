@@ -2,6 +2,7 @@
 
 #include "core/kernels/dense/indexing.hpp"
 #include "ops/dense/elementwise/in_place.hpp"
+#include "ops/dense/memory_order.hpp"
 #include "ops/dense/no_axes.hpp"
 #include "ops/support.hpp"
 
@@ -157,6 +158,10 @@ Tensor gather(const Tensor& x, int dim, const Tensor& index) {
   if (x.dim() == 1 && index.dim() == 0) return gather(x, dim, index.flatten()).reshape({});
   const int axis = axis_of("gather", dim, x.shape());
   const Tensor source = reached_by("gather", x, axis, index);
+  if (const MemoryOrder order(source);
+      !source.is_contiguous() && order.differs() && 4 * index.numel() < source.numel())
+    return order.undone(gather(order.of(source), order.place_of(axis), order.of(index)))
+        .contiguous();
   return gather_along("gather", source, axis, stacked_at(index, axis), index.shape());
 }
 

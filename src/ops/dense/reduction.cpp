@@ -6,39 +6,43 @@
 #include "blksprs/ops/unary.hpp"
 #include "core/kernels/dense/fusion.hpp"
 #include "core/kernels/dense/reduction.hpp"
+#include "ops/dense/memory_order.hpp"
 #include "ops/dense/no_axes.hpp"
 #include "ops/support.hpp"
 
 namespace blksprs {
 namespace {
 
-/// x as [outer, extent, inner], where the middle stands for the axes [first, last) in any order.
-Tensor stacked(const Tensor& x, int first, int last) {
-  const int64_t* extents = x.shape().begin();
-  const Shape split{Shape(extents, extents + first).numel(),
-                    Shape(extents + first, extents + last).numel(),
-                    Shape(extents + last, x.shape().end()).numel()};
-  if (x.is_contiguous()) return reshaped(x, split);
-  Tensor in_memory_order = x;
-  for (int axis = first; axis < last; ++axis) {
-    const int64_t* strides = in_memory_order.strides().begin();
-    const auto outermost =
-        static_cast<int>(std::max_element(strides + axis, strides + last) - strides);
-    in_memory_order = transposed_view(in_memory_order, axis, outermost);
-  }
-  return reshaped(in_memory_order, split);
-}
-
 Shape with_kept_axes(Shape shape, int first, int last) {
   std::fill(shape.begin() + first, shape.begin() + last, 1);
   return shape;
 }
 
-/// Reduces the axes [first, last) to an extent of 1 each, unrecorded.
+/// Reduces the axes [first, last) to an extent of 1 each, unrecorded. `kernel` takes [outer,
+/// extent, inner] to [outer, inner]. It gets the axes in their order in memory, so that x need not
+/// be copied.
+template <class Kernel>
+Tensor reduce_by(const Tensor& x, int first, int last, Kernel kernel) {
+  const int64_t* extents = x.shape().begin();
+  const Shape split{Shape(extents, extents + first).numel(),
+                    Shape(extents + first, extents + last).numel(),
+                    Shape(extents + last, x.shape().end()).numel()};
+  const bool is_view = x.is_contiguous() || reshaped_strides(x.shape(), x.strides(), split);
+  if (!is_view && (last - first == 1 || last - first == x.dim())) {
+    if (const MemoryOrder order(x); order.differs()) {
+      const int axis = last - first == 1 ? order.place_of(first) : 0;
+      return contiguous_of(
+          order.undone(reduce_by(order.of(x.detach()), axis, axis + last - first, kernel)));
+    }
+  }
+  return reshaped(kernel(reshaped(x, split)), with_kept_axes(x.shape(), first, last));
+}
+
 Tensor reduce(ReduceOp op, const Tensor& x, int first, int last, DType result) {
-  const Shape kept = with_kept_axes(x.shape(), first, last);
-  if (x.numel() == 0) return filled(kept, 0, result, x.device());
-  return reshaped(backend(x.device()).reduction.reduce(op, stacked(x, first, last), result), kept);
+  if (x.numel() == 0) return filled(with_kept_axes(x.shape(), first, last), 0, result, x.device());
+  return reduce_by(x, first, last, [&](const Tensor& stack) {
+    return backend(x.device()).reduction.reduce(op, stack, result);
+  });
 }
 
 /// The axes that a reduction removes, and the shape that it leaves.
@@ -82,10 +86,12 @@ Tensor sum_over(const Tensor& x, const Axes& axes) {
 Tensor mean_over(const Tensor& x, const Axes& axes) {
   const OpScope scope("mean", x);
   check_floating("mean", "x", x);
-  Tensor y = x.numel() == 0
-                 ? filled(axes.result, NAN, x.dtype(), x.device())
-                 : reshaped(backend(x.device()).reduction.mean(stacked(x, axes.first, axes.last)),
-                            axes.result);
+  Tensor y = x.numel() == 0 ? filled(axes.result, NAN, x.dtype(), x.device())
+                            : reshaped(reduce_by(x, axes.first, axes.last,
+                                                 [&](const Tensor& stack) {
+                                                   return backend(x.device()).reduction.mean(stack);
+                                                 }),
+                                       axes.result);
   return attach_gradient(
       std::move(y), {x},
       [count = reduced_count(x, axes), kept = with_kept_axes(x.shape(), axes.first, axes.last),
@@ -125,12 +131,14 @@ template <Expr (*kExtreme)(const Expr&, int, bool)>
 Tensor first_extreme(std::string_view name, const Tensor& x, const Axes& axes) {
   const OpScope scope(name, x);
   check_has_elements(name, x, axes);
-  const Tensor rows = transposed_view(stacked(x, axes.first, axes.last), 1, 2);
-  Tensor places = allocate({rows.size(0), rows.size(1), 1}, DType::i64, x.device());
   const auto& fusion = is_floating(x.dtype()) ? first_place<ValueKind::floating, kExtreme>()
                                               : first_place<ValueKind::integer, kExtreme>();
-  if (places.numel() > 0) fusion({rows}, {places});
-  return reshaped(std::move(places), axes.result);
+  const auto kernel = [&](const Tensor& stack) {
+    Tensor places = allocate({stack.size(0), stack.size(2), 1}, DType::i64, x.device());
+    if (places.numel() > 0) fusion({transposed_view(stack, 1, 2)}, {places});
+    return places;
+  };
+  return reshaped(reduce_by(x, axes.first, axes.last, kernel), axes.result);
 }
 
 /// `f` fused over the rows along those axes, which it reduces.
@@ -138,9 +146,11 @@ template <class F>
 Tensor fused_over(std::string_view op, const Tensor& x, const Axes& axes, F f) {
   const OpScope scope(op, x);
   check_floating(op, "x", x);
-  const AxisSplit split =
-      axes.last - axes.first == 1 ? split_at(x.shape(), axes.first) : AxisSplit{1, x.numel(), 1};
-  return fuse(f, x.reshape({split.outer, split.extent, split.inner}).transpose(1, 2))
+  if (axes.last - axes.first != 1)
+    return fuse(f, MemoryOrder(x).of(x).flatten()).reshape(axes.result);
+  return fuse(f, x.transpose(axes.first, -1))
+      .transpose(axes.first, -1)
+      .contiguous()
       .reshape(axes.result);
 }
 

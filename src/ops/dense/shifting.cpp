@@ -1,9 +1,7 @@
 #include "blksprs/ops/shifting.hpp"
 
-#include "blksprs/ops/arithmetic.hpp"
-#include "blksprs/ops/comparison.hpp"
-#include "blksprs/ops/indexing.hpp"
 #include "blksprs/ops/joining.hpp"
+#include "core/kernels/dense/fusion.hpp"
 #include "ops/dense/no_axes.hpp"
 #include "ops/support.hpp"
 
@@ -11,12 +9,26 @@ namespace blksprs {
 namespace {
 
 /// Keeps the elements for which sign × (column - row) is at most `bound`.
+template <ValueKind kKind>
+Tensor triangle(const Tensor& x, int sign, int64_t bound) {
+  constexpr ValueKind kInteger = ValueKind::integer;
+  static const BuiltInFusion keep({kKind, kInteger, kInteger, kInteger}, [](const auto& in) {
+    const Expr edge = in[1] + in[2] * in[3];
+    const Expr column = variable(Variable::column);
+    return std::vector{where(where(in[2] > 0, column <= edge, column >= edge), in[0], 0)};
+  });
+  Tensor y = allocate_like(x);
+  if (y.numel() > 0) keep({x, counted(x.size(-2), x.device()).unsqueeze(1), sign, bound}, {y});
+  return attach_gradient(std::move(y), {x}, [=](const Tensor& dy) {
+    return Gradients{triangle<kKind>(dy, sign, bound)};
+  });
+}
+
 Tensor triangle(std::string_view op, const Tensor& x, int sign, int64_t bound) {
   const OpScope scope(op, x);
   check_min_rank(op, "x", x, 2);
-  const Tensor columns = counted(x.size(-1), x.device()) * sign;
-  const Tensor limits = counted(x.size(-2), x.device()).unsqueeze(1) * sign + bound;
-  return where(columns <= limits, x, 0);
+  return is_floating(x.dtype()) ? triangle<ValueKind::floating>(x, sign, bound)
+                                : triangle<ValueKind::integer>(x, sign, bound);
 }
 
 constexpr int64_t kBeyondAny = int64_t{1} << 61;
@@ -76,9 +88,13 @@ Tensor flip(const Tensor& x, int dim) {
   const OpScope scope("flip", x);
   check_defined("flip", "x", x);
   if (x.dim() == 0) return as_vector("flip", x, dim).reshape({}).clone();
-  const int64_t extent = x.shape()[axis_of("flip", dim, x.shape())];
-  return attach_gradient(index_select(x.detach(), dim, extent - 1 - counted(extent, x.device())),
-                         {x}, [dim](const Tensor& dy) { return Gradients{flip(dy, dim)}; });
+  const int axis = axis_of("flip", dim, x.shape());
+  // The elementwise kernels take a negative stride, though no tensor of a user's has one.
+  Shape strides = x.strides();
+  const int64_t last = x.numel() == 0 ? 0 : (x.size(axis) - 1) * strides[axis];
+  strides[axis] = -strides[axis];
+  return attach_gradient(copy_of(strided_view(x, x.shape(), strides, last), x.dtype()), {x},
+                         [dim](const Tensor& dy) { return Gradients{flip(dy, dim)}; });
 }
 template BLKSPRS_EXPORTED Tensor flip(const Tensor&, int);
 

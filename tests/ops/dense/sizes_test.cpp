@@ -34,6 +34,10 @@ GPU_TEST(
   const auto product = [](const Tensor& a, const Tensor& b) { return gelu(a) * b; };
   check_op(product, x, on_gpu({521}, DType::f32));
   check_op(product, x.transpose(0, 1), x.flatten().slice(0, 1, 520));
+  check_op(product, on_gpu({9, 10000, 3}, DType::f32).transpose(1, 2),
+           on_gpu({10000, 3}, DType::f64).transpose(0, 1));
+  check_op(product, on_gpu({5, 60000}).transpose(0, 1), on_gpu({5}));
+  check_op([](const Tensor& a) { return tril(flip(a, 1), 7); }, x);
   check_op(product, x.flatten().slice(0, 3, 270000), x.flatten().slice(0, 0, 269997));
   check_op(product, on_gpu({90000, 3}, DType::f64), on_gpu({90000, 1}, DType::f16));
   check_same([](const Tensor& a) { return where(a > 0.5, a.to(DType::i32) * 3, -1); }, x);
@@ -82,6 +86,8 @@ GPU_TEST("in brief: sums at indices take long runs of one index, and a few rows 
   check_op([](const Tensor& table, const Tensor& ids) { return embedding(table, ids); },
            on_gpu({70000, 64}), below(70000, {50}));
   const Enabled deterministic(set_deterministic);
+  check_op([](const Tensor& a, const Tensor& ids) { return index_select(a, 1, ids); },
+           on_gpu({3, 2, 5}), below(2, {300}));
   check_op([](const Tensor& table, const Tensor& ids) { return embedding(table, ids); },
            on_gpu({5, 12}, DType::f32), below(3, {1500}));
   check_same([](const Tensor& a) { return scatter(a * 0, 1, a, cumsum(a, 1)); },
@@ -95,6 +101,7 @@ GPU_TEST("many small tensors join, and a few values are counted") {
       },
       on_gpu({300, 7}));
   check_same([](const Tensor& a) { return stack(unbind(a), 1); }, on_gpu({150, 3, 16}));
+  check_same([](const Tensor& a) { return cat(chunk(a, 5, 1), 1); }, on_gpu({70, 33, 3}));
   check_same([](const Tensor& a) { return bincount(a); }, below(8, {100001}));
   check_same([](const Tensor& a) { return bincount(a); }, below(9000, {100001}));
 }
@@ -116,13 +123,13 @@ TEST_CASE("a thin product in a half type widens its other operand in bands") {
 DEVICE_TEST("linear_cross_entropy never holds half of the logits") {
   const Options options{.device = device, .requires_grad = true};
   const Tensor x = Tensor::randn({2048, 8}, options);
-  const Tensor weight = Tensor::randn({8192, 8}, options);
+  const Tensor weight = Tensor::randn({16384, 8}, options);
   const Tensor targets = Tensor::zeros({2048}, {DType::i64, device});
   empty_cache(device);
   const size_t before = memory_stats(device).reserved;
   reset_peak_memory(device);
   linear_cross_entropy(x, weight, targets).backward();
-  CHECK(memory_stats(device).peak_reserved - before < size_t{2048} * 8192 * sizeof(float) / 2);
+  CHECK(memory_stats(device).peak_reserved - before < size_t{2048} * 16384 * sizeof(float) / 2);
 }
 
 TEST_CASE("the backward pass of a loop over x[i] moves memory in proportion to its length") {

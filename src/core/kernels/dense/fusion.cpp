@@ -60,10 +60,10 @@ BuiltInFusion::BuiltInFusion(std::initializer_list<ValueKind> inputs,
 }
 
 std::vector<Tensor> BuiltInFusion::operator()(std::initializer_list<Operand> inputs,
-                                              std::initializer_list<Tensor> outputs,
-                                              std::initializer_list<Shape> sums) const {
+                                              std::span<const Tensor> outputs,
+                                              std::span<const Shape> sums) const {
   const Tensor& first = inputs.begin()->tensor();
-  const bool is_wide = first.dtype() == DType::f64 || outputs.begin()->dtype() == DType::f64;
+  const bool is_wide = first.dtype() == DType::f64 || outputs[0].dtype() == DType::f64;
   return backend(first.device())
       .fusion.run({*fusion_, is_wide ? DType::f64 : DType::f32, first.device(), first.shape(),
                    inputs, outputs, sums, numbers_});

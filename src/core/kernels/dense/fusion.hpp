@@ -67,8 +67,12 @@ class BuiltInFusion {
 
   /// Over the shape of the first input, and in f64 if that is its type or the first output's.
   std::vector<Tensor> operator()(std::initializer_list<Operand> inputs,
-                                 std::initializer_list<Tensor> outputs,
-                                 std::initializer_list<Shape> sums = {}) const;
+                                 std::span<const Tensor> outputs,
+                                 std::span<const Shape> sums = {}) const;
+  void operator()(std::initializer_list<Operand> inputs,
+                  std::initializer_list<Tensor> outputs) const {
+    (*this)(inputs, std::span(outputs.begin(), outputs.size()));
+  }
 
  private:
   const Fusion* fusion_;

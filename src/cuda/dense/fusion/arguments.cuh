@@ -13,6 +13,14 @@ enum class Access {
   row,      ///< one element stands for the whole row
   packed,   ///< in aligned packs
   strided,  ///< one by one
+  turned,   ///< by other threads, down the columns, and handed over in shared memory
+};
+
+/// Which of a block's threads share a row.
+enum class Lanes {
+  in_warp,  ///< 1, 2, 4, ... or 32 with the same threadIdx.y
+  warps,    ///< several warps with the same threadIdx.y
+  across,   ///< a power of two with the same threadIdx.x
 };
 
 struct RowGrid {

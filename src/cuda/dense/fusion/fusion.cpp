@@ -65,7 +65,7 @@ std::vector<Operand> untransposed(const FusedCall& call, const RowTiling& tiling
     return x.defined() && x.numel() >= 1 << 18 && x.size(-1) > 1 && x.strides().back() >= 16;
   };
   const bool lies_along =
-      !tiling.form.is_across && !(call.fusion.stages.empty() && call.sums.empty());
+      tiling.form.lanes != Lanes::across && !(call.fusion.stages.empty() && call.sums.empty());
   if (!lies_along || std::ranges::none_of(call.inputs, is_awkward)) return {};
   std::vector<Operand> inputs;
   for (const Operand& x : call.inputs)
@@ -106,8 +106,9 @@ class Fusions : public FusionKernels {
                  static_cast<int>(ceil_div(walked, groups)),
                  walked};
     if (type.may_fault) grid.faults = per_device<IndexFaults>(context).channel(context);
-    const dim3 threads = tiling.form.is_across ? dim3(tiling.rows_in_block, tiling.lanes)
-                                               : dim3(tiling.lanes, tiling.rows_in_block);
+    const dim3 threads = tiling.form.lanes == Lanes::across
+                             ? dim3(tiling.rows_in_block, tiling.lanes)
+                             : dim3(tiling.lanes, tiling.rows_in_block);
     const auto enqueue_stage = [&] {
       const int64_t blocks = ceil_div(grid.rows, tiling.rows_in_block) * grid.splits.value();
       std::array<void*, 2> arguments{&grid, &function};  // `launch` would copy all the words

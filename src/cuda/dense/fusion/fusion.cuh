@@ -39,10 +39,21 @@ class Fold {
     if constexpr (kDrifts) settled_ += value_, value_ = 0;
   }
 
-  __device__ T value() const { return value_; }
-  __device__ T settled_value() const {
-    return kDrifts ? static_cast<T>(settled_ + value_) : value_;
+  /// Ends a long row.
+  __device__ void unsettle() {
+    if constexpr (kDrifts) value_ = static_cast<T>(settled_ + value_);
   }
+
+  /// Combines the values of up to kLanes neighbouring lanes, of which `lanes` count.
+  template <int kLanes>
+  __device__ void join_lanes(int lanes = kLanes) {
+#pragma unroll
+    for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+      if (distance < lanes) value_ = combine(value_, __shfl_xor_sync(kAllLanes, value_, distance));
+    }
+  }
+
+  __device__ T value() const { return value_; }
 
  private:
   static constexpr bool kDrifts = kOp == ReduceOp::sum && std::is_same_v<T, f32>;
@@ -74,15 +85,16 @@ struct Element {
 };
 
 /// This thread's row, among those of kAxes axes, the innermost first. Threads past the last row
-/// have one without columns, so that all of them meet at each barrier.
-template <class Tile, int kAxes>
+/// have one without columns, so that all of them meet at each barrier. No stage has more than
+/// kMostFolds reductions.
+template <class Tile, int kAxes, int kMostFolds>
 class Row {
  public:
-  __device__ Row(const RowGrid& grid, const i64 (&extents)[kAxes])
+  /// With `is_turned`, it is the row that this thread loads for a TurnedReader.
+  __device__ Row(const RowGrid& grid, const i64 (&extents)[kAxes], bool is_turned = false)
       : grid_(grid), split_(blockIdx.x % grid.splits), stride_(extents[0]) {
-    const int rows_in_block = Tile::kIsAcross ? blockDim.x : blockDim.y;
-    index_ = i64{blockIdx.x / grid.splits} * rows_in_block +
-             (Tile::kIsAcross ? threadIdx.x : threadIdx.y);
+    const int own = is_turned ? thread() % blockDim.y : kIsAcross ? threadIdx.x : threadIdx.y;
+    index_ = i64{blockIdx.x / grid.splits} * (kIsAcross ? blockDim.x : blockDim.y) + own;
     exists_ = index_ < grid.rows;
     i64 rest = index_ = min(index_, grid.rows - 1);
 #pragma unroll
@@ -110,7 +122,9 @@ class Row {
   }
 
   /// How many rows on the next step lies, or 0 if there is none.
-  __device__ i64 rows_ahead() const { return coordinates_[0] + stride_ < grid_.walked ? stride_ : 0; }
+  __device__ i64 rows_ahead() const {
+    return coordinates_[0] + stride_ < grid_.walked ? stride_ : 0;
+  }
 
   /// Moves on to the next row, unless this was the last step.
   __device__ bool step() {
@@ -124,7 +138,10 @@ class Row {
             lanes() * Tile::kWidth, exists_ && is_wanted ? grid_.width : -Tile::kWidth};
   }
   __device__ Piece<Tile> own_piece() const { return piece(split_); }
-  /// The same columns, but none in the first step.
+  __device__ Piece<RowTile<1, Tile::kCount>> turned_piece() const {
+    return {i64{split_} * lanes() * Tile::kCount + thread() / blockDim.y, lanes(), grid_.width};
+  }
+  /// A piece of a sum in memory, which holds nothing in the first step.
   __device__ Piece<Tile> written_piece(i64 number) const { return piece(number, step_ > 0); }
   /// There is none in a stage that an earlier launch has done.
   __device__ i64 first_piece(int stage) const {
@@ -139,48 +156,89 @@ class Row {
   }
   __device__ Element whole(Checked& faults) const { return {0, grid_.width, true, faults}; }
 
-  /// Of a row in registers. All threads of the block call it, and get their row's.
-  template <ReduceOp kOp, class T>
-  __device__ T total(const Fold<kOp, T>& fold) const {
-    return over_lanes(fold.value(), [](T a, T b) { return Fold<kOp, T>::combine(a, b); });
+  /// Gives each fold its row's total. All threads of the block call this.
+  template <class... Folds>
+  __device__ void total(Folds&... folds) {
+    if constexpr (kIsAcross) {
+      (total_across(folds), ...);
+    } else if constexpr (Tile::kLanes == Lanes::in_warp) {
+      (folds.template join_lanes<kWarpSize>(lanes()), ...);
+    } else {
+      constexpr int kWarps = Tile::kMostThreads / kWarpSize;
+      // With two sets in turn, one barrier is enough.
+      __shared__ u64 sets[2][kMostFolds][kWarps];
+      auto* const set = sets[(turn_ ^= 1)];
+      const int warps = lanes() / kWarpSize;
+      int slot = 0;
+      const auto offer = [&](auto& fold) {
+        fold.template join_lanes<kWarpSize>();
+        if (threadIdx.x % kWarpSize == 0) store(&set[slot][thread() / kWarpSize], fold);
+        ++slot;
+      };
+      const auto collect = [&](auto& fold) {
+        fold = {};
+        if (const int warp = threadIdx.x % kWarps; warp < warps)
+          add_stored(&set[slot][threadIdx.y * warps + warp], fold);
+        fold.template join_lanes<kWarps>();
+        ++slot;
+      };
+      (offer(folds), ...);
+      __syncthreads();
+      slot = 0;
+      (collect(folds), ...);
+    }
   }
 
-  /// The same for the function's `slot`-th reduction over a long row.
-  template <ReduceOp kOp, class T>
-  __device__ T total(Fold<kOp, T> fold, int stage, int slot) const {
-    u64* const parts =
-        grid_.totals + ((slot * grid_.steps + step_) * grid_.rows + index_) * grid_.parts;
-    for (int part = lane(); stage < grid_.stage && part < grid_.parts; part += lanes())
-      fold.add(exists_, *reinterpret_cast<const T*>(parts + part));
-    const T own =
-        over_lanes(fold.settled_value(), [](T a, T b) { return Fold<kOp, T>::combine(a, b); });
-    if (ends_with(stage) && exists_ && lane() == 0) *reinterpret_cast<T*>(parts + split_) = own;
-    return own;
+  /// The same for a long row, where these are the function's reductions from `first_slot` on.
+  template <class... Folds>
+  __device__ void long_total(int stage, int first_slot, Folds&... folds) {
+    const auto parts_of = [&](int slot) {
+      return grid_.totals + ((slot * grid_.steps + step_) * grid_.rows + index_) * grid_.parts;
+    };
+    int slot = first_slot;
+    const auto add_parts = [&](auto& fold) {
+      fold.unsettle();
+#pragma unroll 4
+      for (int part = lane(); exists_ && stage < grid_.stage && part < grid_.parts; part += lanes())
+        add_stored(parts_of(slot) + part, fold);
+      ++slot;
+    };
+    (add_parts(folds), ...);
+    total(folds...);
+    if (ends_with(stage) && exists_ && lane() == 0)
+      (store(parts_of(first_slot++) + split_, folds), ...);
   }
 
  private:
-  __device__ static int lane() { return Tile::kIsAcross ? threadIdx.y : threadIdx.x; }
-  __device__ static int lanes() { return Tile::kIsAcross ? blockDim.y : blockDim.x; }
+  static constexpr bool kIsAcross = Tile::kLanes == Lanes::across;
 
-  template <class T, class Combine>
-  __device__ static T over_lanes(T value, Combine combine) {
-    if constexpr (Tile::kIsAcross) {
-      __shared__ T parts[kMostHoldingLanes];
-      const int own = threadIdx.y * blockDim.x + threadIdx.x;
-      __syncthreads();  // the previous call has been read
-      parts[own] = value;
-      for (int half = lanes() / 2; half > 0; half /= 2) {
-        __syncthreads();
-        if (lane() < half) parts[own] = value = combine(value, parts[own + half * blockDim.x]);
-      }
+  __device__ static int thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
+  __device__ static int lane() { return kIsAcross ? threadIdx.y : threadIdx.x; }
+  __device__ static int lanes() { return kIsAcross ? blockDim.y : blockDim.x; }
+
+  template <ReduceOp kOp, class T>
+  __device__ static void store(u64* cell, const Fold<kOp, T>& fold) {
+    *reinterpret_cast<T*>(cell) = fold.value();
+  }
+  template <ReduceOp kOp, class T>
+  __device__ static void add_stored(const u64* cell, Fold<kOp, T>& fold) {
+    fold.add(true, *reinterpret_cast<const T*>(cell));
+  }
+
+  template <class OneFold>
+  __device__ static void total_across(OneFold& fold) {
+    __shared__ u64 cells[Tile::kMostThreads];
+    __syncthreads();  // the previous call has been read
+    store(cells + thread(), fold);
+    for (int half = lanes() / 2; half > 0; half /= 2) {
       __syncthreads();
-      return parts[threadIdx.x];
-    } else {
-      if (lanes() >= kWarpSize) return reduce_row(value, combine);
-      for (int distance = lanes() / 2; distance > 0; distance /= 2)
-        value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
-      return value;
+      if (lane() >= half) continue;
+      add_stored(cells + thread() + half * blockDim.x, fold);
+      store(cells + thread(), fold);
     }
+    __syncthreads();
+    fold = {};
+    add_stored(cells + threadIdx.x, fold);
   }
 
   const RowGrid& grid_;
@@ -191,10 +249,11 @@ class Row {
   bool exists_;
   int step_ = 0;
   int shift_ = 0;
+  int turn_ = 0;
 };
 
 template <class Function>
-__global__ void __launch_bounds__(Function::kThreads)
+__global__ void __launch_bounds__(Function::Tile::kMostThreads, Function::kBlocks)
     fused_rows(const __grid_constant__ RowGrid grid, const __grid_constant__ Function function) {
   await_last_kernel();
   Checked faults;

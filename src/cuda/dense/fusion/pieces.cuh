@@ -8,14 +8,16 @@
 namespace blksprs::cuda {
 
 /// A thread holds kPacks packs of kWidth neighbours. Rows are *ragged* if they may start and end
-/// inside a pack. Threads lie *across* the rows if threadIdx.x picks the row, and not the lane.
-template <int kPackWidth, int kPackCount, bool kRagged, bool kAcross>
+/// inside a pack.
+template <int kPackWidth, int kPackCount, bool kRagged = false, Lanes kOwnLanes = Lanes::in_warp,
+          int kBound = kBlockThreads>
 struct RowTile {
   static constexpr int kWidth = kPackWidth;
   static constexpr int kPacks = kPackCount;
   static constexpr int kCount = kWidth * kPacks;
   static constexpr bool kIsRagged = kRagged;
-  static constexpr bool kIsAcross = kAcross;
+  static constexpr Lanes kLanes = kOwnLanes;
+  static constexpr int kMostThreads = kBound;
   static_assert(kCount <= 32);
 };
 
@@ -38,6 +40,7 @@ class Piece {
   }
 
   __device__ i64 first() const { return first_; }
+  __device__ bool is_past_the_end() const { return left_ == 0; }
   __device__ int distance(int n) const { return n / Tile::kWidth * step_ + n % Tile::kWidth; }
   __device__ bool is_real(int n) const {
     return Tile::kIsRagged ? real_ >> n & 1 : n / Tile::kWidth * step_ < left_;
@@ -48,16 +51,11 @@ class Piece {
                            : is_real(pack * Tile::kWidth);
   }
 
-  /// Calls `f(n)` for the real elements of packs that are not whole.
-  template <class F>
-  __device__ void for_each_loose(F f) const {
+  /// An element is *loose* if it is real, but its pack is not whole.
+  __device__ bool is_loose(int n) const { return is_real(n) && !is_whole(n / Tile::kWidth); }
+  __device__ bool has_loose() const {
     constexpr uint32_t kAll = ~0U >> (32 - Tile::kCount);
-    if (Tile::kIsRagged && real_ != kAll && real_ != 0) {
-#pragma unroll
-      for (int n = 0; n < Tile::kCount; ++n) {
-        if (is_real(n) && !is_whole(n / Tile::kWidth)) f(n);
-      }
-    }
+    return Tile::kIsRagged && real_ != kAll && real_ != 0;
   }
 
  private:
@@ -88,7 +86,7 @@ class Reader {
           packs_[pack] =
               *reinterpret_cast<const Units*>(first + piece.distance(pack * Tile::kWidth));
       }
-      piece.for_each_loose([&](int n) { put(n, first[piece.distance(n)]); });
+      if (piece.has_loose()) load_loose(piece, first);
     } else if constexpr (kAccess == Access::strided) {
       const E* const first = row_ + piece.first() * stride_;
 #pragma unroll
@@ -101,7 +99,8 @@ class Reader {
   __device__ void prefetch(const Piece<Tile>& piece, i64 distance) const {
 #pragma unroll
     for (int n = 0; n < Tile::kCount; n += Tile::kWidth) {
-      if (distance != 0 && piece.is_real(n)) tile::prefetch_to_l2(row_ + distance + piece.first() + piece.distance(n));
+      if (distance != 0 && piece.is_real(n))
+        tile::prefetch_to_l2(row_ + distance + piece.first() + piece.distance(n));
     }
   }
 
@@ -130,6 +129,20 @@ class Reader {
   static constexpr int kInUnit = sizeof(Unit) / sizeof(E);
   using Units = Pack<Unit, Tile::kWidth / kInUnit>;
 
+  __device__ void load_loose(const Piece<Tile>& piece, const E* first) {
+#pragma unroll
+    for (int pack = 0; pack < Tile::kPacks; ++pack) {
+      const int start = pack * Tile::kWidth;
+      if (piece.is_whole(pack)) continue;
+      E loose[Tile::kWidth];  // all loads first, since the row's other threads wait for these
+#pragma unroll
+      for (int n = 0; n < Tile::kWidth; ++n)
+        loose[n] = piece.is_real(start + n) ? first[piece.distance(start + n)] : E{};
+#pragma unroll
+      for (int n = 0; n < Tile::kWidth; ++n) put(start + n, loose[n]);
+    }
+  }
+
   __device__ void put(int n, E element) {
     Unit& unit = packs_[n / Tile::kWidth][n % Tile::kWidth / kInUnit];
     if constexpr (kShares) {
@@ -144,6 +157,56 @@ class Reader {
   const E* row_;
   i64 stride_;
   Units packs_[Tile::kPacks];
+};
+
+template <class Tile>
+__device__ u64* turning_room() {
+  __shared__ u64 room[Tile::kMostThreads * 9];
+  return room;
+}
+
+/// A Reader for a transposed input. A block loads its tile with neighbouring threads in
+/// neighbouring rows, and each thread then fetches its own piece from shared memory.
+template <class Tile, class E>
+class TurnedReader {
+ public:
+  using Singles = RowTile<1, Tile::kCount>;
+
+  /// `row` is the one that this thread loads from.
+  __device__ TurnedReader(const E* row, i64 stride) : loaded_(row, stride) {}
+
+  __device__ void load(const Piece<Singles>& piece) { loaded_.load(piece); }
+
+  /// All threads of the block call this.
+  __device__ void turn() {
+    static_assert(sizeof(Cell) * Tile::kCount <= 64);
+    auto* const cells = reinterpret_cast<Cell*>(turning_room<Tile>());
+    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+    const int pitch = blockDim.y + (blockDim.y >= 8 ? 1 : 0);  // odd, against bank conflicts
+    __syncthreads();                                           // the previous input has been read
+#pragma unroll
+    for (int n = 0; n < Tile::kCount; ++n)
+      cells[(n * blockDim.x + thread / blockDim.y) * pitch + thread % blockDim.y] =
+          loaded_.template get<Cell>(n);
+    __syncthreads();
+#pragma unroll
+    for (int n = 0; n < Tile::kCount; ++n) {
+      const int column =
+          (n / Tile::kWidth * blockDim.x + threadIdx.x) * Tile::kWidth + n % Tile::kWidth;
+      own_[n] = cells[column * pitch + threadIdx.y];
+    }
+  }
+
+  template <class T>
+  __device__ T get(int n) const {
+    return convert<T>(own_[n]);
+  }
+
+ private:
+  using Cell = std::conditional_t<sizeof(E) < 4, f32, E>;
+
+  Reader<Singles, E, Access::strided> loaded_;
+  Cell own_[Tile::kCount];
 };
 
 /// Gathers a piece of values of type T, and stores them in a row of E.
@@ -163,7 +226,12 @@ class Writer {
         if (piece.is_whole(pack))
           store_pack(first + piece.distance(pack * Tile::kWidth), pack * Tile::kWidth);
       }
-      piece.for_each_loose([&](int n) { first[piece.distance(n)] = convert<E>(values_[n]); });
+      if (piece.has_loose()) {
+#pragma unroll
+        for (int n = 0; n < Tile::kCount; ++n) {
+          if (piece.is_loose(n)) first[piece.distance(n)] = convert<E>(values_[n]);
+        }
+      }
     } else {
       E* const first = row_ + piece.first() * stride_;
 #pragma unroll

@@ -14,7 +14,7 @@ std::vector<DType> table_types(const FusedCall& call) {
   return types;
 }
 
-/// Array n is `x{n}` in the source, and the total of reduction n is `t{n}`.
+/// Array n is `x{n}` in the source, and the reduction that is value n is `fold{n}`.
 class RowWriter {
  public:
   RowWriter(const FusedCall& call, const RowTiling& tiling)
@@ -23,7 +23,12 @@ class RowWriter {
   FusedType write() {
     std::string extents;
     for (int axis = 0; axis < form_.axes; ++axis) extents += next_word("i64") + ", ";
-    std::string before_steps = formatted("Row<Tile, {}> row(grid, {{{}}});\n", form_.axes, extents);
+    size_t most_folds = 1;
+    for (const auto& stage : fusion_.stages) most_folds = std::max(most_folds, stage.size());
+    std::string before_steps =
+        formatted("Row<Tile, {}, {}> row(grid, {{{}}});\n", form_.axes, most_folds, extents);
+    if (std::ranges::count(arrays_, Access::turned, &Array::access) > 0)
+      before_steps += formatted("const decltype(row) turned(grid, {{{}}}, true);\n", extents);
     std::string step;
     std::string after_steps;
     for (int n = 0; n < std::ssize(arrays_); ++n) {
@@ -35,20 +40,20 @@ class RowWriter {
     if (form_.aligned_with >= 0)
       step += formatted("row.align_with(x{}.start());\n", form_.aligned_with);
     if (form_.is_held)
-      step += "const Piece piece = row.own_piece();\n" + loads(fusion_.results, {}) + prefetches_;
+      step += "const Piece piece = row.own_piece();\n" + loads(fusion_.results, {}) + after_loads_;
     for (int stage = 0; stage < std::ssize(fusion_.stages); ++stage) step += reductions(stage);
     step += results_of_rows();
     step += results_of_columns();
 
     const std::string members = formatted(
-        "using Tile = RowTile<{}, {}, {}, {}>;\n"
-        "static constexpr int kThreads = {};\n"
+        "using Tile = RowTile<{}, {}, {}, Lanes({}), {}>;\n"
+        "static constexpr int kBlocks = {};\n"
         "static constexpr int kFirst = {};\n"
         "__device__ void run(const RowGrid& grid, Checked& faults) const {{\n"
         "{}do {{\n{}}} while ({});\n{}}}\n",
-        form_.pack_width, form_.packs, form_.aligned_with >= 0, form_.is_across, form_.threads,
-        writer_.words().size(), before_steps, step, form_.steps ? "row.step()" : "false",
-        after_steps);
+        form_.pack_width, form_.packs, form_.aligned_with >= 0, static_cast<int>(form_.lanes),
+        form_.threads, form_.blocks, writer_.words().size(), before_steps, step,
+        form_.steps ? "row.step()" : "false", after_steps);
     const std::string name = formatted("Fused_{:016x}", std::hash<std::string>()(members));
     const int near = std::min(static_cast<int>(writer_.words().size()) + words_, kMostFusedWords);
     return {{name, formatted("struct {} : FusedWith<{}> {{\n{}}};\n", name, near, members)},
@@ -71,7 +76,7 @@ class RowWriter {
     if (array.access == Access::none) {
       const bool is_read = input < code_.size();
       const bool is_real = is_read && code_[input].kind == ValueKind::floating;
-      const std::string number = next_word(!is_real ? "i64" : form_.is_wide ? "f64" : "f32");
+      const std::string number = next_word(is_real ? to_string(call_.real) : "i64");
       if (is_read) given_[input] = number;
       return "";
     }
@@ -82,13 +87,17 @@ class RowWriter {
     for (int axis = 0; axis < form_.axes; ++axis) strides += next_word("i64") + ", ";
     const std::string form =
         formatted("Tile, {}, Access({})", array.dtype, static_cast<int>(array.access));
-    const std::string place = formatted("(row.start_in({}, {{{}}}), {});\n", data, strides, stride);
+    const std::string place =
+        formatted("({}.start_in({}, {{{}}}), {});\n",
+                  array.access == Access::turned ? "turned" : "row", data, strides, stride);
     if (n < inputs_) {
       // Threads that hold sums are too few to keep the memory busy by their loads alone.
-      if (form_.steps && array.access == Access::packed)
-        prefetches_ += formatted("x{}.prefetch(piece, row.rows_ahead() * {});\n", n, along_steps);
+      if (form_.steps && array.access == Access::packed && knob("PRE", 1))
+        after_loads_ += formatted("x{}.prefetch(piece, row.rows_ahead() * {});\n", n, along_steps);
       given_[input] = formatted("x{}.get<{}>(n)", n, writer_.type_of(input));
-      return formatted("Reader<{}> x{}{}", form, n, place);
+      if (array.access != Access::turned) return formatted("Reader<{}> x{}{}", form, n, place);
+      after_loads_ += formatted("x{}.turn();\n", n);
+      return formatted("TurnedReader<Tile, {}> x{}{}", array.dtype, n, place);
     }
     const std::string writer =
         formatted("Writer<{}, {}> x{}{}", form, writer_.type_of(result_in(n)), n, place);
@@ -104,7 +113,9 @@ class RowWriter {
     for (int value = 0; value < code_.size(); ++value) {
       const Instruction& step = code_[value];
       if (needed[value] && step.form == Instruction::kInput && arrays_[step.which].has_columns())
-        text += formatted("x{}.load(piece);\n", step.which);
+        text += formatted(
+            "x{}.load({});\n", step.which,
+            arrays_[step.which].access == Access::turned ? "row.turned_piece()" : "piece");
     }
     return text;
   }
@@ -122,7 +133,7 @@ class RowWriter {
         "#pragma unroll 1\n"
         "for (i64 number = row.first_piece({}); number < grid.pieces; number += "
         "grid.splits.value()) {{\n"
-        "const Piece piece = row.piece(number);\n{}{}}}\n",
+        "const Piece piece = row.piece(number);\nif (piece.is_past_the_end()) break;\n{}{}}}\n",
         stage, loads(values, totals_), elements);
   }
 
@@ -140,12 +151,13 @@ class RowWriter {
       if (!form_.is_held) settling += formatted("fold{}.settle();\n", value);
     }
     std::string text = folds + pass(stage, terms, "", adding, settling);
+    std::string list = form_.is_held ? "" : formatted("{}, {}", stage, totals_.size());
     for (const int value : fusion_.stages[stage]) {
-      const std::string place = form_.is_held ? "" : formatted(", {}, {}", stage, totals_.size());
-      text += formatted("const auto t{0} = row.total(fold{0}{1});\n", value, place);
-      given_[value] = formatted("t{}", value);
+      list += formatted("{}fold{}", list.empty() ? "" : ", ", value);
+      given_[value] = formatted("fold{}.value()", value);
       totals_.push_back(value);
     }
+    text += formatted("row.{}({});\n", form_.is_held ? "total" : "long_total", list);
     return form_.is_held ? text : formatted("{}if (row.ends_with({})) continue;\n", text, stage);
   }
 
@@ -202,7 +214,7 @@ class RowWriter {
   SourceWriter writer_{code_, table_types_, call_.real};
   std::map<int, std::string> given_;
   std::vector<int> totals_;
-  std::string prefetches_;
+  std::string after_loads_;
   int words_ = 0;
 };
 
@@ -230,7 +242,7 @@ const FusedType& FusedType::of(const FusedCall& call, const RowTiling& tiling) {
   append_bytes(key, tiling.form);
   key += static_cast<char>(call.inputs.size());
   for (const Array& array : tiling.arrays)
-    key += static_cast<char>(static_cast<int>(array.dtype) << 3 |
+    key += static_cast<char>(static_cast<int>(array.dtype) << 4 |
                              static_cast<int>(array.access) << 1 | (array.accumulates ? 1 : 0));
   for (const Tensor& table : call.tables) key += static_cast<char>(table.dtype());
   const std::lock_guard lock(mutex);

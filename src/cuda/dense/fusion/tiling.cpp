@@ -60,38 +60,40 @@ RowTiling::RowTiling(const FusedCall& call, int multiprocessors)
   }
   const bool is_transposed = call.sums.empty() && put_adjacent_rows_first();
   choose_steps();
-  choose_packs();
+  const bool reduces = !fusion.stages.empty();
+  const bool is_turned = is_transposed && !reduces;
+  choose_packs(call.sums.empty() && !is_turned);
   form.axes = static_cast<int>(rows.size());
-  form.is_wide = call.real == DType::f64;
+  form.real_bytes = static_cast<int16_t>(element_size(call.real));
 
   // Enough elements for each thread to keep the memory busy, and few enough for its registers.
-  const int count = widest == 8 || input_bytes > 16 ? 8 : 16;
-  if (is_transposed && !fusion.stages.empty() && form.pack_width == 1) {
+  const int count = form.steps && reduces && knob("COUNT", 0) ? knob("COUNT", 0)
+                    : widest == 8 || input_bytes > 16         ? 8
+                                                              : 16;
+  if (is_turned) {
+    tile_turned(count);
+  } else if (is_transposed && form.pack_width == 1) {
     tile_across(count);
-  } else if (is_transposed && fusion.stages.empty()) {
-    // A warp then reads whole sectors down the columns, and writes whole ones along the rows.
-    lanes = form.pack_width > 1 ? 2 : 4;
-    form.packs =
-        std::min(count / form.pack_width,
-                 power_of_two(ceil_div(columns.extent, int64_t{lanes} * form.pack_width), count));
-    rows_in_block = power_of_two(row_count(), kBlockThreads / lanes);
-    lanes = std::max(lanes, kWarpSize / rows_in_block);
   } else {
-    const bool is_long =
-        !fusion.stages.empty() && columns.extent > int64_t{count} * kMostHoldingLanes;
-    tile_along(fusion, is_long && input_bytes <= 4 && !form.steps ? 2 * count : count);
+    tile_along(fusion, count, input_bytes <= 2 && widest < 8);
   }
-  form.threads = std::max(kBlockThreads, power_of_two(lanes * rows_in_block, kMostThreads));
+  form.threads =
+      std::max(kBlockThreads, power_of_two(int64_t{lanes} * rows_in_block, kMostThreads));
+  if (form.steps && reduces) form.blocks = knob("BLOCKS", 0) * 256 / form.threads;
+  split_rows(fusion, multiprocessors);
+}
 
+void RowTiling::split_rows(const Fusion& fusion, int multiprocessors) {
   const int64_t reach = columns.extent + (form.aligned_with < 0 ? 0 : form.pack_width - 1);
   pieces = std::max<int64_t>(ceil_div(reach, int64_t{lanes} * form.packs * form.pack_width), 1);
-  if (fusion.stages.empty()) {
-    splits = writes_columns() ? pieces : 1;
-  } else if (!form.is_held && pieces >= 4) {
-    const int64_t wanted = int64_t{2048} * multiprocessors;
-    const int64_t busy = row_count() * lanes;
-    if (busy * 3 <= wanted) splits = ceil_div(pieces, ceil_div(pieces, wanted / busy));
-  }
+  if (fusion.stages.empty()) splits = writes_columns() ? pieces : 1;
+  const int64_t resident = int64_t{2048} * multiprocessors;
+  const int64_t busy = row_count() * lanes;
+  if (form.is_held || pieces < 4 || 3 * busy > resident) return;
+  // With several waves of blocks, the last one's idle places matter less.
+  const int64_t each = std::max(ceil_div(pieces, 4 * resident / busy),
+                                std::min<int64_t>(ceil_div(pieces, resident / busy), 4));
+  splits = ceil_div(pieces, each);
 }
 
 int64_t RowTiling::row_count() const {
@@ -164,7 +166,7 @@ void RowTiling::choose_steps() {
   for (Array& sum : sums) sum.accumulates = runs_over(sum, rows[0]);
 }
 
-void RowTiling::choose_packs() {
+void RowTiling::choose_packs(bool may_be_ragged) {
   // The first output that can be packed decides where the packs lie, or else the first input.
   int lead = -1;
   int widest = 1;
@@ -189,8 +191,7 @@ void RowTiling::choose_packs() {
   };
   int width = std::min(Word::kMostBytes / widest, 8);
   const int64_t misfit = disagreement(arrays[lead], nullptr) | columns.extent;
-  const bool has_sums = first_sum_ < arrays.size();
-  if (misfit % width != 0 && columns.extent >= kShortestRagged && !has_sums) {
+  if (misfit % width != 0 && columns.extent >= kShortestRagged && may_be_ragged) {
     form.aligned_with = lead;
   } else {
     while (misfit % width != 0) width /= 2;
@@ -202,12 +203,15 @@ void RowTiling::choose_packs() {
   }
 }
 
-void RowTiling::tile_along(const Fusion& fusion, int count) {
+/// A function `is_light` if its inputs take few registers.
+void RowTiling::tile_along(const Fusion& fusion, int count, bool is_light) {
+  const bool reduces = !fusion.stages.empty();
   const int width = form.pack_width;
+  if (is_light && reduces && width > 1 && columns.extent > int64_t{count} * kMostHoldingLanes)
+    count *= 2;
   const int most_packs = count / width;
   const int64_t packs = std::max<int64_t>(
       ceil_div(columns.extent + (form.aligned_with < 0 ? 0 : width - 1), width), 1);
-  const bool reduces = !fusion.stages.empty();
   if (packs <= kWarpSize * std::min(most_packs * 3 / 2, 32 / width)) {
     // Eight lanes side by side use whole sectors. Beyond that, more work for each is quicker.
     lanes = std::max(power_of_two(ceil_div(packs, std::max(4 / width, 1)), 8),
@@ -217,18 +221,34 @@ void RowTiling::tile_along(const Fusion& fusion, int count) {
   } else {
     form.is_held = !reduces;
     const bool rereads = fusion.stages.size() > 1 || (reduces && writes_columns());
-    // The fewer rows are under way, the more of them L2 holds.
-    lanes = !rereads ? kBlockThreads : form.steps ? kMostHoldingLanes : kMostThreads;
-    form.packs = std::min(count, 16) / width;
-    return;
+    // The fewer rows are under way, the more of them L2 holds. But one block cannot hide its waits.
+    lanes = rereads ? knob("LANES", kMostHoldingLanes) : kBlockThreads;
+    if (rereads && !form.steps) form.blocks = 1024 / lanes;
   }
-  form.packs = static_cast<int>(ceil_div(packs, lanes));
+  form.packs = static_cast<int>(
+      std::min<int64_t>(ceil_div(packs, lanes), lanes > kWarpSize ? most_packs : 32));
   if (width < 4) form.packs = power_of_two(form.packs, 32 / width);  // for fewer variants
   rows_in_block = std::max(kBlockThreads / lanes, 1);
+  if (lanes > kWarpSize && reduces) form.lanes = Lanes::warps;
+}
+
+/// A block's tile is about a line of 128 bytes long, both along the rows and down the columns.
+void RowTiling::tile_turned(int count) {
+  const int width = form.pack_width;
+  const int64_t packs = ceil_div(columns.extent, width);
+  rows_in_block = power_of_two(rows[0].extent, width < 4 ? 16 : 32);
+  lanes = power_of_two(packs, std::max(kBlockThreads / rows_in_block, width < 4 ? kWarpSize : 1));
+  rows_in_block = std::max(rows_in_block, kBlockThreads / lanes);
+  form.packs = power_of_two(ceil_div(packs, lanes), count / width);
+  for (Array& x : std::span(arrays).first(inputs_)) {
+    if (x.access == Access::strided && stride(x, rows[0]) == 1 && stride(x, columns) > 1)
+      x.access = Access::turned;
+  }
 }
 
 void RowTiling::tile_across(int count) {
-  form.is_across = true;
+  form.lanes = Lanes::across;
+  form.blocks = knob("ACROSS", 0);
   form.packs = power_of_two(columns.extent, count);
   const int side = power_of_two(row_count(), 2 * kSectorBytes);
   lanes = power_of_two(ceil_div(columns.extent, form.packs), kMostHoldingLanes / side);

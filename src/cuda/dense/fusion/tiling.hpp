@@ -8,7 +8,7 @@ namespace blksprs::cuda {
 
 /// An input, an output or a sum, in that order.
 struct Array {
-  bool has_columns() const { return access == Access::packed || access == Access::strided; }
+  bool has_columns() const { return access > Access::row; }
 
   DType dtype = DType::f32;
   Access access = Access::none;
@@ -32,16 +32,19 @@ struct RowForm {
   int axes;
   int pack_width = 1;
   int packs = 1;
-  /// The launch bound.
+  /// The launch bounds. With 0 blocks, the compiler picks the number of registers.
   int threads = kBlockThreads;
+  int blocks = 0;
+  Lanes lanes = Lanes::in_warp;
   /// If the rows are ragged, the array with which the packs are aligned; else -1.
   int aligned_with = -1;
-  bool is_across = false;
   /// Whether a thread has only one piece of a row, which stays in its registers.
   bool is_held = true;
   bool steps = false;
-  bool is_wide = false;
+  int16_t real_bytes = 0;
 };
+
+inline int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 
 class RowTiling {
  public:
@@ -69,8 +72,10 @@ class RowTiling {
   void merge_axes(const FusedCall& call, bool keeps_rows);
   bool put_adjacent_rows_first();
   void choose_steps();
-  void choose_packs();
-  void tile_along(const Fusion& fusion, int count);
+  void choose_packs(bool may_be_ragged);
+  void tile_turned(int count);
+  void split_rows(const Fusion& fusion, int multiprocessors);
+  void tile_along(const Fusion& fusion, int count, bool is_light);
   void tile_across(int count);
 
   size_t inputs_;

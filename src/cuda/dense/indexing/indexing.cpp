@@ -1,5 +1,7 @@
 #include "cuda/dense/indexing/indexing.hpp"
 
+#include <climits>
+
 #include "core/kernels/dense/indexing.hpp"
 #include "core/tensor/copy.hpp"
 #include "cuda/dense/arguments.cuh"
@@ -84,14 +86,17 @@ KeyedValues sorted_by_target(const Context& context, const Indices& indices, int
 void add_in_order(const Context& context, const char* op, const Tensor& values, const Tensor& index,
                   const Tensor& out) {
   const int64_t width = index.size(2) == 1 ? values.size(2) : 1;
-  const Shape rows{out.size(0), out.size(1), out.size(2) / width};
+  const int64_t layers = index.size(0) == 1 ? values.size(0) : 1;
+  const Shape rows{out.size(0) / layers, out.size(1), out.size(2) / width};
   const Indices indices(context, op, index, {rows[0], values.size(1), rows[2]}, rows[1],
                         contiguous_strides(rows));
   const KeyedValues targets = sorted_by_target(context, indices, rows.numel());
   const DType wide = is_floating(values.dtype()) ? DType::f64 : DType::i64;
   const Tensor spills =
-      context.allocate({ceil_div(indices.count, SortedRuns::kChunk), width}, wide);
+      context.allocate({layers, ceil_div(indices.count, SortedRuns::kChunk), width}, wide);
   const SortedRuns runs{indices.count,
+                        layers,
+                        rows.numel(),
                         width,
                         context.use<int64_t>(targets.keys),
                         context.use<int64_t>(targets.values),
@@ -99,7 +104,7 @@ void add_in_order(const Context& context, const char* op, const Tensor& values, 
                         {context, out},
                         context.use(spills)};
   const int pack = width % 4 == 0 && runs.values.is_aligned_for(4) ? 4 : 1;
-  if (spills.size(0) > 1)
+  if (spills.size(1) > 1)
     launch(context, kSumRuns(wide, pack), thread_per_item(spills.numel() / pack), runs, true);
   launch(context, kSumRuns(wide, pack), thread_per_item(values.numel() / pack), runs, false);
 }
@@ -160,25 +165,42 @@ class Indexing : public IndexingKernels {
   /// Small pieces share a launch.
   void join(std::span<const Tensor> pieces, int axis, const Tensor& joined) const override {
     const Context context(joined.device());
-    const int64_t step_bytes = joined.strides()[axis] * element_size(joined.dtype());
-    std::vector<JoinedItem> items;  // at first in bytes
-    uintptr_t alignment = step_bytes * joined.size(axis);
+    struct Shared {  // in bytes
+      int64_t run;
+      int64_t pitch;
+      const void* source;
+      void* target;
+    };
+    const AxisSplit whole = split_at(joined.shape(), axis);
+    const int size = element_size(joined.dtype());
+    std::vector<Shared> shared;
+    uintptr_t alignment = whole.extent * whole.inner * size;
     for (int64_t begin = 0; const Tensor& piece : pieces) {
       const int64_t extent = piece.size(axis);
-      if (piece.numel() > 1 << 20 || !piece.is_contiguous() || piece.dtype() != joined.dtype()) {
+      const int64_t run = extent * whole.inner;
+      const auto strides = reshaped_strides(piece.shape(), piece.strides(), {whole.outer, run});
+      // A large piece is quicker alone, where it moves in packs at any alignment.
+      const int64_t most = run * size < 4096 ? 1 << 30 : 1 << 20;
+      if (piece.dtype() != joined.dtype() || piece.numel() > most || !strides ||
+          (run > 1 && (*strides)[1] != 1) || (*strides)[0] > INT_MAX) {
         copy_into(slice_view(joined, axis, begin, extent), piece);
       } else if (piece.numel() > 0) {
-        const JoinedItem& item = items.emplace_back(
-            JoinedItem{static_cast<int64_t>(bytes_of(piece)), extent * step_bytes,
-                       context.use(piece), context.use<std::byte>(joined) + begin * step_bytes});
-        alignment |= item.run | address_of(item.source) | address_of(item.target);
+        const Shared& own = shared.emplace_back(
+            Shared{run * size, whole.outer > 1 ? (*strides)[0] * size : 0, context.use(piece),
+                   context.use<std::byte>(joined) + begin * whole.inner * size});
+        alignment |= own.run | own.pitch | address_of(own.source) | address_of(own.target);
       }
       begin += extent;
     }
     const Word word(joined.dtype(), alignment);
-    for (JoinedItem& item : items) item.count /= word.bytes, item.run /= word.bytes;
+    std::vector<JoinedItem> items(shared.size());
+    std::ranges::transform(shared, items.begin(), [&](const Shared& own) {
+      return JoinedItem{whole.outer * own.run / word.bytes, own.run / word.bytes,
+                        static_cast<int>(own.pitch / word.bytes), own.source, own.target};
+    });
     in_lists(items, [&](const auto& list, const Grid& grid) {
-      launch(context, kJoin(word.name()), grid, list, step_bytes * joined.size(axis) / word.bytes);
+      launch(context, kJoin(word.name()), grid, list,
+             whole.extent * whole.inner * size / word.bytes);
     });
   }
 };
@@ -194,8 +216,9 @@ Tensor gather(const char* op, const Tensor& x, const Tensor& index, int64_t igno
   const Tensor source = is_worth_copying ? contiguous_of(x) : x;
   Moves moves(context, op, source, out, index);
   moves.indices.ignored = ignored;
-  launch(context, kGather(moves.word.name()), thread_per_item(moves.indices.count), moves.indices,
-         context.use(source), context.use(out));
+  launch(context, kGather(moves.word.name()),
+         thread_per_item(ceil_div(moves.indices.count, gathered_by_thread(moves.word.bytes))),
+         moves.indices, context.use(source), context.use(out));
   return out;
 }
 
@@ -208,9 +231,9 @@ Tensor scatter_add(const char* op, const Tensor& values, const Tensor& index, in
   const DType wide = is_long ? DType::f64 : compute_type(dtype);
   // Atomics on a wider type cost passes over all of the result, and sorting several over the
   // indices.
-  const int64_t keys = index.size(2) == 1 ? values.size(0) * values.size(1) : values.numel();
-  const bool sorts = is_deterministic() ||
-                     (wide != dtype && shape.numel() > std::max<int64_t>(16 * keys, 1 << 22));
+  const bool sorts =
+      is_deterministic() ||
+      (wide != dtype && shape.numel() > std::max<int64_t>(16 * index.numel(), 1 << 22));
   const DType held = sorts ? dtype : wide;
   const Tensor out = base.defined() ? copy_of(base, held) : filled(shape, 0, held, values.device());
   if (values.numel() > 0)

@@ -16,10 +16,20 @@ namespace blksprs::cuda {
 
 template <class Word>
 __global__ void gather_words(const __grid_constant__ Indices indices, const Word* x, Word* out) {
-  const int64_t position = item_index();
-  if (position >= indices.count) return;
-  const int64_t offset = indices(position);
-  out[position] = offset < 0 ? Word{} : x[offset];
+  constexpr int kWords = gathered_by_thread(sizeof(Word));
+  const auto position = [](int n) {
+    return (int64_t{blockIdx.x} * kWords + n) * kBlockThreads + threadIdx.x;
+  };
+  Word words[kWords];
+#pragma unroll
+  for (int n = 0; n < kWords; ++n) {
+    const int64_t offset = position(n) < indices.count ? indices(position(n)) : -1;
+    words[n] = offset < 0 ? Word{} : x[offset];
+  }
+#pragma unroll
+  for (int n = 0; n < kWords; ++n) {
+    if (position(n) < indices.count) out[position(n)] = words[n];
+  }
 }
 
 template <class Word>
@@ -59,12 +69,20 @@ __global__ void join_words(const __grid_constant__ TensorList<JoinedItem> list, 
   const int index = list.own_index();
   const JoinedItem& item = list.items[index];
   const auto first = static_cast<uint32_t>((blockIdx.x - list.first_blocks[index]) * kChunk);
-  const auto run = static_cast<uint32_t>(item.run);
-#pragma unroll 8
-  for (uint32_t n = first + threadIdx.x; n < min(int64_t{first} + kChunk, item.count);
-       n += kBlockThreads)
-    static_cast<Word*>(item.target)[n / run * pitch + n % run] =
-        __ldg(static_cast<const Word*>(item.source) + n);
+  const auto place = [&](int n) { return first + n * kBlockThreads + threadIdx.x; };
+  const auto offset = [&](int n, int64_t of_run) {
+    return place(n) / item.run * of_run + place(n) % item.run;
+  };
+  Word words[kChunk / kBlockThreads];
+#pragma unroll
+  for (int n = 0; n < kChunk / kBlockThreads; ++n) {
+    if (place(n) < item.count)
+      words[n] = static_cast<const Word*>(item.source)[offset(n, item.pitch)];
+  }
+#pragma unroll
+  for (int n = 0; n < kChunk / kBlockThreads; ++n) {
+    if (place(n) < item.count) static_cast<Word*>(item.target)[offset(n, pitch)] = words[n];
+  }
 }
 
 template <class T>
@@ -115,19 +133,22 @@ __device__ inline int64_t end_of_run(const int64_t* keys, int64_t low, int64_t h
 template <class T, int kWidth>
 __global__ void scatter_sum_runs(const __grid_constant__ SortedRuns runs, bool is_spilling) {
   constexpr int kChunk = SortedRuns::kChunk;
+  const int64_t chunks = ceil_div(runs.count, kChunk);
+  const int64_t each = is_spilling ? chunks : runs.count;
   const int64_t col = item_index() * kWidth % runs.width;
-  const int64_t first = item_index() * kWidth / runs.width * (is_spilling ? kChunk : 1);
-  if (first >= runs.count) return;
+  const int64_t first = item_index() * kWidth / runs.width % each * (is_spilling ? kChunk : 1);
+  const int64_t layer = item_index() * kWidth / runs.width / each;
+  if (layer >= runs.layers) return;
   const int64_t key = runs.keys[first];
   const bool continues = first > 0 && runs.keys[first - 1] == key;
   if (key == 0 || continues != is_spilling) return;
   const int64_t chunk_end = min(round_up(first + 1, kChunk), runs.count);
   const int64_t end = end_of_run(runs.keys, first + 1, is_spilling ? chunk_end : runs.count);
   const auto spill = [&](int64_t start) -> auto& {
-    return *reinterpret_cast<Pack<T, kWidth>*>(static_cast<T*>(runs.spills) +
-                                               start / kChunk * runs.width + col);
+    return *reinterpret_cast<Pack<T, kWidth>*>(
+        static_cast<T*>(runs.spills) + (layer * chunks + start / kChunk) * runs.width + col);
   };
-  const int64_t target = (key - 1) * runs.width + col;
+  const int64_t target = (layer * runs.out_rows + key - 1) * runs.width + col;
   auto total = is_spilling ? Pack<T, kWidth>::of(0) : runs.out.load<T, kWidth>(target);
   const auto add = [&](const Pack<T, kWidth>& terms) {
     for (int n = 0; n < kWidth; ++n) total[n] += terms[n];
@@ -136,7 +157,7 @@ __global__ void scatter_sum_runs(const __grid_constant__ SortedRuns runs, bool i
 #pragma unroll 4
     for (int64_t n = first; n < min(end, chunk_end); ++n)
       add(convert_pack<T>(*reinterpret_cast<const Pack<Element, kWidth>*>(
-          values + runs.positions[n] * runs.width + col)));
+          values + (layer * runs.count + runs.positions[n]) * runs.width + col)));
   });
 #pragma unroll 8
   for (int64_t start = chunk_end; start < end; start += kChunk) add(spill(start));

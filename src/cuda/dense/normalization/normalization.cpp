@@ -5,6 +5,9 @@
 // These are fused functions, for whatever in_registers.cuh cannot take.
 #include "core/kernels/dense/normalization.hpp"
 
+#include <map>
+#include <mutex>
+
 #include "core/kernels/dense/fusion.hpp"
 #include "core/kernels/dense/reduction.hpp"
 #include "core/tensor/copy.hpp"
@@ -19,35 +22,69 @@ namespace {
 using Exprs = BuiltInFusion::Exprs;
 constexpr ValueKind kReal = ValueKind::floating;
 
-/// From x, w, b and eps to y and the NormStatistics.
-template <bool kIsCentred>
-const BuiltInFusion& fused_norm() {
-  static const BuiltInFusion fusion({kReal, kReal, kReal, kReal}, [](const Exprs& in) {
-    const Expr& x = in[0];
-    const Expr rough = kIsCentred ? mean(x, -1, true) : 0.0;
-    const Expr rest = kIsCentred ? x - rough : x;
+/// What a forward function is traced for.
+struct ForwardKind {
+  auto operator<=>(const ForwardKind&) const = default;
+
+  bool is_centred;
+  /// None without an addend.
+  std::optional<DType> sum_type;
+  bool keeps_normalized;
+};
+
+/// From x, the addend, w, b and eps to y, r, and then n or μ, and the sum if there is an addend.
+Exprs traced_norm(const ForwardKind& kind, const Exprs& in) {
+  const Expr x =
+      kind.sum_type ? (in[0] + in[1]).to(*kind.sum_type) : in[0];  // as backward will find it
+  Expr shift = 0.0;
+  Expr variance = mean(x * x, -1, true);
+  if (kind.is_centred) {
+    const Expr rough = mean(x, -1, true);
+    const Expr rest = x - rough;
     // Far from 0, the mean's rounding error would pass for the row's spread.
-    const Expr error = kIsCentred ? mean(rest, -1, true) : 0.0;
-    const Expr r = rsqrt(maximum(mean(rest * rest, -1, true) - error * error, 0) + in[3]);
-    const Expr shift = rough + error;
-    return Exprs{(kIsCentred ? x - shift : x) * r * in[1] + in[2], shift, r, r};
-  });
-  return fusion;
+    const Expr error = mean(rest, -1, true);
+    shift = rough + error;
+    variance = maximum(mean(rest * rest, -1, true) - error * error, 0);
+  }
+  const Expr r = rsqrt(variance + in[4]);
+  const Expr n = (kind.is_centred ? x - shift : x) * r;
+  Exprs results{n * in[2] + in[3], r, kind.keeps_normalized ? n : shift};
+  if (kind.sum_type) results.push_back(x);
+  return results;
 }
 
-/// From dy, the kept values, their NormStatistics, w and the sum's other gradient to dx, and then
-/// to the shares of dw if there is a weight.
-template <bool kIsCentred, bool kHasWeight>
-const BuiltInFusion& fused_gradient() {
-  static const BuiltInFusion fusion(
-      {kReal, kReal, kReal, kReal, kReal, kReal, kReal}, [](const Exprs& in) {
-        const Expr n = (in[1] - in[2]) * in[3];
-        const Expr g = in[0] * in[5];
-        const Expr dx =
-            in[4] * ((kIsCentred ? g - mean(g, -1, true) : g) - n * mean(g * n, -1, true)) + in[6];
-        return kHasWeight ? Exprs{dx, in[0] * n} : Exprs{dx};
-      });
-  return fusion;
+struct BackwardKind {
+  auto operator<=>(const BackwardKind&) const = default;
+
+  bool is_centred;
+  bool is_normalized;
+  bool wants_rounded;
+  bool wants_dweight;
+  bool wants_dbias;
+};
+
+/// From dy, the kept values, r, μ, w and the sum's other gradient to dx, and then what is wanted.
+Exprs traced_gradient(const BackwardKind& kind, const Exprs& in) {
+  const Expr n = kind.is_normalized ? in[1] : (kind.is_centred ? in[1] - in[3] : in[1]) * in[2];
+  const Expr g = in[0] * in[4];
+  const Expr dx =
+      in[2] * ((kind.is_centred ? g - mean(g, -1, true) : g) - n * mean(g * n, -1, true)) + in[5];
+  Exprs results(kind.wants_rounded ? 2 : 1, dx);
+  if (kind.wants_dweight) results.push_back(in[0] * n);
+  if (kind.wants_dbias) results.push_back(in[0]);
+  return results;
+}
+
+template <class Kind>
+const BuiltInFusion& fusion_for(const Kind& kind, Exprs (*trace)(const Kind&, const Exprs&)) {
+  static std::mutex mutex;
+  static auto* const known = new std::map<Kind, BuiltInFusion>;  // graphs outlive static objects
+  const std::lock_guard lock(mutex);
+  return known
+      ->try_emplace(kind,
+                    std::initializer_list<ValueKind>{kReal, kReal, kReal, kReal, kReal, kReal},
+                    [&](const Exprs& in) { return trace(kind, in); })
+      .first->second;
 }
 
 Operand given_or(const Tensor& x, double absent) { return x.defined() ? Operand(x) : absent; }
@@ -58,37 +95,48 @@ void make_contiguous(std::initializer_list<Tensor*> tensors) {
   }
 }
 
-NormResult forward_fused(const NormProblem& problem, const Tensor& sum) {
-  const Tensor y = allocate(sum.shape(), problem.result_type, sum.device());
+// The statistics are r and, unless n is kept, μ: [1 or 2, rows, 1].
+
+Tensor statistic(const Tensor& all, int n) {
+  return strided_view(all, {all.size(1), 1}, {1, 1}, n * all.size(1));
+}
+
+NormResult forward_fused(const NormProblem& problem) {
+  const Tensor& x = problem.x;
+  const bool adds = problem.addend.defined();
+  const Tensor sum =
+      adds ? allocate(x.shape(), promote(x.dtype(), problem.addend.dtype()), x.device()) : x;
+  const Tensor y = allocate(x.shape(), problem.result_type, x.device());
+  const ForwardKind kind{
+      problem.centred, adds ? std::optional(sum.dtype()) : std::nullopt,
+      problem.for_backward && element_size(y.dtype()) < element_size(sum.dtype())};
   const Tensor statistics =
-      allocate({sum.size(0), NormStatistics<float>::kCount}, compute_type(y.dtype()), sum.device());
-  const auto field = [&](int n) { return slice_view(statistics, 1, n, 1); };
-  (problem.centred ? fused_norm<true>() : fused_norm<false>())(
-      {sum, given_or(problem.weight, 1), given_or(problem.bias, 0), problem.eps},
-      {y, field(0), field(1), field(2)});
-  return {sum, y, sum, statistics};
+      allocate({kind.keeps_normalized ? 1 : 2, x.size(0), 1}, compute_type(y.dtype()), x.device());
+  const Tensor kept = kind.keeps_normalized ? allocate_like(y) : sum;
+  const std::array outputs{y, statistic(statistics, 0),
+                           kind.keeps_normalized ? kept : statistic(statistics, 1), sum};
+  fusion_for(kind, traced_norm)({x, given_or(problem.addend, 0), given_or(problem.weight, 1),
+                                 given_or(problem.bias, 0), problem.eps},
+                                std::span(outputs).first(adds ? 4 : 3));
+  return {sum, y, kept, statistics};
 }
 
 NormGradients backward_fused(const NormGradientProblem& problem) {
   const Tensor& dy = problem.dy;
-  const auto field = [&](int n) { return slice_view(problem.statistics, 1, n, 1); };
-  const std::initializer_list<Operand> inputs{dy,
-                                              problem.kept,
-                                              field(0),
-                                              field(1),
-                                              field(2),
-                                              given_or(problem.weight, 1),
-                                              given_or(problem.dsum, 0)};
-  NormGradients result{allocate(dy.shape(), problem.sum_type, dy.device())};
-  if (problem.weight.defined()) {
-    const auto& fusion =
-        problem.centred ? fused_gradient<true, true>() : fused_gradient<false, true>();
-    result.dweight = column_sums(fusion(inputs, {result.dx}, {problem.weight.shape()})[0]);
-  } else {
-    (problem.centred ? fused_gradient<true, false>() : fused_gradient<false, false>())(inputs,
-                                                                                       {result.dx});
-  }
-  if (problem.wants_dbias) result.dbias = column_sums(dy);
+  const BackwardKind kind{problem.centred, problem.statistics.size(0) == 1,
+                          problem.wants_rounded && dy.dtype() != problem.sum_type,
+                          problem.weight.defined(), problem.wants_dbias};
+  NormGradients result{allocate(dy.shape(), problem.sum_type, dy.device()),
+                       kind.wants_rounded ? allocate_like(dy) : Tensor()};
+  const std::array outputs{result.dx, result.rounded};
+  const std::vector<Shape> sums(int{kind.wants_dweight} + int{kind.wants_dbias}, {dy.size(1)});
+  const std::vector<Tensor> partial =
+      fusion_for(kind, traced_gradient)({dy, problem.kept, statistic(problem.statistics, 0),
+                                         statistic(problem.statistics, kind.is_normalized ? 0 : 1),
+                                         given_or(problem.weight, 1), given_or(problem.dsum, 0)},
+                                        std::span(outputs).first(kind.wants_rounded ? 2 : 1), sums);
+  if (kind.wants_dweight) result.dweight = column_sums(partial.front());
+  if (kind.wants_dbias) result.dbias = column_sums(partial.back());
   return result;
 }
 
@@ -97,14 +145,16 @@ class Norms : public NormKernels {
     const Context context(given.x.device());
     NormProblem problem = given;
     make_contiguous({&problem.x, &problem.addend, &problem.weight, &problem.bias});
+    if (!getenv("HAND")) return forward_fused(given);
     if (const auto result = norm_in_registers(context, problem)) return *result;
-    return forward_fused(problem, sum_of_terms(problem));
+    return forward_fused(problem);
   }
 
   NormGradients backward(const NormGradientProblem& given) const override {
     const Context context(given.dy.device());
     NormGradientProblem problem = given;
     make_contiguous({&problem.kept, &problem.weight, &problem.dy, &problem.dsum});
+    if (!getenv("HAND")) return backward_fused(given);
     if (const auto gradients = norm_in_registers(context, problem)) return *gradients;
     return backward_fused(problem);
   }

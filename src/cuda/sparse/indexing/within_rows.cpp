@@ -16,11 +16,10 @@ Variants with_lookups(const Choices& elements) {
 }
 
 constexpr auto kFile = "cuda/sparse/indexing/within_rows.cuh";
-template <class... Rest>
-using RowKernel = Kernel<LayoutView, LayoutView, const void*, const void*, void*, Rest...>;
-constexpr RowKernel<> kGather(kFile, "gather_within_rows",
+using RowKernel = Kernel<LayoutView, LayoutView, const void*, const void*, void*>;
+constexpr RowKernel kGather(kFile, "gather_within_rows",
                             [](int) { return with_lookups(element_words()); });
-constexpr RowKernel<Lookahead> kScatter(kFile, "scatter_within_rows", [](int) {
+constexpr RowKernel kScatter(kFile, "scatter_within_rows", [](int) {
   return with_lookups({DType::f32, DType::f16, DType::bf16});
 });
 const Listed kListed{&kGather, &kScatter};
@@ -40,16 +39,15 @@ int64_t most_entries_in_row(const Layout& layout) {
 }
 
 /// Gives values on `result`.
-template <class... Rest>
-Tensor run(const RowKernel<Rest...>& kernel, TemplateArgument element, const Addressing& addressing,
-           const Tensor& values, const Layout& result, Rest... rest) {
+Tensor run(const RowKernel& kernel, TemplateArgument element, const Addressing& addressing,
+           const Tensor& values, const Layout& result) {
   const Context context(values.device());
   Tensor out = context.allocate(values_shape(result), values.dtype());
   const char* table =
       impl_of(addressing.to).block_cols > kMostBlockCols ? "FoldedColumnTable" : "ColumnTable";
   launch(context, kernel(element, addressing.col_index.dtype(), table),
          warp_per_row(addressing.from), {context, addressing.from}, {context, addressing.to},
-         context.use(addressing.col_index), context.use(values), context.use(out), rest...);
+         context.use(addressing.col_index), context.use(values), context.use(out));
   return out;
 }
 
@@ -68,7 +66,7 @@ std::optional<Tensor> scatter_add_within_rows(const Addressing& addressing, cons
       address_of(values.data<void>()) % Word::kMostBytes != 0 || is_deterministic()) {
     return std::nullopt;
   }
-  return run(kScatter, values.dtype(), addressing, values, addressing.to, lookahead_in(values, element_size(values.dtype()) + element_size(addressing.col_index.dtype())));
+  return run(kScatter, values.dtype(), addressing, values, addressing.to);
 }
 
 }  // namespace blksprs::cuda

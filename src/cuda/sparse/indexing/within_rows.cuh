@@ -31,10 +31,12 @@ class ColumnTable {
   /// Negative if the column is out of range or its block absent.
   template <class Index>
   __device__ int entry_of(Index index) const {
-    if (static_cast<std::conditional_t<sizeof(Index) == 4, uint32_t, uint64_t>>(index) >= cols_)
-      return -1;
-    const int col = static_cast<int>(index);
-    return places_[col >> log_size_] * (1 << log_size_) + (col & ((1 << log_size_) - 1));
+    // Without a branch, the lookups of a pack overlap.
+    const bool is_inside =
+        static_cast<std::conditional_t<sizeof(Index) == 4, uint32_t, uint64_t>>(index) < cols_;
+    const int col = is_inside ? static_cast<int>(index) : 0;
+    const int entry = places_[col >> log_size_] * (1 << log_size_) + (col & ((1 << log_size_) - 1));
+    return is_inside ? entry : -1;
   }
 
  private:
@@ -110,7 +112,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 template <class Stored, class Index, class Columns>
 __global__ void __launch_bounds__(kBlockThreads, 4)
     scatter_within_rows(LayoutView from, LayoutView to, const Index* index, const Stored* values,
-                        Stored* out, Lookahead ahead) {
+                        Stored* out) {
   constexpr int kStep = 4 * kWarpSize;
   __shared__ Pack<float, 4> windows[kWarpsPerBlock][kWindow / 4];
   Pack<float, 4>* window = windows[threadIdx.x / kWarpSize];
@@ -125,8 +127,6 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
     if (entry >= real) return;
     next_cols = own.pack<4>(index, entry);
     next_terms = own.pack<4>(values, entry);
-    own.prefetch(index, entry, ahead);
-    own.prefetch(values, entry, ahead);
   };
   fetch(first);
   const StoredRow named(to, warp_row_index());
@@ -139,13 +139,13 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
     __syncwarp();
     for (int entry = first; entry < real; entry += kStep) {
       Pack<int, 4> slots;
-      for (int n = 0; n < 4; ++n)
-        slots[n] = entry + n < real ? table.entry_of(next_cols[n]) - start : -1;
+      for (int n = 0; n < 4; ++n) slots[n] = table.entry_of(next_cols[n]) - start;
       const auto terms = convert_pack<float>(next_terms);
       fetch(entry + kStep);
 #pragma unroll
       for (int n = 0; n < 4; ++n) {
-        if (slots[n] >= 0 && slots[n] < kWindow) atomicAdd(&window[0][0] + slots[n], terms[n]);
+        if (entry + n < real && static_cast<uint32_t>(slots[n]) < kWindow)
+          atomicAdd(&window[0][0] + slots[n], terms[n]);
       }
     }
     __syncwarp();

@@ -78,23 +78,25 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   const OpScope scope("pow", base, exponent);
   const SavedOperand saved_base(true, base);
   const SavedOperand saved_exponent(true, exponent);
-  const auto as_tensor = [](const Operand& x, const Tensor& dy) {
-    const DType dtype = compute_type(dy.dtype());
-    return x.is_number() ? filled({}, x.number(), dtype, dy.device()) : x.tensor().to(dtype);
-  };
   // The limits at a base of 0 are 0, where the plain formulas give 0 times ∞.
-  const auto for_base = [=](const Tensor& dy) {
-    if (const Operand p = saved_exponent.get(); p.is_number() && p.number() != 0)
-      return fuse([](auto x, auto g, auto n, auto less) { return g * (n * pow(x, less)); },
-                  saved_base.get().tensor(), dy, p.number(), p.number() - 1);
-    const Tensor p = as_tensor(saved_exponent.get(), dy);
-    return where(p == 0, 0, dy * (p * pow(saved_base.get(), p - 1)));
+  const auto fused = [=](auto slope) {
+    return [=](const Tensor& dy) {
+      const Operand x = saved_base.get();
+      const Operand p = saved_exponent.get();
+      const auto f = [&](const Expr& a, const Expr& b, const Expr& grad) {
+        return slope(a, b, grad).to(dy.dtype());
+      };
+      if (x.is_number()) return fuse(f, x.number(), p.tensor(), dy);
+      return p.is_number() ? fuse(f, x.tensor(), p.number(), dy)
+                           : fuse(f, x.tensor(), p.tensor(), dy);
+    };
   };
-  const auto for_exponent = [=](const Tensor& dy) {
-    const Tensor x = as_tensor(saved_base.get(), dy);
-    const Operand p = saved_exponent.get();
+  const auto for_base = fused([](const Expr& x, const Expr& p, const Expr& dy) {
+    return where(p == 0, 0, dy * (p * pow(x, p - 1)));
+  });
+  const auto for_exponent = fused([](const Expr& x, const Expr& p, const Expr& dy) {
     return dy * where((x == 0) & (p >= 0), 0, pow(x, p) * log(x));
-  };
+  });
   return attach_binary_gradient(compute("pow", ElementOp::pow, base, exponent), base, exponent,
                                 for_base, for_exponent);
 }

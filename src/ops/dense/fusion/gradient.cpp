@@ -116,6 +116,24 @@ Shape shape_of(const Shape& call, bool has_columns) {
 
 bool has_columns(const Tensor& x) { return x.dim() > 0 && x.size(-1) != 1; }
 
+/// Where the inputs are the columns of one tensor, so are their gradients, which spares joining
+/// them.
+std::vector<Tensor> room_for_gradients(std::vector<Tensor> inputs) {
+  const auto is_like_first = [&](const Tensor& x) {
+    return x.dim() == inputs[0].dim() && x.dtype() == inputs[0].dtype();
+  };
+  const bool may_join =
+      inputs.size() > 1 && inputs[0].dim() > 0 && std::ranges::all_of(inputs, is_like_first);
+  if (const Tensor all = may_join ? joined_view(inputs, inputs[0].dim() - 1) : Tensor();
+      all.defined()) {
+    std::vector<int64_t> widths(inputs.size());
+    std::ranges::transform(inputs, widths.begin(), [](const Tensor& x) { return x.size(-1); });
+    return split_view(allocate_like(all), all.dim() - 1, widths);
+  }
+  std::ranges::transform(inputs, inputs.begin(), allocate_like);
+  return inputs;
+}
+
 }  // namespace
 
 FusedGradient::FusedGradient(const FusedCall& call, std::vector<Number> numbers)
@@ -171,7 +189,9 @@ Gradients FusedGradient::operator()(const Gradients& dresults) const {
   const Device device = std::ranges::find_if(dresults, &Tensor::defined)->device();
   std::vector<Tensor> outputs;
   std::vector<Shape> sums;
-  for (const int n : backward.whole) outputs.push_back(found[n] = allocate_like(tensors[n]));
+  for (const int n : backward.whole) outputs.push_back(tensors[n]);
+  outputs = room_for_gradients(outputs);
+  for (size_t n = 0; n < outputs.size(); ++n) found[backward.whole[n]] = outputs[n];
   for (const auto [table, is_wide] : backward.lookups) {
     for (const DType dtype : {real_, DType::i64})
       outputs.push_back(allocate(shape_of(shape_, is_wide), dtype, device));
