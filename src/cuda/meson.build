@@ -14,7 +14,7 @@ if have_cuda
   cuda_library_dir = toolkit / (fs.is_dir(toolkit / 'lib64') ? 'lib64' : 'lib')
   # A static runtime, with NVRTC and cuBLAS shared, lets programs start on a machine without a driver.
   cuda_deps = [cpp.find_library('dl', required: false), cpp.find_library('rt', required: false)]
-foreach name : ['cudart_static', 'cublasLt', 'nvrtc']
+  foreach name : ['cudart_static', 'cublasLt', 'nvrtc']
     cuda_deps += cpp.find_library(name, dirs: cuda_library_dir, required: get_option('cuda'))
     have_cuda = have_cuda and cuda_deps[-1].found()
   endforeach
@@ -56,8 +56,8 @@ if portable_architecture != ''
   targets += f'-gencode=arch=compute_@portable_architecture@,code=compute_@portable_architecture@'
 endif
 
-# Copies, casts, fills and small elementwise ops, which every program needs at once, and what uses CUB. Linking the objects
-# with the C++ linker keeps nvlink out of the library and of its users' builds.
+# Copies, casts, fills and small elementwise ops, which every program needs at once, and what uses CUB.
+# Linking the objects with the C++ linker keeps nvlink out of the library and of its users' builds.
 cuda_objects = static_library(
   'blksprs-built-in-kernels',
   'dense/any_elements.cu',
@@ -67,7 +67,8 @@ cuda_objects = static_library(
   include_directories: [public_includes, internal_includes],
   cuda_args: [nvcc_arguments, targets, '-Xcompiler=-fvisibility=hidden'],
   # With `debug`, Meson would pass -G, which turns off all optimisation of device code.
-  override_options: library_options + ['cuda_std=c++20', 'debug=false'],
+  # As one unit they parse CUB once, which is most of their cost.
+  override_options: library_options + ['cuda_std=c++20', 'debug=false', 'unity=on'],
   pic: true,
   build_by_default: false,
 ).extract_all_objects(recursive: false)
@@ -98,7 +99,6 @@ kernels = [
   'dense/indexing/indexing',
   'dense/matmul/hopper_gelu',
   'dense/matmul/small',
-  'dense/normalization/in_registers',
   'dense/optimizer',
   'dense/random',
   'dense/rotary',
@@ -136,7 +136,7 @@ cuda_host_sources = files(
   'dense/fusion/tiling.cpp',
   'dense/matmul/cublas.cpp',
   'dense/matmul/matmul.cpp',
-  'dense/normalization/normalization.cpp',
+  'dense/normalization.cpp',
   'dense/reduction.cpp',
   'dense/softmax.cpp',
   'expr/source_writer.cpp',

@@ -17,13 +17,22 @@
 #include <ostream>
 #include <span>
 #include <string>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "blksprs/autograd.hpp"
+#include "blksprs/expr.hpp"
 #include "blksprs/layout.hpp"
+#include "blksprs/pattern.hpp"
 #include "blksprs/runtime.hpp"
 #include "blksprs/tensor.hpp"
+#include "core/expr/formula.hpp"
+#include "core/kernels/backend.hpp"
 #include "core/runtime/fail.hpp"
+#include "core/runtime/op_scope.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/copy.hpp"
+#include "core/tensor/type_rules.hpp"

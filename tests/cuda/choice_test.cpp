@@ -211,10 +211,6 @@ HOPPER_TEST("a narrow layer works out GELU inside its products") {
 }
 
 GPU_TEST("rows take the faster kernel wherever their width allows") {
-  const auto norm = [](int width) {
-    return kernels_of("norm", [&] { layer_norm(learned({9, width})); });
-  };
-  CHECK(norm(64) == "norm_in_registers<bf16, bf16>");
   CHECK(kernels_of("", [x = learned({9, 63})] { layer_norm(x); }).starts_with("fused_rows<"));
   const auto adding = [](int width) { return kernels_of("", [x = learned({width})] { x + x; }); };
   CHECK(adding(63) == "elementwise");

@@ -34,6 +34,9 @@ TEST_CASE("each tiling of a fused function is chosen where it is meant to be, an
   const auto room = [](const Shape& shape, DType dtype = DType::bf16) {
     return Tensor::empty(shape, dtype);
   };
+  const Tensor small = room({5, 300});
+  const RowForm plain = compiled_form(small, small, true, 89);
+  CHECK((plain.pack_width == 1 && plain.packs == 1 && !plain.steps));
   const Tensor even = room({9, 4096});
   const RowForm packed = compiled_form(even, even, true, 90);
   CHECK((packed.is_held && packed.steps && packed.pack_width == 8));

@@ -6,6 +6,7 @@
 // Tiling: one row at a time. Each group of 64 rows has its own part of dw.
 #include "core/kernels/dense/normalization.hpp"
 
+#include "core/kernels/dense/reduction.hpp"
 #include "cpu/arrays.hpp"
 #include "cpu/kernels.hpp"
 
@@ -72,6 +73,20 @@ NormGradients backward_as(const NormGradientProblem& problem) {
   const Rows<T> dweight(problem.weight.shape());
   dweight[0] = dweight_parts.colwise().sum();
   return {.dx = dx.as(input.dtype()), .dweight = dweight.as(kTypeOf<T>)};
+}
+
+Tensor sum_of_terms(const NormProblem& problem) {
+  const Tensor& x = problem.x;
+  if (!problem.addend.defined()) return x;
+  Tensor sum = allocate(x.shape(), promote(x.dtype(), problem.addend.dtype()), x.device());
+  apply(ElementOp::add, sum.dtype(), sum, {x, problem.addend});
+  return sum;
+}
+
+void add_dsum_and_dbias(const NormGradientProblem& problem, NormGradients& gradients) {
+  if (problem.dsum.defined())
+    apply(ElementOp::add, problem.sum_type, gradients.dx, {gradients.dx, problem.dsum});
+  if (problem.wants_dbias) gradients.dbias = column_sums(problem.dy);
 }
 
 class Norms : public NormKernels {

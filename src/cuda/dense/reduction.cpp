@@ -29,14 +29,31 @@ Tensor run(const BuiltInFusion& fusion, const Tensor& x, DType result) {
   return reshaped(std::move(y), {x.size(0), x.size(2)});
 }
 
+/// A shorter stack with the same sums, times a factor. Threads that step down long rows can load
+/// packs, which those that lie across the rows cannot.
+Tensor partly_summed(const Tensor& x, double factor) {
+  static const BuiltInFusion scaled({ValueKind::floating, ValueKind::floating},
+                                    [](const auto& in) { return std::vector{in[0] * in[1]}; });
+  const std::array sums{Shape{x.size(0), 1, x.size(2)}};
+  return scaled({x, factor}, {}, sums)[0];
+}
+
+bool is_worth_stepping(const Tensor& x) {
+  return is_half(x.dtype()) && x.numel() >= 1 << 24 && x.size(1) >= 512 && x.size(2) % 8 == 0 &&
+         x.strides()[2] == 1;
+}
+
 class Reductions : public ReductionKernels {
   Tensor reduce(ReduceOp op, const Tensor& x, std::optional<DType> result) const override {
+    if (op == ReduceOp::sum && is_worth_stepping(x)) return reduce(op, partly_summed(x, 1), result);
     return run(
         is_floating(x.dtype()) ? fused<ValueKind::floating>(op) : fused<ValueKind::integer>(op), x,
         result.value_or(compute_type(x.dtype())));
   }
 
   Tensor mean(const Tensor& x) const override {
+    if (is_worth_stepping(x))
+      return reduce(ReduceOp::sum, partly_summed(x, 1.0 / x.size(1)), x.dtype());
     return run(fused<ValueKind::floating, blksprs::mean>(), x, x.dtype());
   }
 };

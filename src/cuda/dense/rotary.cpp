@@ -31,7 +31,7 @@ class Rotary : public RotaryKernels {
         std::min<int64_t>(ceil_div(x.size(-1), int64_t{2} * width), kWarpSize))));
     // A warp with more rows spends less on its frequencies, but few warps leave the GPU idle.
     const int warp_rows =
-        x.numel() >= 1 << 22 ? kWarpSize : std::min(4 * kWarpSize / lanes, kWarpSize);
+        x.numel() >= 1 << 24 ? kWarpSize : std::min(4 * kWarpSize / lanes, kWarpSize);
     const double log_ratio =
         -std::log(rotation.base) / static_cast<double>(std::max<int64_t>(rotation.pairs, 1));
     launch(context, kRotate(x.dtype(), width),

@@ -7,6 +7,7 @@
 
 #include "cuda/dense/arguments.cuh"
 #include "cuda/tile/early_launch.cuh"
+#include "cuda/tile/rounding.cuh"
 
 namespace blksprs::cuda {
 
@@ -28,7 +29,8 @@ __device__ void turn(double full_turns, T& a, T& b) {
 }
 
 template <class E, int kWidth>
-__global__ void rotary_pairs(const __grid_constant__ RotaryArguments<E> args) {
+__global__ void __launch_bounds__(kBlockThreads, sizeof(E) == 2 ? 4 : 2)
+    rotary_pairs(const __grid_constant__ RotaryArguments<E> args) {
   using Elements = Pack<E, kWidth>;
   constexpr int kAtOnce = 4;
   await_last_kernel();
@@ -39,7 +41,10 @@ __global__ void rotary_pairs(const __grid_constant__ RotaryArguments<E> args) {
   const auto rows = static_cast<int>(min(args.row_count - first_row, int64_t{args.warp_rows}));
   if (rows <= 0) return;
   // Each lane finds a row for the whole warp.
-  const auto offsets = args.rows.offsets(first_row + min(lane, rows - 1));
+  const int64_t own_row = first_row + min(lane, rows - 1);
+  const auto offsets = args.row_count <= UINT32_MAX
+                           ? args.rows.offsets(static_cast<uint32_t>(own_row))
+                           : args.rows.offsets(own_row);
   const double own_position =
       (args.positions ? args.positions.template get<double>(offsets[1]) : offsets[1]) +
       rotation.offset;
@@ -78,8 +83,8 @@ __global__ void rotary_pairs(const __grid_constant__ RotaryArguments<E> args) {
           if (turns && !are_apart) turn<E>(position * frequencies[k], nth(2 * k), nth(2 * k + 1));
         }
         E* const out = args.out + (first_row + row_of(step)) * args.width;
-        if (a < args.width) *reinterpret_cast<Elements*>(out + a) = convert_pack<E>(both[0]);
-        if (b < args.width) *reinterpret_cast<Elements*>(out + b) = convert_pack<E>(both[1]);
+        if (a < args.width) store_rounded<kWidth>(out + a, both[0].values);
+        if (b < args.width) store_rounded<kWidth>(out + b, both[1].values);
       }
     }
   }

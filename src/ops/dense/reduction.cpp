@@ -118,11 +118,13 @@ Tensor extreme_over(std::string_view name, ReduceOp op, const Tensor& x, const A
       });
 }
 
-template <ValueKind kKind, Expr (*kExtreme)(const Expr&, int, bool)>
+/// It compares the places as numbers of the type kPlace.
+template <ValueKind kKind, DType kPlace, Expr (*kExtreme)(const Expr&, int, bool)>
 const BuiltInFusion& first_place() {
   static const BuiltInFusion fusion({kKind}, [](const auto& in) {
     const Expr reaches = (in[0] == kExtreme(in[0], -1, true)) | isnan(in[0]);
-    return std::vector{amin(where(reaches, variable(Variable::column), INT64_MAX), -1, true)};
+    return std::vector{
+        amin(where(reaches, variable(Variable::column).to(kPlace), INT64_MAX), -1, true)};
   });
   return fusion;
 }
@@ -131,8 +133,12 @@ template <Expr (*kExtreme)(const Expr&, int, bool)>
 Tensor first_extreme(std::string_view name, const Tensor& x, const Axes& axes) {
   const OpScope scope(name, x);
   check_has_elements(name, x, axes);
-  const auto& fusion = is_floating(x.dtype()) ? first_place<ValueKind::floating, kExtreme>()
-                                              : first_place<ValueKind::integer, kExtreme>();
+  const bool fits_f32 =
+      reduced_count(x, axes) <= 1 << 24;  // which takes a GPU half the instructions
+  const auto& fusion = !is_floating(x.dtype())
+                           ? first_place<ValueKind::integer, DType::i64, kExtreme>()
+                       : fits_f32 ? first_place<ValueKind::floating, DType::f32, kExtreme>()
+                                  : first_place<ValueKind::floating, DType::i64, kExtreme>();
   const auto kernel = [&](const Tensor& stack) {
     Tensor places = allocate({stack.size(0), stack.size(2), 1}, DType::i64, x.device());
     if (places.numel() > 0) fusion({transposed_view(stack, 1, 2)}, {places});

@@ -115,7 +115,7 @@ TEST_CASE("every kernel in the library's sources is in the catalogue, or serves 
     for (size_t at = 0; (at = text.find("\n__global__", at)) != std::string_view::npos; ++at)
       ++defined;
   }
-  CHECK(listed.size() == defined);
+  CHECK(listed.size() + 1 == defined);  // fusion_test.cpp compiles fused_rows
 }
 
 // Each source asserts that its shared memory and blocks fit, and ptxas warns of bad launch bounds.
@@ -287,7 +287,7 @@ GPU_TEST("a kernel's first use may be inside a captured step") {
   });
 }
 
-GPU_TEST("threads share one compilation and neither new lengths nor copies need another") {
+GPU_TEST("threads share one compilation and neither new small shapes nor copies need another") {
   const TemporaryFolder folder;
   in_fresh_process(folder.path(), [] {
     const Tensor x = Tensor::ones({8, 40}, Device::cuda());
@@ -295,10 +295,10 @@ GPU_TEST("threads share one compilation and neither new lengths nor copies need 
     std::array<Numbers, 4> sums;
     std::vector<std::thread> threads;
     threads.reserve(sums.size());
-    for (Numbers& own : sums) threads.emplace_back([&] { own = numbers_of(sum(x)); });
+    for (Numbers& own : sums) threads.emplace_back([&] { own = numbers_of(sum(x, 1)); });
     for (std::thread& thread : threads) thread.join();
-    for (const Numbers& own : sums) CHECK(own == Numbers{320});
-    CHECK(sum(Tensor::ones({100'001}, Device::cuda())).item<int>() == 100'001);
+    for (const Numbers& own : sums) CHECK(own == Numbers(8, 40));
+    CHECK(numbers_of(sum(Tensor::ones({31, 501}, Device::cuda()), 1)) == Numbers(31, 501));
     CHECK(kernel_counts().compiled == 1);
   });
   if (setting("BLKSPRS_FRESH_PROCESS").empty()) CHECK(folder.file_count() == 1);

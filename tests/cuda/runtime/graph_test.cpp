@@ -51,13 +51,11 @@ GPU_TEST("what a graph cannot replay is refused") {
   nn::SGD optimizer({});
   OwnOptimizer own;
   nn::KeyValueCache cache;
-  const nn::LossScaler scaler;
   CapturedStep inner = step_of([] {});
   const Stream other;
   check_refused("set it before each call", [&] { optimizer.set_learning_rate(1); });
-  check_refused("only SGD and AdamW", [&] { own.step(); });
+  check_refused("not made with Capturable::yes", [&] { own.step(); });
   check_refused("its length changes", [&] { cache.append(x, x); });
-  check_refused("decides its scale", [&] { scaler.scaled(x); });
   check_refused("do not nest", [&] { inner(); });
   check_refused("another stream", [&] {
     const StreamGuard guard(other);

@@ -105,15 +105,19 @@ void check_shapes(unsigned first_seed, const std::vector<Shape>& shapes, Device 
 
 }  // namespace
 
-DEVICE_TEST("random functions, fused, equal their ops one by one: short rows") {
+DEVICE_TEST("random functions, fused, equal their ops one by one: small calls") {
   check_shapes(0, {{5}, {1, 1}, {300, 8}, {7, 3, 5}, {2, 33, 64}, {70, 1}, {129, 7}, {3, 2, 5, 12}},
                device);
+}
+
+DEVICE_TEST("random functions, fused, equal their ops one by one: short rows") {
+  check_shapes(10, {{3000, 8}, {1200, 3, 5}, {9, 33, 64}, {2500, 7}, {30, 2, 25, 12}}, device);
 }
 
 DEVICE_TEST("random functions, fused, equal their ops one by one: rows in registers") {
   check_shapes(
       20,
-      {{9, 576}, {2, 5, 1024}, {33, 257}, {5, 4096}, {3, 4099}, {700, 136}, {2, 8192}, {40, 100}},
+      {{9, 576}, {2, 5, 1024}, {70, 257}, {5, 4096}, {3, 4099}, {700, 136}, {2, 8192}, {200, 100}},
       device);
 }
 
@@ -122,6 +126,7 @@ DEVICE_TEST("random functions, fused, equal their ops one by one: long rows") {
 }
 
 GPU_TEST("in brief: fused rows in registers, across threads, and shared by blocks") {
+  check_against_single_ops(21, {7, 90}, DType::f32, Device::cuda());
   check_against_single_ops(22, {5, 1100}, DType::bf16, Device::cuda());
   const Tensor x = Tensor::randn({2, 70001}, {DType::bf16, Device::cuda()});
   check_ok(check_against_reference([](const Tensor& y) { return softmax(y); }, x));

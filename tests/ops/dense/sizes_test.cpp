@@ -57,6 +57,7 @@ GPU_TEST("reductions and softmax run along any axis, of any length") {
     check_op([](const Tensor& a) { return log_softmax(a, 1); }, x);
     check_same([](const Tensor& a) { return argmax(a, 1); }, x);
   }
+  check_op([](const Tensor& a) { return mean(a, 1); }, on_gpu({2, 1000, 8400}));
   check_op([](const Tensor& a) { return sum(a); }, (on_gpu({700, 900}) + 1).transpose(0, 1));
   check_op([](const Tensor& a) { return softmax(a); }, on_gpu({700, 900}).transpose(0, 1));
 }

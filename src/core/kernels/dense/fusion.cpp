@@ -63,7 +63,8 @@ std::vector<Tensor> BuiltInFusion::operator()(std::initializer_list<Operand> inp
                                               std::span<const Tensor> outputs,
                                               std::span<const Shape> sums) const {
   const Tensor& first = inputs.begin()->tensor();
-  const bool is_wide = first.dtype() == DType::f64 || outputs[0].dtype() == DType::f64;
+  const bool is_wide =
+      first.dtype() == DType::f64 || (!outputs.empty() && outputs[0].dtype() == DType::f64);
   return backend(first.device())
       .fusion.run({*fusion_, is_wide ? DType::f64 : DType::f32, first.device(), first.shape(),
                    inputs, outputs, sums, numbers_});

@@ -60,11 +60,6 @@ class NormKernels {
 
   virtual NormResult forward(const NormProblem& problem) const = 0;
   virtual NormGradients backward(const NormGradientProblem& problem) const = 0;
-
- protected:
-  // For kernels that leave these parts to other passes.
-  static Tensor sum_of_terms(const NormProblem& problem);
-  static void add_dsum_and_dbias(const NormGradientProblem& problem, NormGradients& gradients);
 };
 
 }  // namespace blksprs

@@ -46,13 +46,15 @@ std::vector<uint64_t> all_words(const Context& context, const FusedCall& call,
 }
 
 /// How many rows of threads step along the first axis: so many that the GPU holds them all at once.
-int64_t groups_for(const Context& context, const Variant& variant, const RowTiling& tiling) {
+int64_t groups_for(const Context& context, const Variant& variant, const RowTiling& tiling,
+                   bool reduces) {
   const int64_t walked = tiling.rows[0].extent;
   if (!tiling.form.steps) return walked;
   const int threads = tiling.lanes * tiling.rows_in_block;
   const int64_t resident = resident_blocks(context, variant, threads) * tiling.rows_in_block;
   const int64_t beside = tiling.row_count() / walked * tiling.splits;
-  const int64_t at_once = std::max<int64_t>(resident / beside, 1);
+  // Without barriers, half of them keep the memory busy, and leave half as many sums to add up.
+  const int64_t at_once = std::max<int64_t>(resident / beside / (reduces ? 1 : 2), 1);
   const int64_t waves = ceil_div(walked, at_once * kMostSteps);
   return ceil_div(walked, ceil_div(walked, at_once * waves));
 }
@@ -85,7 +87,7 @@ class Fusions : public FusionKernels {
     const FusedType& type = FusedType::of(call, tiling);
     const Variant variant = type.variant();
     const int64_t walked = tiling.rows[0].extent;
-    const int64_t groups = groups_for(context, variant, tiling);
+    const int64_t groups = groups_for(context, variant, tiling, !call.fusion.stages.empty());
     std::vector<Tensor> sums = tiling.allocate_sums(call, groups);
     // The tiling has their addresses, but the allocator must hear of this stream.
     for (const Operand& x : call.inputs) context.use_if_defined(x.tensor());

@@ -5,7 +5,8 @@
 // whole row, it stays in registers. A longer row is read once for each stage of reductions and
 // once for the results, mostly from L2. Where rows are too few to fill the GPU, several blocks
 // share one, and each stage is a launch. For sums over rows, a row of threads takes several rows in
-// steps. Every order is fixed, so the results are the same on every run.
+// steps. In a small call, each thread takes one element. Every order is fixed, so the results are
+// the same on every run.
 #pragma once
 
 #include "core/kernels/dense/reduction.cuh"
@@ -138,8 +139,10 @@ class Row {
             lanes() * Tile::kWidth, exists_ && is_wanted ? grid_.width : -Tile::kWidth};
   }
   __device__ Piece<Tile> own_piece() const { return piece(split_); }
+  template <int kRows>
   __device__ Piece<RowTile<1, Tile::kCount>> turned_piece() const {
-    return {i64{split_} * lanes() * Tile::kCount + thread() / blockDim.y, lanes(), grid_.width};
+    constexpr int kLanes = Tile::kMostThreads / kRows;
+    return {i64{split_} * kLanes * Tile::kCount + thread() / kRows, kLanes, grid_.width};
   }
   /// A piece of a sum in memory, which holds nothing in the first step.
   __device__ Piece<Tile> written_piece(i64 number) const { return piece(number, step_ > 0); }

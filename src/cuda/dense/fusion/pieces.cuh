@@ -2,8 +2,7 @@
 #pragma once
 
 #include "cuda/dense/fusion/arguments.cuh"
-#include "cuda/tile/ptx.cuh"
-#include "cuda/tile/values.cuh"
+#include "cuda/tile/rounding.cuh"
 
 namespace blksprs::cuda {
 
@@ -42,6 +41,9 @@ class Piece {
   __device__ i64 first() const { return first_; }
   __device__ bool is_past_the_end() const { return left_ == 0; }
   __device__ int distance(int n) const { return n / Tile::kWidth * step_ + n % Tile::kWidth; }
+  __device__ int gap_after(int n) const {
+    return (n + 1) % Tile::kWidth == 0 ? step_ - Tile::kWidth + 1 : 1;
+  }
   __device__ bool is_real(int n) const {
     return Tile::kIsRagged ? real_ >> n & 1 : n / Tile::kWidth * step_ < left_;
   }
@@ -88,10 +90,10 @@ class Reader {
       }
       if (piece.has_loose()) load_loose(piece, first);
     } else if constexpr (kAccess == Access::strided) {
-      const E* const first = row_ + piece.first() * stride_;
+      const E* at = row_ + piece.first() * stride_;
 #pragma unroll
-      for (int n = 0; n < Tile::kCount; ++n)
-        put(n, piece.is_real(n) ? first[piece.distance(n) * stride_] : E{});
+      for (int n = 0; n < Tile::kCount; at += piece.gap_after(n++) * stride_)
+        put(n, piece.is_real(n) ? *at : E{});
     }
   }
 
@@ -167,7 +169,7 @@ __device__ u64* turning_room() {
 
 /// A Reader for a transposed input. A block loads its tile with neighbouring threads in
 /// neighbouring rows, and each thread then fetches its own piece from shared memory.
-template <class Tile, class E>
+template <class Tile, class E, int kRows>
 class TurnedReader {
  public:
   using Singles = RowTile<1, Tile::kCount>;
@@ -181,19 +183,19 @@ class TurnedReader {
   __device__ void turn() {
     static_assert(sizeof(Cell) * Tile::kCount <= 64);
     auto* const cells = reinterpret_cast<Cell*>(turning_room<Tile>());
-    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
-    const int pitch = blockDim.y + (blockDim.y >= 8 ? 1 : 0);  // odd, against bank conflicts
-    __syncthreads();                                           // the previous input has been read
+    constexpr int kLanes = Tile::kMostThreads / kRows;
+    constexpr int kPitch = kRows + (kRows >= 8 ? 1 : 0);  // odd, against bank conflicts
+    const unsigned thread = threadIdx.y * kLanes + threadIdx.x;
+    __syncthreads();  // the previous input has been read
 #pragma unroll
     for (int n = 0; n < Tile::kCount; ++n)
-      cells[(n * blockDim.x + thread / blockDim.y) * pitch + thread % blockDim.y] =
+      (cells + thread / kRows * kPitch + thread % kRows)[n * kLanes * kPitch] =
           loaded_.template get<Cell>(n);
     __syncthreads();
 #pragma unroll
     for (int n = 0; n < Tile::kCount; ++n) {
-      const int column =
-          (n / Tile::kWidth * blockDim.x + threadIdx.x) * Tile::kWidth + n % Tile::kWidth;
-      own_[n] = cells[column * pitch + threadIdx.y];
+      const int distance = n / Tile::kWidth * kLanes * Tile::kWidth + n % Tile::kWidth;
+      own_[n] = (cells + threadIdx.x * Tile::kWidth * kPitch + threadIdx.y)[distance * kPitch];
     }
   }
 
@@ -224,7 +226,8 @@ class Writer {
 #pragma unroll
       for (int pack = 0; pack < Tile::kPacks; ++pack) {
         if (piece.is_whole(pack))
-          store_pack(first + piece.distance(pack * Tile::kWidth), pack * Tile::kWidth);
+          store_rounded<Tile::kWidth>(first + piece.distance(pack * Tile::kWidth),
+                                      values_ + pack * Tile::kWidth);
       }
       if (piece.has_loose()) {
 #pragma unroll
@@ -233,30 +236,15 @@ class Writer {
         }
       }
     } else {
-      E* const first = row_ + piece.first() * stride_;
+      E* at = row_ + piece.first() * stride_;
 #pragma unroll
-      for (int n = 0; n < Tile::kCount; ++n) {
-        if (piece.is_real(n)) first[piece.distance(n) * stride_] = convert<E>(values_[n]);
+      for (int n = 0; n < Tile::kCount; at += piece.gap_after(n++) * stride_) {
+        if (piece.is_real(n)) *at = convert<E>(values_[n]);
       }
     }
   }
 
  private:
-  __device__ void store_pack(E* target, int first) const {
-    constexpr bool kInPairs = sizeof(E) == 2 && Tile::kWidth > 1;
-    Pack<std::conditional_t<kInPairs, u32, E>, Tile::kWidth / (kInPairs ? 2 : 1)> pack;
-#pragma unroll
-    for (int n = 0; n < Tile::kWidth; n += kInPairs ? 2 : 1) {
-      if constexpr (kInPairs) {
-        pack[n / 2] = tile::pack_pair<E>(convert<f32>(values_[first + n]),
-                                         convert<f32>(values_[first + n + 1]));
-      } else {
-        pack[n] = convert<E>(values_[first + n]);
-      }
-    }
-    *reinterpret_cast<decltype(pack)*>(target) = pack;
-  }
-
   E* row_;
   i64 stride_;
   T values_[Tile::kCount] = {};

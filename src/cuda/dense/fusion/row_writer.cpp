@@ -92,12 +92,13 @@ class RowWriter {
                   array.access == Access::turned ? "turned" : "row", data, strides, stride);
     if (n < inputs_) {
       // Threads that hold sums are too few to keep the memory busy by their loads alone.
-      if (form_.steps && array.access == Access::packed && knob("PRE", 1))
+      if (form_.steps && array.access == Access::packed)
         after_loads_ += formatted("x{}.prefetch(piece, row.rows_ahead() * {});\n", n, along_steps);
       given_[input] = formatted("x{}.get<{}>(n)", n, writer_.type_of(input));
       if (array.access != Access::turned) return formatted("Reader<{}> x{}{}", form, n, place);
       after_loads_ += formatted("x{}.turn();\n", n);
-      return formatted("TurnedReader<Tile, {}> x{}{}", array.dtype, n, place);
+      return formatted("TurnedReader<Tile, {}, {}> x{}{}", array.dtype, form_.turned_rows, n,
+                       place);
     }
     const std::string writer =
         formatted("Writer<{}, {}> x{}{}", form, writer_.type_of(result_in(n)), n, place);
@@ -113,9 +114,10 @@ class RowWriter {
     for (int value = 0; value < code_.size(); ++value) {
       const Instruction& step = code_[value];
       if (needed[value] && step.form == Instruction::kInput && arrays_[step.which].has_columns())
-        text += formatted(
-            "x{}.load({});\n", step.which,
-            arrays_[step.which].access == Access::turned ? "row.turned_piece()" : "piece");
+        text += formatted("x{}.load({});\n", step.which,
+                          arrays_[step.which].access == Access::turned
+                              ? formatted("row.turned_piece<{}>()", form_.turned_rows)
+                              : "piece");
     }
     return text;
   }

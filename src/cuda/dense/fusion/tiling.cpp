@@ -14,6 +14,9 @@ constexpr int kMostThreads = 1024;
 /// Shorter rows would have loose ends in most of their warps.
 constexpr int64_t kShortestRagged = 256;
 constexpr int kSectorBytes = 32;
+/// Up to here a call's time is that of its launch.
+constexpr int64_t kMostPlainElements = 1 << 14;
+constexpr size_t kFewestPlainAxes = 3;
 
 int power_of_two(int64_t count, int most) {
   return static_cast<int>(
@@ -58,28 +61,35 @@ RowTiling::RowTiling(const FusedCall& call, int multiprocessors)
     widest = std::max(widest, element_size(array.dtype));
     if (n < inputs_ || n >= first_sum_) input_bytes += element_size(array.dtype);
   }
+  const bool reduces = !fusion.stages.empty();
+  form.real_bytes = static_cast<int16_t>(element_size(call.real));
+  if (call.shape.numel() <= kMostPlainElements &&
+      (!reduces || columns.extent <= kMostHoldingLanes)) {
+    tile_plainly(reduces);
+    split_rows(fusion, multiprocessors);
+    return;
+  }
   const bool is_transposed = call.sums.empty() && put_adjacent_rows_first();
   choose_steps();
-  const bool reduces = !fusion.stages.empty();
   const bool is_turned = is_transposed && !reduces;
   choose_packs(call.sums.empty() && !is_turned);
   form.axes = static_cast<int>(rows.size());
-  form.real_bytes = static_cast<int16_t>(element_size(call.real));
 
   // Enough elements for each thread to keep the memory busy, and few enough for its registers.
-  const int count = form.steps && reduces && knob("COUNT", 0) ? knob("COUNT", 0)
-                    : widest == 8 || input_bytes > 16         ? 8
-                                                              : 16;
+  const bool is_plain_map = !reduces && !is_turned && !form.steps;
+  const int count = widest == 8 || input_bytes > (is_plain_map ? 4 : 16) ? 8 : 16;
   if (is_turned) {
     tile_turned(count);
   } else if (is_transposed && form.pack_width == 1) {
     tile_across(count);
+    // The compiler would keep each load's address in registers, at the cost of half the threads.
+    if (fusion.stages.size() == 1 && !writes_columns() && input_bytes <= 4)
+      form.blocks = 2 * kMostThreads / kMostHoldingLanes;
   } else {
     tile_along(fusion, count, input_bytes <= 2 && widest < 8);
   }
   form.threads =
       std::max(kBlockThreads, power_of_two(int64_t{lanes} * rows_in_block, kMostThreads));
-  if (form.steps && reduces) form.blocks = knob("BLOCKS", 0) * 256 / form.threads;
   split_rows(fusion, multiprocessors);
 }
 
@@ -138,8 +148,8 @@ void RowTiling::merge_axes(const FusedCall& call, bool keeps_rows) {
 /// Whether an array's neighbours in memory lie in neighbouring rows, as a transposed one's do.
 bool RowTiling::put_adjacent_rows_first() {
   for (const Array& array : arrays) {
-    if (!array.has_columns() || stride(array, columns) == 1) continue;
-    const auto is_adjacent = [&](const Axis& axis) { return stride(array, axis) == 1; };
+    if (!array.has_columns() || std::abs(stride(array, columns)) == 1) continue;
+    const auto is_adjacent = [&](const Axis& axis) { return std::abs(stride(array, axis)) == 1; };
     const auto found = std::ranges::find_if(rows, is_adjacent);
     if (found == rows.end()) continue;
     std::rotate(rows.begin(), found, found + 1);
@@ -203,6 +213,17 @@ void RowTiling::choose_packs(bool may_be_ragged) {
   }
 }
 
+/// A thread takes one element. That is quick to compile, and one kernel serves nearly every shape.
+void RowTiling::tile_plainly(bool reduces) {
+  rows.resize(std::max(rows.size(), kFewestPlainAxes));
+  form.axes = static_cast<int>(rows.size());
+  form.threads = kMostHoldingLanes;
+  if (reduces) form.lanes = Lanes::warps;
+  lanes = static_cast<int>(
+      round_up(std::clamp<int64_t>(columns.extent, 1, kMostHoldingLanes), kWarpSize));
+  rows_in_block = std::max(kBlockThreads / lanes, 1);
+}
+
 /// A function `is_light` if its inputs take few registers.
 void RowTiling::tile_along(const Fusion& fusion, int count, bool is_light) {
   const bool reduces = !fusion.stages.empty();
@@ -222,7 +243,7 @@ void RowTiling::tile_along(const Fusion& fusion, int count, bool is_light) {
     form.is_held = !reduces;
     const bool rereads = fusion.stages.size() > 1 || (reduces && writes_columns());
     // The fewer rows are under way, the more of them L2 holds. But one block cannot hide its waits.
-    lanes = rereads ? knob("LANES", kMostHoldingLanes) : kBlockThreads;
+    lanes = rereads ? kMostHoldingLanes : kBlockThreads;
     if (rereads && !form.steps) form.blocks = 1024 / lanes;
   }
   form.packs = static_cast<int>(
@@ -240,15 +261,16 @@ void RowTiling::tile_turned(int count) {
   lanes = power_of_two(packs, std::max(kBlockThreads / rows_in_block, width < 4 ? kWarpSize : 1));
   rows_in_block = std::max(rows_in_block, kBlockThreads / lanes);
   form.packs = power_of_two(ceil_div(packs, lanes), count / width);
+  form.turned_rows = rows_in_block;
   for (Array& x : std::span(arrays).first(inputs_)) {
-    if (x.access == Access::strided && stride(x, rows[0]) == 1 && stride(x, columns) > 1)
+    if (x.access == Access::strided && std::abs(stride(x, rows[0])) == 1 &&
+        std::abs(stride(x, columns)) > 1)
       x.access = Access::turned;
   }
 }
 
 void RowTiling::tile_across(int count) {
   form.lanes = Lanes::across;
-  form.blocks = knob("ACROSS", 0);
   form.packs = power_of_two(columns.extent, count);
   const int side = power_of_two(row_count(), 2 * kSectorBytes);
   lanes = power_of_two(ceil_div(columns.extent, form.packs), kMostHoldingLanes / side);

@@ -35,6 +35,8 @@ struct RowForm {
   /// The launch bounds. With 0 blocks, the compiler picks the number of registers.
   int threads = kBlockThreads;
   int blocks = 0;
+  /// Of a block that has turned inputs.
+  int turned_rows = 0;
   Lanes lanes = Lanes::in_warp;
   /// If the rows are ragged, the array with which the packs are aligned; else -1.
   int aligned_with = -1;
@@ -43,8 +45,6 @@ struct RowForm {
   bool steps = false;
   int16_t real_bytes = 0;
 };
-
-inline int knob(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 
 class RowTiling {
  public:
@@ -75,6 +75,7 @@ class RowTiling {
   void choose_packs(bool may_be_ragged);
   void tile_turned(int count);
   void split_rows(const Fusion& fusion, int multiprocessors);
+  void tile_plainly(bool reduces);
   void tile_along(const Fusion& fusion, int count, bool is_light);
   void tile_across(int count);
 

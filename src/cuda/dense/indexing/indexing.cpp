@@ -199,7 +199,7 @@ class Indexing : public IndexingKernels {
                         static_cast<int>(own.pitch / word.bytes), own.source, own.target};
     });
     in_lists(items, [&](const auto& list, const Grid& grid) {
-      launch(context, kJoin(word.name()), grid, list,
+      launch(context, kJoin(word.name()), early(grid), list,
              whole.extent * whole.inner * size / word.bytes);
     });
   }
@@ -231,9 +231,10 @@ Tensor scatter_add(const char* op, const Tensor& values, const Tensor& index, in
   const DType wide = is_long ? DType::f64 : compute_type(dtype);
   // Atomics on a wider type cost passes over all of the result, and sorting several over the
   // indices.
-  const bool sorts =
-      is_deterministic() ||
-      (wide != dtype && shape.numel() > std::max<int64_t>(16 * index.numel(), 1 << 22));
+  const bool sorts = is_deterministic() ||
+                     (wide != dtype &&
+                      shape.numel() > std::max<int64_t>(16 * index.numel(),
+                                                        index.numel() <= 4096 ? 1 << 22 : 1 << 24));
   const DType held = sorts ? dtype : wide;
   const Tensor out = base.defined() ? copy_of(base, held) : filled(shape, 0, held, values.device());
   if (values.numel() > 0)

@@ -9,8 +9,8 @@
 
 #include "cuda/dense/arguments.cuh"
 #include "cuda/dense/tensor_list.cuh"
+#include "cuda/tile/early_launch.cuh"
 #include "cuda/tile/ptx.cuh"
-#include "cuda/tile/threads.cuh"
 
 namespace blksprs::cuda {
 
@@ -66,6 +66,7 @@ __global__ void count_few(const Index* x, int64_t count, int length, unsigned lo
 
 template <class Word>
 __global__ void join_words(const __grid_constant__ TensorList<JoinedItem> list, int64_t pitch) {
+  await_last_kernel();
   const int index = list.own_index();
   const JoinedItem& item = list.items[index];
   const auto first = static_cast<uint32_t>((blockIdx.x - list.first_blocks[index]) * kChunk);

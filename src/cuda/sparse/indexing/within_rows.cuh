@@ -8,6 +8,7 @@
 
 #include "cuda/sparse/indexing/arguments.cuh"
 #include "cuda/sparse/warp_row.cuh"
+#include "cuda/tile/ptx.cuh"
 
 namespace blksprs::cuda {
 
@@ -129,6 +130,10 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
     next_terms = own.pack<4>(values, entry);
   };
   fetch(first);
+  for (int entry = first + kStep; entry < min(real, kWindow); entry += kStep) {
+    tile::prefetch_to_l2(index + own.offset(entry));
+    tile::prefetch_to_l2(values + own.offset(entry));
+  }
   const StoredRow named(to, warp_row_index());
   const Columns table(to, named.blocks);
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "autograd/node.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "core/expr/derivatives.hpp"
 #include "core/kernels/dense/indexing.hpp"
@@ -146,6 +147,7 @@ FusedGradient::FusedGradient(const FusedCall& call, std::vector<Number> numbers)
   const auto save = [&](const Tensor& x) {
     saved_.emplace_back(x);
     learns_.push_back(x.requires_grad());
+    is_leaf_.push_back(is_leaf(x));
   };
   for (const Operand& x : call.inputs) save(x.tensor());
   for (const Tensor& table : call.tables) save(table);
@@ -175,9 +177,11 @@ Gradients FusedGradient::operator()(const Gradients& dresults) const {
     const auto is_alike = [&](const Tensor& other) {
       return other.defined() && other.shape() == x.shape() && other.dtype() == x.dtype();
     };
+    // A leaf needs memory of its own, and writing that at once beats copying it later.
+    const bool may_share = learns_[n] && !is_leaf_[n];
     demand.forms.push_back(
-        learns_[n] ? static_cast<int>(std::ranges::find_if(tensors, is_alike) - tensors.begin())
-                   : 0);
+        may_share ? static_cast<int>(std::ranges::find_if(tensors, is_alike) - tensors.begin())
+                  : -1 - static_cast<int>(n));
   }
   for (const Tensor& dy : dresults) {
     inputs.push_back(dy.defined() ? Operand(dy) : 0);

@@ -23,6 +23,7 @@ class FusedGradient {
   /// The inputs, and then the tables.
   std::vector<Saved<Tensor>> saved_;
   std::vector<bool> learns_;
+  std::vector<bool> is_leaf_;
 };
 
 }  // namespace blksprs

@@ -2,7 +2,9 @@
 //   y = n w + b
 //   dx = r (g - mean(g) - n mean(g n)), where g = dy w; RMS norm leaves out mean(g)
 //   dw = sum over rows of dy n
-// These are fused functions, for whatever in_registers.cuh cannot take.
+// These are fused functions. Forward adds the residual stream's addend first. If y's type is
+// narrower than the stream's, it keeps n in that type for backward, so that the stream need not be
+// kept.
 #include "core/kernels/dense/normalization.hpp"
 
 #include <map>
@@ -12,8 +14,6 @@
 #include "core/kernels/dense/reduction.hpp"
 #include "core/tensor/copy.hpp"
 #include "core/tensor/type_rules.hpp"
-#include "cuda/dense/normalization/arguments.cuh"
-#include "cuda/dense/normalization/in_registers.hpp"
 #include "cuda/kernels.hpp"
 
 namespace blksprs::cuda {
@@ -89,12 +89,6 @@ const BuiltInFusion& fusion_for(const Kind& kind, Exprs (*trace)(const Kind&, co
 
 Operand given_or(const Tensor& x, double absent) { return x.defined() ? Operand(x) : absent; }
 
-void make_contiguous(std::initializer_list<Tensor*> tensors) {
-  for (Tensor* x : tensors) {
-    if (x->defined()) *x = contiguous_of(*x);
-  }
-}
-
 // The statistics are r and, unless n is kept, μ: [1 or 2, rows, 1].
 
 Tensor statistic(const Tensor& all, int n) {
@@ -141,21 +135,8 @@ NormGradients backward_fused(const NormGradientProblem& problem) {
 }
 
 class Norms : public NormKernels {
-  NormResult forward(const NormProblem& given) const override {
-    const Context context(given.x.device());
-    NormProblem problem = given;
-    make_contiguous({&problem.x, &problem.addend, &problem.weight, &problem.bias});
-    if (!getenv("HAND")) return forward_fused(given);
-    if (const auto result = norm_in_registers(context, problem)) return *result;
-    return forward_fused(problem);
-  }
-
-  NormGradients backward(const NormGradientProblem& given) const override {
-    const Context context(given.dy.device());
-    NormGradientProblem problem = given;
-    make_contiguous({&problem.kept, &problem.weight, &problem.dy, &problem.dsum});
-    if (!getenv("HAND")) return backward_fused(given);
-    if (const auto gradients = norm_in_registers(context, problem)) return *gradients;
+  NormResult forward(const NormProblem& problem) const override { return forward_fused(problem); }
+  NormGradients backward(const NormGradientProblem& problem) const override {
     return backward_fused(problem);
   }
 };
