@@ -82,7 +82,7 @@ tested_programs = []
 tested_libraries = [internal_library]
 
 pages = files('../README.md')
-foreach name : ['attention', 'compiling', 'embedding', 'files', 'kernels', 'patterns', 'scores', 'selection', 'sparse', 'tensors', 'training', 'tutorial']
+foreach name : ['attention', 'compiling', 'embedding', 'files', 'fuse', 'kernels', 'patterns', 'scores', 'selection', 'sparse', 'tensors', 'training', 'tutorial']
   pages += files(f'../docs/@name@.md')
 endforeach
 doc_samples = static_library(
