@@ -22,7 +22,7 @@ example_programs += executable(
   'char_lm/trainer.cpp',
   link_with: text,
   dependencies: cli,
-  override_options: quick_build,
+  override_options: quick_build + ['unity=on', 'unity_size=8'], # as one unit, it builds in half the time
   install: true,
   install_rpath: library_from_programs,
 )

@@ -60,7 +60,6 @@ cpu_sources = files(
 )
 
 sources = files(
-  'autograd/anomaly.cpp',
   'autograd/attach.cpp',
   'autograd/backward.cpp',
   'autograd/captured_gradients.cpp',
@@ -121,7 +120,6 @@ sources = files(
   'nn/layers.cpp',
   'nn/optimizers.cpp',
   'nn/transformer.cpp',
-  'ops/attention/alibi.cpp',
   'ops/attention/attention.cpp',
   'ops/attention/boxes.cpp',
   'ops/attention/problem.cpp',
@@ -129,7 +127,6 @@ sources = files(
   'ops/attention/selection.cpp',
   'ops/attention/sparse_operands.cpp',
   'ops/attention/stored_scores.cpp',
-  'ops/attention/weights.cpp',
   'ops/autocast.cpp',
   'ops/dense/creation.cpp',
   'ops/dense/cross_entropy.cpp',
@@ -143,7 +140,6 @@ sources = files(
   'ops/dense/joining.cpp',
   'ops/dense/matmul/linear.cpp',
   'ops/dense/matmul/matmul.cpp',
-  'ops/dense/multinomial.cpp',
   'ops/dense/normalization.cpp',
   'ops/dense/random.cpp',
   'ops/dense/reduction.cpp',
@@ -169,6 +165,7 @@ sources = files(
 
 # Little of a program's time is spent in these, and light optimisation builds them a third sooner.
 cold_sources = files(
+  'autograd/anomaly.cpp',
   'core/expr/print.cpp',
   'core/pattern/shading.cpp',
   'core/runtime/disk/disk_cache.cpp',
@@ -191,9 +188,12 @@ cold_sources = files(
   'nn/optimizer_files.cpp',
   'nn/saved_state.cpp',
   'nn/schedule.cpp',
+  'ops/attention/alibi.cpp',
+  'ops/attention/weights.cpp',
   'ops/checking/gradcheck.cpp',
   'ops/checking/reference_check.cpp',
   'ops/checking/support.cpp',
+  'ops/dense/multinomial.cpp',
 )
 
 # Before Meson 1.8 a subproject's default build type is ignored, and the parent's default is `debug`.
@@ -202,6 +202,11 @@ if meson.is_subproject() and meson.version().version_compare('<1.8') and get_opt
   message('The library is optimised all the same; -Doptimization=g builds it for debugging')
   library_options = ['optimization=3', 'b_ndebug=true']
 endif
+
+# Only the CPU's kernels gain from the highest level.
+is_optimised = library_options != [] or get_option('optimization') in ['2', '3']
+host_options = library_options + (is_optimised ? ['optimization=2'] : [])
+cold_options = library_options + (is_optimised ? ['optimization=1'] : [])
 
 subdir('cuda')
 
@@ -230,7 +235,7 @@ cold_library = static_library(
   cold_sources,
   cpp_pch: 'pch/library_pch.hpp',
   cpp_args: library_arguments,
-  override_options: library_options + (library_options != [] or get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []),
+  override_options: cold_options,
   kwargs: library_settings,
 )
 
@@ -243,7 +248,7 @@ internal_library = static_library(
   objects: [cpu_library.extract_all_objects(recursive: false), cold_library.extract_all_objects(recursive: false), cuda_objects],
   cpp_pch: 'pch/library_pch.hpp',
   cpp_args: [library_arguments, cuda_host_arguments],
-  override_options: library_options,
+  override_options: host_options,
   kwargs: library_settings,
 )
 
