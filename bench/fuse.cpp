@@ -25,12 +25,13 @@ std::string time_fused(const std::string& name, F f, const Weight&... weight) {
 }
 
 std::string time_chain(const std::string& name) {
-  return time_fused(name,
-                    [](auto a, auto b) { return a * sigmoid(1.702 * a) * (clamp(b, -7, 7) + 1); });
+  return time_fused(name, [](const auto& a, const auto& b) {
+    return a * sigmoid(1.702 * a) * (clamp(b, -7, 7) + 1);
+  });
 }
 
 std::string time_norm(const std::string& name) {
-  const auto norm = [](auto x, auto y, auto weight) {
+  const auto norm = [](const auto& x, const auto& y, const auto& weight) {
     const auto s = x + y;
     return s * rsqrt(mean(s * s, -1, true) + 1e-6) * (1 + weight);
   };

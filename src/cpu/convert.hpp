@@ -58,7 +58,7 @@ struct Run {
       if constexpr (std::is_class_v<Stored> && std::is_same_v<T, float>) {
         // The compiler does not vectorise Eigen's conversion of one half number.
         if (stride == 1) {
-          Eigen::ArrayXf::Map(values, count) =
+          Eigen::ArrayX<T>::Map(values, count) =
               Eigen::ArrayX<Stored>::Map(source, count).template cast<T>();
           return;
         }

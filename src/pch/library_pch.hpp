@@ -23,7 +23,6 @@
 #include <variant>
 #include <vector>
 
-#include "blksprs/autograd.hpp"
 #include "blksprs/expr.hpp"
 #include "blksprs/layout.hpp"
 #include "blksprs/pattern.hpp"

@@ -83,7 +83,7 @@ Tensor scattered(const char* op, const Tensor& x, int axis, const Tensor& index,
   const Tensor values = stacked_at(source, axis);
   const Tensor places = stacked_at(index, axis);
   const Tensor part = reached_by(op, x.detach(), axis, index);
-  const Tensor sums =
+  Tensor sums =
       adds ? reshaped(kernels.scatter_add(op, values, places, x.size(axis), stacked_at(part, axis)),
                       part.shape())
            : Tensor();

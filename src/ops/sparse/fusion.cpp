@@ -80,9 +80,11 @@ class SparseFusion {
     if (node.form == Instruction::kReduction) return add(x, reduced(node));
     if (node.form == Instruction::kVariable && node.which == static_cast<int>(Variable::columns))
       return add(x, row_sums(BlksprsTensor::ones(layout_, {DType::f32, device_})).to(DType::i64));
+    if (node.operands.empty()) return known_[&node] = x;
     std::vector<Expr> operands;
+    operands.reserve(node.operands.size());
     for (const Expr& operand : node.operands) operands.push_back(on_values(operand));
-    return known_[&node] = operands.empty() ? x : with_operands(x, std::move(operands));
+    return known_[&node] = with_operands(x, std::move(operands));
   }
 
   Tensor reduced(const ExprNode& node) {

@@ -141,7 +141,7 @@ TEST_CASE("fused functions agree with their ops for many seeds") {
 }
 
 TEST_CASE("a fused result has the type and the shape that tensors would give") {
-  const auto f = [](auto half, auto single, auto whole, auto flag) {
+  const auto f = [](const auto& half, const auto& single, const auto& whole, const auto& flag) {
     return std::tuple(half * 2, half + single, whole * 3, whole + half, half == 0.1,
                       where(flag, 1, 0), sum(flag, -1, true), amax(whole, -1, true),
                       (single * half).to(DType::bf16), sum(single, -1, true),

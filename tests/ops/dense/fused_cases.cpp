@@ -57,7 +57,7 @@ void add_mlp_rows(OpTable& table) {
 }
 
 void add_fuse_rows(OpTable& table) {
-  const auto normed = [](auto x, auto y, auto weight) {
+  const auto normed = [](const auto& x, const auto& y, const auto& weight) {
     const auto s = x + y;
     return s * rsqrt(mean(s * s, -1, true) + 1e-3) * (1 + weight);
   };

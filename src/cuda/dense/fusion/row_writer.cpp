@@ -126,7 +126,7 @@ class RowWriter {
   /// and `last` go with each piece.
   std::string pass(int stage, std::span<const int> values, const std::string& first,
                    const std::string& use, const std::string& last) {
-    const std::string elements = formatted(
+    std::string elements = formatted(
         "{}#pragma unroll\nfor (int n = 0; n < Tile::kCount; ++n) {{\n"
         "Element at = row.element(piece, n, faults);\n{}{}}}\n{}",
         first, writer_.statements(Arithmetic::accurate, values, given_), use, last);

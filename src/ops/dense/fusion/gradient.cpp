@@ -192,7 +192,7 @@ Gradients FusedGradient::operator()(const Gradients& dresults) const {
 
   const Device device = std::ranges::find_if(dresults, &Tensor::defined)->device();
   std::vector<Tensor> outputs;
-  std::vector<Shape> sums;
+  outputs.reserve(backward.whole.size());
   for (const int n : backward.whole) outputs.push_back(tensors[n]);
   outputs = room_for_gradients(outputs);
   for (size_t n = 0; n < outputs.size(); ++n) found[backward.whole[n]] = outputs[n];
@@ -200,6 +200,8 @@ Gradients FusedGradient::operator()(const Gradients& dresults) const {
     for (const DType dtype : {real_, DType::i64})
       outputs.push_back(allocate(shape_of(shape_, is_wide), dtype, device));
   }
+  std::vector<Shape> sums;
+  sums.reserve(backward.summed.size());
   for (const int n : backward.summed) sums.push_back(tensors[n].shape());
   const std::vector<Tensor> partial = backend(device).fusion.run(
       {*backward.fusion, real_, device, shape_, inputs, outputs, sums, numbers_, tables});
