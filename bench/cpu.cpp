@@ -50,15 +50,17 @@ std::string time_small_ops(const std::string& name, Device device) {
     std::sort(times.begin(), times.end());
     return Figure{figure, 1000 * times[times.size() / 2] / kCalls, 2};
   };
-  return line_of(Form::text, name,
-                 {microseconds("add_us", [&] { return x + x; }),
-                  microseconds("multiply_us", [&] { return x * x; }),
-                  microseconds("gelu_us", [&] { return gelu(x); }),
-                  microseconds("fuse_us", [&] { return fuse([](auto a, auto b) { return silu(a) * b; }, x, x); }),
-                  microseconds("sum_us", [&] { return sum(x); }),
-                  microseconds("softmax_us", [&] { return softmax(x); }),
-                  microseconds("matmul_us", [&] { return matmul(x, x); }),
-                  microseconds("transpose_us", [&] { return x.transpose(0, 1); })});
+  return line_of(
+      Form::text, name,
+      {microseconds("add_us", [&] { return x + x; }),
+       microseconds("multiply_us", [&] { return x * x; }),
+       microseconds("gelu_us", [&] { return gelu(x); }),
+       microseconds("fuse_us",
+                    [&] { return fuse([](auto a, auto b) { return silu(a) * b; }, x, x); }),
+       microseconds("sum_us", [&] { return sum(x); }),
+       microseconds("softmax_us", [&] { return softmax(x); }),
+       microseconds("matmul_us", [&] { return matmul(x, x); }),
+       microseconds("transpose_us", [&] { return x.transpose(0, 1); })});
 }
 
 }  // namespace

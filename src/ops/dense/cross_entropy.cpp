@@ -160,6 +160,6 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   return finished(total, targets, options, dtype);
 }
 template BLKSPRS_EXPORTED Tensor linear_cross_entropy(const Tensor&, const Tensor&, const Tensor&,
-                                     const CrossEntropyOptions&);
+                                                      const CrossEntropyOptions&);
 
 }  // namespace blksprs
