@@ -17,7 +17,7 @@ struct Optimizer::State {
 
   /// Takes the steps that replays have skipped off their entries' counts. Waits for the GPU if
   /// there may be any.
-  void settle_skips();
+  [[gnu::visibility("hidden")]] void settle_skips();
   Skipping for_kernels() const { return skips.defined() ? Skipping{skips, skipped} : Skipping(); }
 
   int moment_count;
