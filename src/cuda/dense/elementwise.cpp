@@ -2,6 +2,7 @@
 #include "cuda/dense/elementwise.hpp"
 
 #include "core/kernels/dense/fusion.hpp"
+#include "core/runtime/lasting.hpp"
 #include "cuda/kernels.hpp"
 
 namespace blksprs::cuda {
@@ -10,7 +11,7 @@ namespace {
 /// From here on, a call takes longer than its launch.
 constexpr int64_t kFewestGenerated = 1 << 18;
 
-const Fusion& fusion_of(ElementOp op, ValueKind kind, size_t inputs) {
+const Fusion* written(ElementOp op, ValueKind kind, size_t inputs) {
   Code code;
   std::vector<int> operands(inputs);
   for (int slot = 0; slot < std::ssize(operands); ++slot)
@@ -18,7 +19,12 @@ const Fusion& fusion_of(ElementOp op, ValueKind kind, size_t inputs) {
   if (op == ElementOp::select)
     operands[0] = code.function(ElementOp::not_equal, {operands[0], code.literal(kind, 0)});
   const int result = code.function(op, std::move(operands));
-  return Fusion::of(code, {&result, 1});
+  return &Fusion::of(code, {&result, 1});
+}
+
+const Fusion& fusion_of(ElementOp op, ValueKind kind, size_t inputs) {
+  static const Lasting<std::tuple<ElementOp, ValueKind, size_t>, const Fusion*> known;
+  return *known.get(std::tuple(op, kind, inputs), [&] { return written(op, kind, inputs); });
 }
 
 class Elementwise : public ElementwiseKernels {

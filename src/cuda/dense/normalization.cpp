@@ -7,11 +7,9 @@
 // kept.
 #include "core/kernels/dense/normalization.hpp"
 
-#include <map>
-#include <mutex>
-
 #include "core/kernels/dense/fusion.hpp"
 #include "core/kernels/dense/reduction.hpp"
+#include "core/runtime/lasting.hpp"
 #include "core/tensor/copy.hpp"
 #include "core/tensor/type_rules.hpp"
 #include "cuda/kernels.hpp"
@@ -77,14 +75,11 @@ Exprs traced_gradient(const BackwardKind& kind, const Exprs& in) {
 
 template <class Kind>
 const BuiltInFusion& fusion_for(const Kind& kind, Exprs (*trace)(const Kind&, const Exprs&)) {
-  static std::mutex mutex;
-  static auto* const known = new std::map<Kind, BuiltInFusion>;  // graphs outlive static objects
-  const std::lock_guard lock(mutex);
-  return known
-      ->try_emplace(kind,
-                    std::initializer_list<ValueKind>{kReal, kReal, kReal, kReal, kReal, kReal},
-                    [&](const Exprs& in) { return trace(kind, in); })
-      .first->second;
+  static const Lasting<Kind, BuiltInFusion> known;
+  return known.get(kind, [&] {
+    return BuiltInFusion({kReal, kReal, kReal, kReal, kReal, kReal},
+                         [&](const Exprs& in) { return trace(kind, in); });
+  });
 }
 
 Operand given_or(const Tensor& x, double absent) { return x.defined() ? Operand(x) : absent; }

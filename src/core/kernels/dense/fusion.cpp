@@ -1,10 +1,9 @@
 #include "core/kernels/dense/fusion.hpp"
 
-#include <map>
-#include <mutex>
 #include <tuple>
 
 #include "core/kernels/backend.hpp"
+#include "core/runtime/lasting.hpp"
 
 namespace blksprs {
 namespace {
@@ -35,15 +34,9 @@ Fusion pruned(const Code& code, std::span<const int> results) {
 }  // namespace
 
 const Fusion& Fusion::of(const Code& code, std::span<const int> results) {
-  using Key = std::tuple<std::vector<int>, Code>;
-  static std::mutex mutex;
-  static auto* const known =
-      new std::map<Key, Fusion, std::less<>>;  // kernels outlive static objects
+  static const Lasting<std::tuple<std::vector<int>, Code>, Fusion> known;
   const std::vector listed(results.begin(), results.end());
-  const std::lock_guard lock(mutex);
-  const auto found = known->find(std::tie(listed, code));
-  if (found != known->end()) return found->second;
-  return known->emplace(Key(listed, code), pruned(code, results)).first->second;
+  return known.get(std::tie(listed, code), [&] { return pruned(code, results); });
 }
 
 BuiltInFusion::BuiltInFusion(std::initializer_list<ValueKind> inputs,

@@ -1,6 +1,7 @@
 #include "cuda/attention/plan/functions.hpp"
 
 #include "core/runtime/fail.hpp"
+#include "core/runtime/lasting.hpp"
 #include "cuda/runtime/index_faults.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/tile/values.hpp"
@@ -71,12 +72,8 @@ const FunctionsType& FunctionsType::of(std::span<const MaskFunction* const> func
     Structure& own = structures.emplace_back(function->formula().code, std::vector<DType>());
     for (const Tensor& table : function->formula().tables) own.second.push_back(table.dtype());
   }
-  static std::mutex mutex;
-  static auto* const types = new std::map<std::vector<Structure>, FunctionsType>;
-  const std::lock_guard lock(mutex);
-  const auto found = types->find(structures);
-  if (found != types->end()) return found->second;
-  return types->emplace(structures, written(structures)).first->second;
+  static const Lasting<std::vector<Structure>, FunctionsType> types;
+  return types.get(structures, [&] { return written(structures); });
 }
 
 std::vector<uint64_t> FunctionsType::words_of(const Context& context, int n,

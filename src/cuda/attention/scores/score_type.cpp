@@ -1,11 +1,11 @@
 #include "cuda/attention/scores/score_type.hpp"
 
 #include <algorithm>
-#include <mutex>
 
 #include "blksprs/runtime.hpp"
 #include "core/expr/derivatives.hpp"
 #include "core/runtime/fail.hpp"
+#include "core/runtime/lasting.hpp"
 #include "core/tensor/type_rules.hpp"
 #include "cuda/attention/scores/hoisting.hpp"
 
@@ -319,12 +319,8 @@ class Author {
 };
 
 const ScoreType& type_for(const Structure& structure) {
-  static std::mutex mutex;
-  static auto* const types = new std::map<Structure, ScoreType>;  // kernels outlive static objects
-  const std::lock_guard lock(mutex);
-  const auto found = types->find(structure);
-  if (found != types->end()) return found->second;
-  return types->emplace(structure, Author(structure).write()).first->second;
+  static const Lasting<Structure, ScoreType> types;
+  return types.get(structure, [&] { return Author(structure).write(); });
 }
 
 }  // namespace

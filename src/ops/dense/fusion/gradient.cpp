@@ -1,12 +1,12 @@
 #include "ops/dense/fusion/gradient.hpp"
 
 #include <map>
-#include <mutex>
 
 #include "autograd/node.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "core/expr/derivatives.hpp"
 #include "core/kernels/dense/indexing.hpp"
+#include "core/runtime/lasting.hpp"
 
 namespace blksprs {
 namespace {
@@ -102,12 +102,8 @@ Backward derived(const Demand& demand) {
 }
 
 const Backward& backward_for(const Demand& demand) {
-  static std::mutex mutex;
-  static auto* const known = new std::map<Demand, Backward>;  // graphs outlive static objects
-  const std::lock_guard lock(mutex);
-  const auto found = known->find(demand);
-  return found != known->end() ? found->second
-                               : known->emplace(demand, derived(demand)).first->second;
+  static const Lasting<Demand, Backward> known;
+  return known.get(demand, [&] { return derived(demand); });
 }
 
 /// The shape of a value in the call.
