@@ -80,6 +80,26 @@ __device__ T load_constant(const T* source) {
   return value;
 }
 
+/// Writes 16 aligned bytes at once. The compiler would often take an assignment apart.
+__device__ inline void store_global(void* target, uint4 words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(target), "r"(words.x), "r"(words.y),
+               "r"(words.z), "r"(words.w)
+               : "memory");
+}
+__device__ inline void store_global(void* target, uint2 words) {
+  asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(target), "r"(words.x), "r"(words.y)
+               : "memory");
+}
+
+/// An address in global memory, which the compiler then keeps, and does not work out anew under
+/// each condition.
+template <class T>
+__device__ T* settled(T* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 /// Writes 16 bytes that L2 need not keep, if it `stores`. An `if` would become a branch.
 __device__ inline void store_streaming(void* target, uint4 words, bool stores) {
   asm volatile(

@@ -5,8 +5,8 @@
 
 namespace blksprs::cuda {
 
-/// Converts kWidth values and stores them as an aligned pack. One instruction rounds two to a half
-/// type.
+/// Converts kWidth values and stores them as an aligned pack in global memory. One instruction
+/// rounds two to a half type.
 template <int kWidth, class E, class T>
 __device__ void store_rounded(E* target, const T* values) {
   constexpr bool kInPairs = sizeof(E) == 2 && kWidth > 1;
@@ -19,7 +19,16 @@ __device__ void store_rounded(E* target, const T* values) {
       pack[n] = convert<E>(values[n]);
     }
   }
-  *reinterpret_cast<decltype(pack)*>(target) = pack;
+  if constexpr (kWidth == 1 || sizeof(pack) < sizeof(uint2)) {
+    *reinterpret_cast<decltype(pack)*>(target) = pack;
+  } else {
+    using Words = std::conditional_t<sizeof(pack) == sizeof(uint2), uint2, uint4>;
+    Words words[sizeof(pack) / sizeof(Words)];
+    memcpy(words, &pack, sizeof(pack));
+#pragma unroll
+    for (size_t n = 0; n < sizeof(pack) / sizeof(Words); ++n)
+      tile::store_global(reinterpret_cast<Words*>(target) + n, words[n]);
+  }
 }
 
 }  // namespace blksprs::cuda

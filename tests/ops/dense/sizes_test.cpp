@@ -49,9 +49,23 @@ GPU_TEST(
       on_gpu({40, 64, 104}, DType::f16));
 }
 
+GPU_TEST("in brief: a transposed tensor is copied exactly, however few its rows or columns") {
+  using enum DType;
+  for (const auto& [from, to] : {std::pair(bf16, bf16), {f64, f16}, {boolean, f32}}) {
+    for (const Shape& shape : std::vector<Shape>{{2, 32776, 4}, {1, 8, 32771}, {3, 3801, 23}}) {
+      check_same([to](const Tensor& a) { return a.transpose(1, 2).to(to).contiguous(); },
+                 (on_gpu(shape, f32) * 2).to(i32).to(from));
+    }
+  }
+}
+
 GPU_TEST("reductions and softmax run along any axis, of any length") {
-  for (const Shape& shape : std::vector<Shape>{
-           {3, 2000, 70}, {1, 40001, 3}, {300, 5, 40}, {2, 70001, 1}, {300, 20000, 1}}) {
+  for (const Shape& shape : std::vector<Shape>{{3, 2000, 70},
+                                               {1, 40001, 3},
+                                               {1, 70001, 33},
+                                               {300, 5, 40},
+                                               {2, 70001, 1},
+                                               {300, 20000, 1}}) {
     const Tensor x = on_gpu(shape);
     check_op([](const Tensor& a) { return mean(a + 1, 1); }, x);
     check_op([](const Tensor& a) { return log_softmax(a, 1); }, x);
@@ -111,6 +125,19 @@ GPU_TEST("a large product with odd extents is padded") {
   check_op([](const Tensor& x, const Tensor& weight,
               const Tensor& bias) { return linear(x, weight, bias); },
            on_gpu({1027, 1025}), on_gpu({1029, 1025}), on_gpu({1029}));
+}
+
+GPU_TEST("a large product is timed on its first call, which changes no result") {
+  // Small whole numbers have exact sums in any order.
+  const auto whole = [](const Shape& shape) { return (below(3, shape) - 1).to(DType::bf16); };
+  const Tensor weight = whole({4096, 512});
+  const Tensor bias = whole({4096});
+  for (const int rows : {8192, 8200}) {
+    const Tensor x = whole({rows, 512});
+    const Tensor expected = linear(x.to(DType::f32), weight.to(DType::f32), bias.to(DType::f32));
+    for (int call = 0; call < 2; ++call)
+      CHECK(same(linear(x, weight, bias), expected.to(DType::bf16)));
+  }
 }
 
 TEST_CASE("a thin product in a half type widens its other operand in bands") {

@@ -37,7 +37,7 @@ struct RowGrid {
   int steps = 1;
   int64_t walked = 0;
   /// Where blocks share a row, each stage of reductions is a launch of its own. It leaves
-  /// [reductions, steps, rows, parts] totals of eight bytes.
+  /// a total of eight bytes for each reduction, step, row and part.
   int stage = kEveryStage;
   int parts = 0;
   uint64_t* totals = nullptr;

@@ -17,6 +17,14 @@
 
 namespace blksprs::cuda {
 
+/// Most of these functions are long in f64. Inlined for each element and stage, they would take
+/// many seconds to compile.
+template <ElementOp kOp>
+requires(kOp >= ElementOp::pow) __device__ __noinline__
+    __attribute__((const)) double accurately(double a, double b = 0) {
+  return floating_function<kOp, Accurate>(a, b);
+}
+
 /// A thread's share of one reduction.
 template <ReduceOp kOp, class T>
 class Fold {
@@ -31,9 +39,7 @@ class Fold {
     }
   }
 
-  __device__ void add(bool is_real, T x) {
-    if (is_real) value_ = combine(value_, x);
-  }
+  __device__ void add(bool is_real, T x) { value_ = combine(value_, is_real ? x : neutral()); }
 
   /// After each piece of a long row, over which a sum in f32 would drift.
   __device__ void settle() {
@@ -91,10 +97,12 @@ struct Element {
 template <class Tile, int kAxes, int kMostFolds>
 class Row {
  public:
-  /// With `is_turned`, it is the row that this thread loads for a TurnedReader.
-  __device__ Row(const RowGrid& grid, const i64 (&extents)[kAxes], bool is_turned = false)
+  /// Given the block's number of rows, it is the row that this thread loads for a Reader to turn.
+  __device__ Row(const RowGrid& grid, const i64 (&extents)[kAxes], unsigned turned_rows = 0)
       : grid_(grid), split_(blockIdx.x % grid.splits), stride_(extents[0]) {
-    const int own = is_turned ? thread() % blockDim.y : kIsAcross ? threadIdx.x : threadIdx.y;
+    const int own = turned_rows > 0 ? thread() % turned_rows
+                    : kIsAcross     ? threadIdx.x
+                                    : threadIdx.y;
     index_ = i64{blockIdx.x / grid.splits} * (kIsAcross ? blockDim.x : blockDim.y) + own;
     exists_ = index_ < grid.rows;
     i64 rest = index_ = min(index_, grid.rows - 1);
@@ -140,9 +148,10 @@ class Row {
   }
   __device__ Piece<Tile> own_piece() const { return piece(split_); }
   template <int kRows>
-  __device__ Piece<RowTile<1, Tile::kCount>> turned_piece() const {
+  __device__ Piece<Tile> turned_piece() const {
     constexpr int kLanes = Tile::kMostThreads / kRows;
-    return {i64{split_} * kLanes * Tile::kCount + thread() / kRows, kLanes, grid_.width};
+    return {(i64{split_} * kLanes * Tile::kPacks + thread() / kRows) * Tile::kWidth,
+            kLanes * Tile::kWidth, grid_.width};
   }
   /// A piece of a sum in memory, which holds nothing in the first step.
   __device__ Piece<Tile> written_piece(i64 number) const { return piece(number, step_ > 0); }
@@ -195,21 +204,21 @@ class Row {
   /// The same for a long row, where these are the function's reductions from `first_slot` on.
   template <class... Folds>
   __device__ void long_total(int stage, int first_slot, Folds&... folds) {
-    const auto parts_of = [&](int slot) {
-      return grid_.totals + ((slot * grid_.steps + step_) * grid_.rows + index_) * grid_.parts;
+    const auto cell = [&](int slot, int part) {  // neighbouring threads read neighbouring cells
+      return grid_.totals + (slot * grid_.steps + step_) * grid_.rows * grid_.parts +
+             (kIsAcross ? part * grid_.rows + index_ : index_ * grid_.parts + part);
     };
     int slot = first_slot;
     const auto add_parts = [&](auto& fold) {
       fold.unsettle();
-#pragma unroll 4
+#pragma unroll(kIsAcross ? 16 : 4)
       for (int part = lane(); exists_ && stage < grid_.stage && part < grid_.parts; part += lanes())
-        add_stored(parts_of(slot) + part, fold);
+        add_stored(cell(slot, part), fold);
       ++slot;
     };
     (add_parts(folds), ...);
     total(folds...);
-    if (ends_with(stage) && exists_ && lane() == 0)
-      (store(parts_of(first_slot++) + split_, folds), ...);
+    if (ends_with(stage) && exists_ && lane() == 0) (store(cell(first_slot++, split_), folds), ...);
   }
 
  private:

@@ -41,9 +41,6 @@ class Piece {
   __device__ i64 first() const { return first_; }
   __device__ bool is_past_the_end() const { return left_ == 0; }
   __device__ int distance(int n) const { return n / Tile::kWidth * step_ + n % Tile::kWidth; }
-  __device__ int gap_after(int n) const {
-    return (n + 1) % Tile::kWidth == 0 ? step_ - Tile::kWidth + 1 : 1;
-  }
   __device__ bool is_real(int n) const {
     return Tile::kIsRagged ? real_ >> n & 1 : n / Tile::kWidth * step_ < left_;
   }
@@ -51,6 +48,17 @@ class Piece {
     constexpr uint32_t kAll = (1U << Tile::kWidth) - 1;
     return Tile::kIsRagged ? (~real_ >> pack * Tile::kWidth & kAll) == 0
                            : is_real(pack * Tile::kWidth);
+  }
+
+  /// Calls `f(n, the element's address)` for each element, real or not.
+  template <class E, class F>
+  __device__ void walk(E* row, i64 stride, F f) const {
+    E* at = row + first_ * stride;
+#pragma unroll
+    for (int n = 0; n < Tile::kCount; ++n) {
+      f(n, at = tile::settled(at));
+      at += ((n + 1) % Tile::kWidth == 0 ? step_ - Tile::kWidth + 1 : 1) * stride;
+    }
   }
 
   /// An element is *loose* if it is real, but its pack is not whole.
@@ -67,6 +75,15 @@ class Piece {
   uint32_t real_ = 0;
 };
 
+template <class Tile>
+constexpr int kTurningPacks = 5 * Tile::kMostThreads;
+
+template <class Tile>
+__device__ uint4* turning_room() {
+  __shared__ uint4 room[kTurningPacks<Tile>];
+  return room;
+}
+
 /// Holds a piece of a row of E as it was loaded, so that all loads are under way at once. Elements
 /// that are not real are 0.
 template <class Tile, class E, Access kAccess>
@@ -80,7 +97,7 @@ class Reader {
 
   __device__ void load(const Piece<Tile>& piece) {
     if constexpr (kAccess == Access::packed) {
-      const E* const first = row_ + piece.first();
+      const E* const first = tile::settled(row_ + piece.first());
 #pragma unroll
       for (int pack = 0; pack < Tile::kPacks; ++pack) {
         packs_[pack] = {};
@@ -89,12 +106,33 @@ class Reader {
               *reinterpret_cast<const Units*>(first + piece.distance(pack * Tile::kWidth));
       }
       if (piece.has_loose()) load_loose(piece, first);
-    } else if constexpr (kAccess == Access::strided) {
-      const E* at = row_ + piece.first() * stride_;
-#pragma unroll
-      for (int n = 0; n < Tile::kCount; at += piece.gap_after(n++) * stride_)
-        put(n, piece.is_real(n) ? *at : E{});
+    } else if constexpr (kAccess != Access::row) {
+      for (Units& pack : packs_) pack = {};
+      piece.walk(row_, stride_, [&](int n, const E* at) { put(n, piece.is_real(n) ? *at : E{}); });
     }
+  }
+
+  /// For a transposed input. The block has loaded kRows rows with neighbouring threads in
+  /// neighbouring rows. All its threads call this, and so get their own packs.
+  template <int kRows>
+  __device__ void turn() {
+    constexpr int kLanes = Tile::kMostThreads / kRows;
+    // Against bank conflicts, each row starts where the accesses to the one before it end.
+    constexpr int kPadding = std::max<int>(std::max<int>(128 / kRows, 4), alignof(Units));
+    constexpr int kPitch = kLanes * sizeof(packs_) + kPadding;
+    static_assert(kRows * kPitch <= kTurningPacks<Tile> * sizeof(uint4));
+    const auto cells_of = [](unsigned row) {
+      return reinterpret_cast<Units*>(reinterpret_cast<char*>(turning_room<Tile>()) + row * kPitch);
+    };
+    const unsigned thread = threadIdx.y * kLanes + threadIdx.x;
+    __syncthreads();  // the previous input has been read
+#pragma unroll
+    for (int pack = 0; pack < Tile::kPacks; ++pack)
+      cells_of(thread % kRows)[thread / kRows + pack * kLanes] = packs_[pack];
+    __syncthreads();
+#pragma unroll
+    for (int pack = 0; pack < Tile::kPacks; ++pack)
+      packs_[pack] = cells_of(threadIdx.y)[threadIdx.x + pack * kLanes];
   }
 
   /// Asks L2 for the same piece of a row that lies `distance` further on.
@@ -124,8 +162,8 @@ class Reader {
 
  private:
   // Narrow elements share a register.
-  static constexpr bool kShares =
-      kAccess == Access::packed && sizeof(E) < 4 && Tile::kWidth * sizeof(E) >= 4;
+  static constexpr bool kShares = (kAccess == Access::packed || kAccess == Access::turned) &&
+                                  sizeof(E) < 4 && Tile::kWidth * sizeof(E) >= 4;
   using Unit = std::conditional_t<kShares, u32, E>;
   using Bits = std::conditional_t<sizeof(E) == 2, u16, u8>;
   static constexpr int kInUnit = sizeof(Unit) / sizeof(E);
@@ -161,56 +199,6 @@ class Reader {
   Units packs_[Tile::kPacks];
 };
 
-template <class Tile>
-__device__ u64* turning_room() {
-  __shared__ u64 room[Tile::kMostThreads * 9];
-  return room;
-}
-
-/// A Reader for a transposed input. A block loads its tile with neighbouring threads in
-/// neighbouring rows, and each thread then fetches its own piece from shared memory.
-template <class Tile, class E, int kRows>
-class TurnedReader {
- public:
-  using Singles = RowTile<1, Tile::kCount>;
-
-  /// `row` is the one that this thread loads from.
-  __device__ TurnedReader(const E* row, i64 stride) : loaded_(row, stride) {}
-
-  __device__ void load(const Piece<Singles>& piece) { loaded_.load(piece); }
-
-  /// All threads of the block call this.
-  __device__ void turn() {
-    static_assert(sizeof(Cell) * Tile::kCount <= 64);
-    auto* const cells = reinterpret_cast<Cell*>(turning_room<Tile>());
-    constexpr int kLanes = Tile::kMostThreads / kRows;
-    constexpr int kPitch = kRows + (kRows >= 8 ? 1 : 0);  // odd, against bank conflicts
-    const unsigned thread = threadIdx.y * kLanes + threadIdx.x;
-    __syncthreads();  // the previous input has been read
-#pragma unroll
-    for (int n = 0; n < Tile::kCount; ++n)
-      (cells + thread / kRows * kPitch + thread % kRows)[n * kLanes * kPitch] =
-          loaded_.template get<Cell>(n);
-    __syncthreads();
-#pragma unroll
-    for (int n = 0; n < Tile::kCount; ++n) {
-      const int distance = n / Tile::kWidth * kLanes * Tile::kWidth + n % Tile::kWidth;
-      own_[n] = (cells + threadIdx.x * Tile::kWidth * kPitch + threadIdx.y)[distance * kPitch];
-    }
-  }
-
-  template <class T>
-  __device__ T get(int n) const {
-    return convert<T>(own_[n]);
-  }
-
- private:
-  using Cell = std::conditional_t<sizeof(E) < 4, f32, E>;
-
-  Reader<Singles, E, Access::strided> loaded_;
-  Cell own_[Tile::kCount];
-};
-
 /// Gathers a piece of values of type T, and stores them in a row of E.
 template <class Tile, class E, Access kAccess, class T>
 class Writer {
@@ -222,7 +210,7 @@ class Writer {
 
   __device__ void store(const Piece<Tile>& piece) const {
     if constexpr (kAccess == Access::packed) {
-      E* const first = row_ + piece.first();
+      E* const first = tile::settled(row_ + piece.first());
 #pragma unroll
       for (int pack = 0; pack < Tile::kPacks; ++pack) {
         if (piece.is_whole(pack))
@@ -236,11 +224,9 @@ class Writer {
         }
       }
     } else {
-      E* at = row_ + piece.first() * stride_;
-#pragma unroll
-      for (int n = 0; n < Tile::kCount; at += piece.gap_after(n++) * stride_) {
+      piece.walk(row_, stride_, [&](int n, E* at) {
         if (piece.is_real(n)) *at = convert<E>(values_[n]);
-      }
+      });
     }
   }
 

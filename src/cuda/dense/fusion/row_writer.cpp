@@ -1,9 +1,7 @@
 #include "cuda/dense/fusion/row_writer.hpp"
 
-#include <mutex>
-#include <unordered_map>
-
 #include "core/runtime/fail.hpp"
+#include "core/runtime/lasting.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -14,7 +12,8 @@ std::vector<DType> table_types(const FusedCall& call) {
   return types;
 }
 
-/// Array n is `x{n}` in the source, and the reduction that is value n is `fold{n}`.
+/// Array n is `x{n}` in the source, the reduction that is value n is `fold{n}`, and `u{n}` is a
+/// value that is computed once for a row.
 class RowWriter {
  public:
   RowWriter(const FusedCall& call, const RowTiling& tiling)
@@ -28,7 +27,8 @@ class RowWriter {
     std::string before_steps =
         formatted("Row<Tile, {}, {}> row(grid, {{{}}});\n", form_.axes, most_folds, extents);
     if (std::ranges::count(arrays_, Access::turned, &Array::access) > 0)
-      before_steps += formatted("const decltype(row) turned(grid, {{{}}}, true);\n", extents);
+      before_steps +=
+          formatted("const decltype(row) turned(grid, {{{}}}, {});\n", extents, form_.turned_rows);
     std::string step;
     std::string after_steps;
     for (int n = 0; n < std::ssize(arrays_); ++n) {
@@ -95,10 +95,9 @@ class RowWriter {
       if (form_.steps && array.access == Access::packed)
         after_loads_ += formatted("x{}.prefetch(piece, row.rows_ahead() * {});\n", n, along_steps);
       given_[input] = formatted("x{}.get<{}>(n)", n, writer_.type_of(input));
-      if (array.access != Access::turned) return formatted("Reader<{}> x{}{}", form, n, place);
-      after_loads_ += formatted("x{}.turn();\n", n);
-      return formatted("TurnedReader<Tile, {}, {}> x{}{}", array.dtype, form_.turned_rows, n,
-                       place);
+      if (array.access == Access::turned)
+        after_loads_ += formatted("x{}.turn<{}>();\n", n, form_.turned_rows);
+      return formatted("Reader<{}> x{}{}", form, n, place);
     }
     const std::string writer =
         formatted("Writer<{}, {}> x{}{}", form, writer_.type_of(result_in(n)), n, place);
@@ -122,21 +121,64 @@ class RowWriter {
     return text;
   }
 
+  /// Whether a value is the same for a whole row, and cannot be a fault.
+  std::vector<bool> uniform_values() const {
+    std::vector<bool> uniform;
+    for (const Instruction& step : code_) {
+      const auto value = static_cast<int>(uniform.size());
+      const bool inherits = step.form != Instruction::kLoad && !step.is(Variable::column) &&
+                            !code_.may_fault(value) &&
+                            std::ranges::all_of(step.operands, [&](int x) { return uniform[x]; });
+      uniform.push_back(step.form == Instruction::kInput
+                            ? !arrays_[step.which].has_columns()
+                            : step.form == Instruction::kReduction || inherits);
+    }
+    return uniform;
+  }
+
+  /// Computes the uniform functions that `values` need. The compiler would repeat the long ones for
+  /// each element.
+  std::string hoisted_for(std::span<const int> values) {
+    const std::vector<bool> needed = code_.needed_for(values, totals_);
+    std::vector<int> hoisted;
+    std::string declarations;
+    std::string assignments;
+    for (int value = 0; value < code_.size(); ++value) {
+      if (!needed[value] || !uniform_[value] || code_[value].form != Instruction::kFunction ||
+          given_.contains(value))
+        continue;
+      hoisted.push_back(value);
+      declarations += formatted("{} u{};\n", writer_.type_of(value), value);
+      assignments += formatted("u{0} = v{0};\n", value);
+    }
+    if (hoisted.empty()) return "";
+    const std::string text =
+        formatted("{}{{\n{}}}\n", declarations, for_the_row(hoisted) + assignments);
+    for (const int value : hoisted) given_[value] = formatted("u{}", value);
+    return text;
+  }
+
+  std::string for_the_row(std::span<const int> values) {
+    return "constexpr int n = 0;\nElement at = row.whole(faults);\n" +
+           writer_.statements(Arithmetic::accurate, values, given_);
+  }
+
   /// Computes `values` for each of a thread's elements. `use` follows for each element, and `first`
   /// and `last` go with each piece.
   std::string pass(int stage, std::span<const int> values, const std::string& first,
                    const std::string& use, const std::string& last) {
-    std::string elements = formatted(
+    const std::string hoisted = hoisted_for(values);
+    const std::string elements = formatted(
         "{}#pragma unroll\nfor (int n = 0; n < Tile::kCount; ++n) {{\n"
         "Element at = row.element(piece, n, faults);\n{}{}}}\n{}",
         first, writer_.statements(Arithmetic::accurate, values, given_), use, last);
-    if (form_.is_held) return elements;
+    if (form_.is_held) return hoisted + elements;
     return formatted(
-        "#pragma unroll 1\n"
+        "{}#pragma unroll 1\n"
         "for (i64 number = row.first_piece({}); number < grid.pieces; number += "
         "grid.splits.value()) {{\n"
         "const Piece piece = row.piece(number);\nif (piece.is_past_the_end()) break;\n{}{}}}\n",
-        stage, loads(values, totals_), elements);
+        hoisted, stage, loads(values, totals_), elements);
   }
 
   std::string reductions(int stage) {
@@ -176,9 +218,7 @@ class RowWriter {
       stores += formatted("*x{}.start() = convert<{}>({});\n", n, arrays_[n].dtype, value_in(n));
     }
     if (values.empty()) return "";
-    return formatted(
-        "if (row.leads()) {{\nconstexpr int n = 0;\nElement at = row.whole(faults);\n{}{}}}\n",
-        writer_.statements(Arithmetic::accurate, values, given_), stores);
+    return formatted("if (row.leads()) {{\n{}}}\n", for_the_row(values) + stores);
   }
 
   std::string results_of_columns() {
@@ -214,6 +254,7 @@ class RowWriter {
   const Code& code_ = fusion_.code;
   std::vector<DType> table_types_ = table_types(call_);
   SourceWriter writer_{code_, table_types_, call_.real};
+  std::vector<bool> uniform_ = uniform_values();
   std::map<int, std::string> given_;
   std::vector<int> totals_;
   std::string after_loads_;
@@ -235,9 +276,7 @@ Variant FusedType::variant() const {
 }
 
 const FusedType& FusedType::of(const FusedCall& call, const RowTiling& tiling) {
-  static std::mutex mutex;
-  static auto* const types =
-      new std::unordered_map<std::string, FusedType>;  // kernels outlive static objects
+  static const Lasting<std::string, FusedType> types;
   std::string key;
   key.reserve(64);
   append_bytes(key, reinterpret_cast<uintptr_t>(&call.fusion));
@@ -247,10 +286,7 @@ const FusedType& FusedType::of(const FusedCall& call, const RowTiling& tiling) {
     key += static_cast<char>(static_cast<int>(array.dtype) << 4 |
                              static_cast<int>(array.access) << 1 | (array.accumulates ? 1 : 0));
   for (const Tensor& table : call.tables) key += static_cast<char>(table.dtype());
-  const std::lock_guard lock(mutex);
-  const auto found = types->find(key);
-  if (found != types->end()) return found->second;
-  return types->emplace(std::move(key), RowWriter(call, tiling).write()).first->second;
+  return types.get(key, [&] { return RowWriter(call, tiling).write(); });
 }
 
 }  // namespace blksprs::cuda

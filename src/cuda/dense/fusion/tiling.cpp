@@ -13,6 +13,9 @@ namespace {
 constexpr int kMostThreads = 1024;
 /// Shorter rows would have loose ends in most of their warps.
 constexpr int64_t kShortestRagged = 256;
+/// Of the totals that blocks leave for a row, each lane of the next launch adds up at most this
+/// many.
+constexpr int64_t kMostPartsInLane = 64;
 constexpr int kSectorBytes = 32;
 /// Up to here a call's time is that of its launch.
 constexpr int64_t kMostPlainElements = 1 << 14;
@@ -103,7 +106,7 @@ void RowTiling::split_rows(const Fusion& fusion, int multiprocessors) {
   // With several waves of blocks, the last one's idle places matter less.
   const int64_t each = std::max(ceil_div(pieces, 4 * resident / busy),
                                 std::min<int64_t>(ceil_div(pieces, resident / busy), 4));
-  splits = ceil_div(pieces, each);
+  splits = ceil_div(pieces, std::max(each, ceil_div(pieces, kMostPartsInLane * lanes)));
 }
 
 int64_t RowTiling::row_count() const {
@@ -272,9 +275,15 @@ void RowTiling::tile_turned(int count) {
 void RowTiling::tile_across(int count) {
   form.lanes = Lanes::across;
   form.packs = power_of_two(columns.extent, count);
-  const int side = power_of_two(row_count(), 2 * kSectorBytes);
-  lanes = power_of_two(ceil_div(columns.extent, form.packs), kMostHoldingLanes / side);
-  rows_in_block = std::max(side, kBlockThreads / lanes);
+  // A few rows are shared out evenly, so that no block is mostly idle.
+  constexpr int kMostSide = 2 * kSectorBytes;
+  const int64_t count_of_rows = std::max<int64_t>(row_count(), 1);
+  const auto side = static_cast<unsigned>(
+      count_of_rows > 4 * kMostSide ? kMostSide
+                                    : ceil_div(count_of_rows, ceil_div(count_of_rows, kMostSide)));
+  lanes = power_of_two(ceil_div(columns.extent, form.packs),
+                       static_cast<int>(std::bit_floor(kMostHoldingLanes / side)));
+  rows_in_block = std::max(static_cast<int>(side), kBlockThreads / lanes);
   form.is_held = columns.extent <= int64_t{lanes} * form.packs;
 }
 
