@@ -1,7 +1,6 @@
 #include "cuda/runtime/tuning.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "core/runtime/cache.hpp"
@@ -22,10 +21,9 @@ constexpr double kFewestMicroseconds = 15;
 CacheKey key_of(const Situation& situation, const std::vector<Contender>& contenders) {
   uint64_t hash = 0;
   const auto mix = [&](int64_t number) { hash = (hash + number + 1) * 0x9E3779B97F4A7C15; };
-  const auto mix_roughly = [&](double number) { mix(std::lround(2 * std::log2(number + 1))); };
   for (const int64_t number : situation.kind) mix(number);
-  for (const int64_t extent : situation.extents) mix_roughly(static_cast<double>(extent));
-  for (const Contender& contender : contenders) mix_roughly(contender.microseconds);
+  for (const int64_t extent : situation.extents) mix(roughly(static_cast<double>(extent)));
+  for (const Contender& contender : contenders) mix(roughly(contender.microseconds));
   return {static_cast<int64_t>(hash), std::ssize(contenders)};
 }
 

@@ -1,6 +1,7 @@
 // Picking among kernels that compute the same: by their estimates, or by timing them.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <vector>
 
@@ -25,7 +26,7 @@ struct Contender {
   std::function<Variants()> kernels;
 };
 
-enum class Tuned : int64_t { attention_forward, attention_backward, product };
+enum class Tuned : int64_t { attention_forward, attention_backward, product, dense_product };
 
 /// Calls of one kind whose extents and estimates are about the same share a winner. So a layout
 /// that changes with every step is not timed anew.
@@ -33,6 +34,9 @@ struct Situation {
   std::vector<int64_t> kind;
   std::vector<int64_t> extents;
 };
+
+/// The same for numbers that are about the same.
+inline int64_t roughly(double number) { return std::lround(2 * std::log2(number + 1)); }
 
 /// Those that a first `run_fastest` would launch.
 Variants kernels_to_try(const std::vector<Contender>& contenders);

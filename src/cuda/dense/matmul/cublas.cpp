@@ -1,18 +1,21 @@
 // c[n] = a[n] b[n] + bias + addend, by cuBLASLt. That library is column-major, so it is asked for
 // cᵀ = bᵀ aᵀ.
 //
-// Tiling: cuBLAS chooses, once for each kind of call. Transposed and broadcast operands are read in
-// place.
+// Tiling: cuBLAS proposes kernels, once for each kind of call. For a large product they are timed,
+// since the first is often a tenth slower than the best. Transposed and broadcast operands are read
+// in place.
 #include <cublasLt.h>
 
 #include <climits>
 #include <optional>
 
+#include "core/runtime/cache.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/tensor/copy.hpp"
 #include "core/tensor/type_rules.hpp"
 #include "cuda/dense/matmul/paths.hpp"
 #include "cuda/runtime/launch.hpp"
+#include "cuda/runtime/tuning.hpp"
 
 namespace blksprs::cuda {
 namespace {
@@ -103,26 +106,75 @@ struct Kind {
   bool has_bias;
 };
 
-/// cuBLAS's description of a kind of call, and its kernel for it.
+/// An estimate, for a half type.
+double microseconds_for(const Kind& kind) {
+  constexpr double kProductsPerMicrosecond = 3.5e8;
+  const int64_t depth = kind.a.is_transposed ? kind.a.count : kind.a.length;
+  return static_cast<double>(kind.c.length * kind.c.count * kind.batch) * depth /
+         kProductsPerMicrosecond;
+}
+
+/// Of the kinds of about one size, only the first is timed. Otherwise a length that changes with
+/// each step would be timed in each step. Returns a number that stands for the kind, or 0 for a
+/// kind that is not timed.
+int64_t claim_to_timing(const Context& context, const Kind& kind) {
+  // Below, loading the kernels would not pay. Above, the trials would take long.
+  const double microseconds = microseconds_for(kind);
+  if (!is_half(kind.a.dtype) || microseconds < 40 || microseconds > 2000) return 0;
+  std::vector<int64_t> exact{kind.batch, kind.has_bias};
+  std::vector<int64_t> rough{kind.has_bias, std::bit_width(static_cast<unsigned>(kind.batch))};
+  for (const Lines& x : {kind.a, kind.b, kind.c}) {
+    const int64_t form = 2 * static_cast<int64_t>(x.dtype) + (x.is_transposed ? 1 : 0);
+    exact.insert(exact.end(), {form, x.length, x.count, x.stride, x.batch_stride, x.alignment});
+    rough.insert(rough.end(), {form, roughly(static_cast<double>(x.length)),
+                               roughly(static_cast<double>(x.count))});
+  }
+  struct Claims : Cache<int64_t> {};
+  const int64_t own = id_of_list(exact);
+  return per_device<Claims>(context).get({id_of_list(rough)}, [&] { return own; }) == own ? own : 0;
+}
+
+/// cuBLAS's description of a kind of call, and its kernels for it.
 class Plan {
  public:
   Plan(const Context& context, const Kind& kind)
       : a_(layout_of(kind.a, kind.batch)),
         b_(layout_of(kind.b, kind.batch)),
-        c_(layout_of(kind.c, kind.batch)) {
+        c_(layout_of(kind.c, kind.batch)),
+        claim_(claim_to_timing(context, kind)),
+        microseconds_(microseconds_for(kind)) {
     check(cublasLtMatmulDescInit(&call_, kind.arithmetic, data_type(compute_type(kind.a.dtype))));
     set(CUBLASLT_MATMUL_DESC_TRANSA, kind.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, kind.a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (kind.has_bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    find_kernel(context, kind);
+    find_kernels(context, kind);
   }
 
-  bool has_kernel() const { return kernels_found_ > 0; }
+  bool has_kernel() const { return !kernels_.empty(); }
 
   /// The tensors lie as the kind says. The last two may be undefined.
   void run(const Context& context, const Tensor& a, const Tensor& b, const Tensor& out,
            const Tensor& bias, const Tensor& addend) {
-    const size_t bytes = kernel_.workspaceSize;
+    const bool is_repeatable = !addend.defined() || addend.data<void>() != out.data<void>();
+    if (kernels_.size() == 1 || !is_repeatable)
+      return run(context, kernels_[0], a, b, out, bias, addend);
+    std::vector<Contender> contenders;
+    contenders.reserve(kernels_.size());
+    for (const Proposal& kernel : kernels_) {
+      contenders.push_back({microseconds_, [&] { run(context, kernel, a, b, out, bias, addend); },
+                            [] { return Variants(); }});
+    }
+    run_fastest(context,
+                {.kind = {static_cast<int64_t>(Tuned::dense_product), claim_}, .extents = {}},
+                contenders);
+  }
+
+ private:
+  using Proposal = cublasLtMatmulHeuristicResult_t;
+
+  void run(const Context& context, const Proposal& kernel, const Tensor& a, const Tensor& b,
+           const Tensor& out, const Tensor& bias, const Tensor& addend) {
+    const size_t bytes = kernel.workspaceSize;
     const Tensor workspace = bytes > 0 ? context.allocate({bytes}, DType::boolean) : Tensor();
     if (bias.defined()) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, context.use(bias));
     with_float_type(a.dtype(), [&]<class T>(T) {
@@ -130,13 +182,12 @@ class Plan {
       const T beta = addend.defined() ? 1 : 0;
       check(cublasLtMatmul(per_device<Handle>(context).value, &call_, &alpha, context.use(b), &b_,
                            context.use(a), &a_, &beta, context.use(addend.defined() ? addend : out),
-                           &c_, context.use(out), &c_, &kernel_.algo,
+                           &c_, context.use(out), &c_, &kernel.algo,
                            context.use_if_defined(workspace), bytes, context.stream()));
     });
     note_kernel("cublas");
   }
 
- private:
   template <class T>
   void set(cublasLtMatmulDescAttributes_t attribute, T value) {
     check(cublasLtMatmulDescSetAttribute(&call_, attribute, static_cast<void*>(&value), sizeof(T)));
@@ -154,7 +205,7 @@ class Plan {
     return layout;
   }
 
-  void find_kernel(const Context& context, const Kind& kind) {
+  void find_kernels(const Context& context, const Kind& kind) {
     cublasLtMatmulPreferenceOpaque_t wishes;
     check(cublasLtMatmulPreferenceInit(&wishes));
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -167,18 +218,23 @@ class Plan {
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, kind.a.alignment);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, kind.c.alignment);
     wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, kind.c.alignment);
-    const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(per_device<Handle>(context).value, &call_, &b_, &a_, &c_,
-                                       &c_, &wishes, 1, &kernel_, &kernels_found_);
+    kernels_.resize(claim_ != 0 ? 8 : 1);
+    int found = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        per_device<Handle>(context).value, &call_, &b_, &a_, &c_, &c_, &wishes,
+        static_cast<int>(kernels_.size()), kernels_.data(), &found);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
+    kernels_.resize(found);
   }
 
   cublasLtMatmulDescOpaque_t call_{};
   cublasLtMatrixLayoutOpaque_t a_;
   cublasLtMatrixLayoutOpaque_t b_;
   cublasLtMatrixLayoutOpaque_t c_;
-  cublasLtMatmulHeuristicResult_t kernel_{};
-  int kernels_found_ = 0;
+  int64_t claim_;
+  double microseconds_;
+  /// cuBLAS's favourite first.
+  std::vector<Proposal> kernels_;
 };
 
 Plan& plan_for(const Context& context, const Kind& kind) {
