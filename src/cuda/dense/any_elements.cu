@@ -1,7 +1,8 @@
 // y = op(a, b, c), element by element, for types and an op that are chosen at run time.
 //
-// Tiling: a thread takes one element. In a copy it takes a pack of the innermost axis, 32 bytes of
-// the compute type, if both sides are contiguous or broadcast along that axis and aligned.
+// Tiling: a thread takes one element. In a copy it takes 32 bytes of the compute type, in one or
+// two packs of the innermost axis, if both sides are contiguous or broadcast along that axis and
+// aligned.
 #include "cuda/dense/elementwise.hpp"
 #include "cuda/expr/functions.cuh"
 #include "cuda/runtime/launch.hpp"
@@ -48,22 +49,42 @@ __global__ void __launch_bounds__(kBlockThreads) map_any(const __grid_constant__
   call.out.set(offsets[0], in[0]);
 }
 
-template <class T>
-constexpr int kPackWidth = 32 / sizeof(T);
+template <class T, int kPacks>
+constexpr int kPackWidth = 32 / kPacks / sizeof(T);
 
-template <class T>
+template <class T, int kPacks>
 __global__ void __launch_bounds__(kBlockThreads) copy_any(const __grid_constant__ Call<T> call) {
-  constexpr int kWidth = kPackWidth<T>;
+  constexpr int kWidth = kPackWidth<T, kPacks>;
+  using Elements = Pack<T, kWidth>;
   await_last_kernel();
-  const int64_t position = item_index() * kWidth;
-  if (position >= call.count) return;
-  const auto offsets = call.count <= UINT32_MAX ? call.loop.offsets(static_cast<uint32_t>(position))
-                                                : call.loop.offsets(position);
-  const Values& input = call.inputs[0];
-  if (input && call.loop.strides[0][1] != 0)
-    return call.out.store(offsets[0], input.load<T, kWidth>(offsets[1]));
-  call.out.store(offsets[0],
-                 Pack<T, kWidth>::of(input ? input.get<T>(offsets[1]) : call.numbers[0]));
+  const int64_t first = (int64_t{blockIdx.x} * kPacks * kBlockThreads + threadIdx.x) * kWidth;
+  const auto position = [&](int n) { return first + n * kBlockThreads * kWidth; };
+  ElementwiseLoop::Offsets offsets[kPacks];
+#pragma unroll
+  for (int n = 0; n < kPacks; ++n) {
+    const int64_t real = min(position(n), call.count - kWidth);
+    offsets[n] = call.count <= UINT32_MAX ? call.loop.offsets(static_cast<uint32_t>(real))
+                                          : call.loop.offsets(real);
+  }
+  if (position(0) >= call.count) return;
+  Elements packs[kPacks];
+  for (Elements& pack : packs) pack = Elements::of(call.numbers[0]);
+  if (call.inputs[0]) {
+    call.inputs[0].with_pointer([&]<class Element>(const Element* x) {
+      using Stored = Pack<Element, kWidth>;
+      Stored loaded[kPacks];
+      for (int n = 0; n < kPacks; ++n) {
+        loaded[n] = call.loop.strides[0][1] != 0
+                        ? *reinterpret_cast<const Stored*>(x + offsets[n][1])
+                        : Stored::of(x[offsets[n][1]]);
+      }
+      for (int n = 0; n < kPacks; ++n) packs[n] = convert_pack<T>(loaded[n]);
+    });
+  }
+#pragma unroll
+  for (int n = 0; n < kPacks; ++n) {
+    if (position(n) < call.count) call.out.store(offsets[n][0], packs[n]);
+  }
 }
 
 bool moves_in_packs(const ElementwiseLoop& loop, int operand, const Values& memory, int width) {
@@ -85,6 +106,18 @@ Call<T> call_of(const Context& context, ElementOp op, const Tensor& out,
   return call;
 }
 
+template <int kPacks, class T>
+bool copy_in_packs(const Context& context, const Call<T>& call) {
+  constexpr int kWidth = kPackWidth<T, kPacks>;
+  const bool is_packed = call.loop.extents[0] % kWidth == 0 &&
+                         moves_in_packs(call.loop, 0, call.out, kWidth) &&
+                         moves_in_packs(call.loop, 1, call.inputs[0], kWidth);
+  if (is_packed)
+    launch(context, "copy_packs", copy_any<T, kPacks>,
+           early(thread_per_item(ceil_div(call.count, int64_t{kWidth} * kPacks))), call);
+  return is_packed;
+}
+
 }  // namespace
 
 void map_elements(ElementOp op, DType compute, const Tensor& out, std::span<const Operand> inputs) {
@@ -98,14 +131,12 @@ void map_elements(ElementOp op, DType compute, const Tensor& out, std::span<cons
 bool copy_packs(DType compute, const Tensor& out, const Operand& input) {
   const Context context(out.device());
   return with_compute_type(compute, [&]<class T>(T) {
-    constexpr int kWidth = kPackWidth<T>;
     const Call<T> call = call_of<T>(context, ElementOp::copy, out, {&input, 1});
-    const bool is_packed = call.loop.extents[0] % kWidth == 0 &&
-                           moves_in_packs(call.loop, 0, call.out, kWidth) &&
-                           moves_in_packs(call.loop, 1, call.inputs[0], kWidth);
-    if (is_packed)
-      launch(context, "copy_packs", copy_any<T>, early(thread_per_item(call.count / kWidth)), call);
-    return is_packed;
+    // A pack of more than 16 bytes would be written in halves of sectors, at half the speed.
+    if constexpr (std::is_same_v<T, float>) {
+      if (element_size(out.dtype()) < 4) return copy_in_packs<1>(context, call);
+    }
+    return copy_in_packs<2>(context, call);
   });
 }
 

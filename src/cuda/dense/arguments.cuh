@@ -18,16 +18,32 @@ class Indices {
   Indices(const Context& context, const char* op, const Tensor& index, const Shape& shape,
           int64_t addressed_extent, const Shape& strides);
 
-  /// The offset in the addressed tensor, or -1.
-  __device__ int64_t operator()(int64_t position) const {
-    const auto offsets = count <= UINT32_MAX ? loop_.offsets(static_cast<uint32_t>(position))
-                                             : loop_.offsets(position);
-    const auto index = values_.get<int64_t>(offsets[0]);
-    if (index >= 0 && index < extent) return offsets[1] + index * stride_;
-    if (op_ != nullptr && (ignored == 0 || index != ignored))
-      report(faults_, {IndexFault::kIndex, index, offsets[0], extent, op_});
-    return -1;
+  /// For a thread's positions, which lie a block apart: the offsets in the addressed tensor. They
+  /// are -1 past the end, and for a bad index.
+  template <int kCount>
+  __device__ Pack<int64_t, kCount> offsets(int64_t first) const {
+    Pack<Location, kCount> at;
+    Pack<int64_t, kCount> indices;
+#pragma unroll
+    for (int n = 0; n < kCount; ++n)
+      at[n] = located(std::min(first + n * kBlockThreads, count - 1));
+#pragma unroll
+    for (int n = 0; n < kCount; ++n) {
+      indices[n] = is_wide_ ? static_cast<const int64_t*>(values_)[at[n].place]
+                            : static_cast<const int32_t*>(values_)[at[n].place];
+    }
+    Pack<int64_t, kCount> found;
+#pragma unroll
+    for (int n = 0; n < kCount; ++n) {
+      const bool exists = first + n * kBlockThreads < count;
+      const bool is_good = static_cast<uint64_t>(indices[n]) < static_cast<uint64_t>(extent);
+      found[n] = exists && is_good ? at[n].start + indices[n] * strides_[1] : -1;
+      if (!is_good && exists && op_ != nullptr && (ignored == 0 || indices[n] != ignored))
+        report(faults_, {IndexFault::kIndex, indices[n], at[n].place, extent, op_});
+    }
+    return found;
   }
+  __device__ int64_t operator()(int64_t position) const { return offsets<1>(position)[0]; }
 
   int64_t count;
   int64_t extent;
@@ -35,15 +51,43 @@ class Indices {
   int64_t ignored = 0;
 
  private:
-  int64_t stride_;
+  struct Location {
+    /// Among the indices.
+    int64_t place;
+    /// The offset for an index of 0.
+    int64_t start;
+  };
+  __device__ Location located(int64_t position) const {
+    const auto by = [&](auto whole, const auto& inner, const auto& listed) {
+      const auto line = whole / inner;
+      const auto i = whole % inner;
+      const auto o = line / listed;
+      const auto n = line % listed;
+      using Index = decltype(whole);
+      return Location{
+          static_cast<int64_t>(o * static_cast<Index>(index_strides_[0]) +
+                               n * static_cast<Index>(index_strides_[1]) +
+                               i * static_cast<Index>(index_strides_[2])),
+          static_cast<int64_t>(o) * strides_[0] + static_cast<int64_t>(i) * strides_[2]};
+    };
+    return count <= UINT32_MAX / 2 ? by(static_cast<uint32_t>(position), by_inner_, by_listed_)
+                                   : by(position, inner_, listed_);
+  }
+
+  int64_t listed_;
+  int64_t inner_;
+  Divisor by_listed_;
+  Divisor by_inner_;
+  std::array<int64_t, 3> strides_{};
+  std::array<int64_t, 3> index_strides_{};
   const char* op_;
   FaultChannel faults_;
-  Values values_;
-  StridedLoop<2> loop_;
+  const void* values_;
+  bool is_wide_;
 };
 
 /// Small words need more than one load in each thread to keep the memory busy.
-constexpr int gathered_by_thread(int word_bytes) { return word_bytes < 8 ? 2 : 1; }
+constexpr int gathered_by_thread(int word_bytes) { return word_bytes < 8 ? 4 : 1; }
 
 constexpr int kMostCountedInBlock = 4096;
 
@@ -79,23 +123,32 @@ struct Scan {
   void* totals = nullptr;
 };
 
+constexpr int kMostRowsInGroup = 4;
+
 template <class E = void>
 struct RotaryArguments {
   const E* x;
   Values positions;
   E* out;
-  /// From a row to its offsets in x and in the positions; without those, to the position itself.
-  StridedLoop<2> rows;
-  int64_t row_count;
+  /// From a group to its first row's offsets in x, in the positions and in `out`, and to that row's
+  /// place along the shared axis. Without positions, the second is the position itself.
+  StridedLoop<4> groups;
+  int64_t group_count;
+  /// The axis along which a group's rows lie, and all have the same position.
+  struct Shared {
+    int64_t extent = 1;
+    int64_t x_stride = 0;
+    int64_t out_stride = 0;
+    int in_group = 1;
+  } shared;
   int64_t width;
   int64_t col_stride;
   Rotation rotation;
   /// From one pair's frequency to the next one's.
   double ratio;
   double log_ratio;
-  /// For one row; a power of two.
-  int lanes;
-  int warp_rows;
+  /// The threads of one group.
+  int64_t lanes;
 };
 
 // The items of lists of tensors.

@@ -179,10 +179,11 @@ Tensor index_add(const Tensor& x, int dim, const Tensor& index, const Tensor& so
                           .indexing.scatter_add(kOp, stacked_at(source, axis),
                                                 reshaped(index, {1, index.numel(), 1}),
                                                 x.size(axis), stacked_at(x, axis));
-  return attach_gradient(reshaped(sums, x.shape()), {x, source},
-                         [axis, index = Saved(index)](const Tensor& dy) {
-                           return Gradients{dy, index_select(dy, axis, index.get())};
-                         });
+  return attach_gradient(
+      reshaped(sums, x.shape()), {x, source},
+      [axis, index = Saved(index), learns = source.requires_grad()](const Tensor& dy) {
+        return Gradients{dy, learns ? index_select(dy, axis, index.get()) : Tensor()};
+      });
 }
 
 template <class>

@@ -24,11 +24,11 @@ Tensor without_replacement(const Tensor& weights, int64_t count) {
     const Expr time = minimum(-log1p(-above_zero(uniform)), 18);
     return where(is_allowed(weight), log(weight) - log(time), NAN);
   };
+  const Tensor early = fuse(earliness, weights, Tensor::rand(weights.shape(), weights.device()));
   const TopK first =
-      topk(fuse(earliness, weights, Tensor::rand(weights.shape(), weights.device())), count);
-  return fuse(
-      [](const Expr& early, const Expr& place) { return where(early > -INFINITY, place, -1); },
-      first.values, first.indices);
+      count == 1 ? TopK{amax(early, -1, true), argmax(early, -1, true)} : topk(early, count);
+  return fuse([](const Expr& own, const Expr& place) { return where(own > -INFINITY, place, -1); },
+              first.values, first.indices);
 }
 
 /// A binary search in the running sums.

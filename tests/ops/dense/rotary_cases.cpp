@@ -8,6 +8,7 @@ void add_rotary_rows(OpTable& table) {
              values({1, 2, 3, 4, std::cos(1), -std::sin(0.5), std::sin(1), std::cos(0.5)}, {2, 4}))
       .on({normal({2, 3, 4})})
       .on({normal({2, 3, 45, 136})})
+      .on({normal({9, 2, 7, 32})})
       .on({normal({2, 0, 4})});
   table
       .row("rotary at given positions, interleaved, on some columns",

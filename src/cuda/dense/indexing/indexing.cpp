@@ -17,12 +17,18 @@ Indices::Indices(const Context& context, const char* op, const Tensor& index, co
                  int64_t addressed_extent, const Shape& strides)
     : count(shape.numel()),
       extent(addressed_extent),
-      stride_(strides[1]),
+      listed_(shape[1]),
+      inner_(shape[2]),
+      by_listed_(std::clamp<int64_t>(listed_, 1, INT32_MAX)),
+      by_inner_(std::clamp<int64_t>(inner_, 1, INT32_MAX)),
       op_(op),
       faults_(per_device<IndexFaults>(context).channel(context)),
-      values_(context, index),
-      loop_(shape, {broadcast_strides(index.shape(), contiguous_strides(index.shape()), shape),
-                    Shape{strides[0], 0, strides[2]}}) {}
+      values_(context.use(index)),
+      is_wide_(index.dtype() == DType::i64) {
+  std::ranges::copy(strides, strides_.begin());
+  std::ranges::copy(broadcast_strides(index.shape(), contiguous_strides(index.shape()), shape),
+                    index_strides_.begin());
+}
 
 namespace {
 
@@ -233,8 +239,8 @@ Tensor scatter_add(const char* op, const Tensor& values, const Tensor& index, in
   // indices.
   const bool sorts = is_deterministic() ||
                      (wide != dtype &&
-                      shape.numel() > std::max<int64_t>(16 * index.numel(),
-                                                        index.numel() <= 4096 ? 1 << 22 : 1 << 24));
+                      shape.numel() > std::max<int64_t>(32 * index.numel(),
+                                                        index.numel() <= 4096 ? 1 << 21 : 1 << 24));
   const DType held = sorts ? dtype : wide;
   const Tensor out = base.defined() ? copy_of(base, held) : filled(shape, 0, held, values.device());
   if (values.numel() > 0)

@@ -20,12 +20,10 @@ __global__ void gather_words(const __grid_constant__ Indices indices, const Word
   const auto position = [](int n) {
     return (int64_t{blockIdx.x} * kWords + n) * kBlockThreads + threadIdx.x;
   };
+  const auto offsets = indices.offsets<kWords>(position(0));
   Word words[kWords];
 #pragma unroll
-  for (int n = 0; n < kWords; ++n) {
-    const int64_t offset = position(n) < indices.count ? indices(position(n)) : -1;
-    words[n] = offset < 0 ? Word{} : x[offset];
-  }
+  for (int n = 0; n < kWords; ++n) words[n] = offsets[n] < 0 ? Word{} : x[offsets[n]];
 #pragma unroll
   for (int n = 0; n < kWords; ++n) {
     if (position(n) < indices.count) out[position(n)] = words[n];
@@ -36,7 +34,7 @@ template <class Word>
 __global__ void scatter_words(const __grid_constant__ Indices indices, const Word* values,
                               Word* out) {
   const int64_t position = item_index();
-  const int64_t offset = position < indices.count ? indices(position) : -1;
+  const int64_t offset = indices(position);
   if (offset >= 0) out[offset] = values[position];
 }
 
@@ -90,7 +88,7 @@ template <class T>
 __global__ void scatter_atomically(const __grid_constant__ Indices indices, Values values, T* out) {
   using Atomic = std::conditional_t<std::is_integral_v<T>, unsigned long long, T>;
   const int64_t position = item_index();
-  const int64_t offset = position < indices.count ? indices(position) : -1;
+  const int64_t offset = indices(position);
   if (offset >= 0)
     atomicAdd(reinterpret_cast<Atomic*>(out + offset),
               static_cast<Atomic>(values.get<T>(position)));
@@ -99,7 +97,7 @@ __global__ void scatter_atomically(const __grid_constant__ Indices indices, Valu
 template <class = void>
 __global__ void scatter_fours(const __grid_constant__ Indices indices, Floats values, float4* out) {
   const int64_t position = item_index();
-  const int64_t offset = position < indices.count ? indices(position) : -1;
+  const int64_t offset = indices(position);
   if (offset < 0) return;
   const auto four = values.load<float, 4>(4 * position);
   tile::atomic_add(out + offset, {four[0], four[1], four[2], four[3]});

@@ -147,10 +147,16 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
       for (int n = 0; n < 4; ++n) slots[n] = table.entry_of(next_cols[n]) - start;
       const auto terms = convert_pack<float>(next_terms);
       fetch(entry + kStep);
-#pragma unroll
+      // Adding a float in shared memory is a loop of attempts, but an exchange is one instruction.
+      // Most terms find their slot empty. The others have displaced a sum, which they add back.
+      Pack<float, 4> displaced;
       for (int n = 0; n < 4; ++n) {
-        if (entry + n < real && static_cast<uint32_t>(slots[n]) < kWindow)
-          atomicAdd(&window[0][0] + slots[n], terms[n]);
+        const bool counts =
+            entry + n < real && static_cast<uint32_t>(slots[n]) < kWindow && terms[n] != 0;
+        displaced[n] = counts ? atomicExch(&window[0][0] + slots[n], terms[n]) : 0;
+      }
+      for (int n = 0; n < 4; ++n) {
+        if (displaced[n] != 0) atomicAdd(&window[0][0] + slots[n], displaced[n]);
       }
     }
     __syncwarp();
