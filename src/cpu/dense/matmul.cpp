@@ -1,8 +1,11 @@
 // c[n] = a[n] b[n] + bias + addend, by Eigen's matrix product, which reads transposed operands in
 // place.
 //
-// Tiling: one task for each batch entry and band of c along its longer side.
+// Tiling: one task for each batch entry and band of c along its longer side. One row times
+// weights in bf16, as in decoding, has a loop of its own, which widens them in registers.
 #include "core/kernels/dense/matmul.hpp"
+
+#include <bit>
 
 #include "cpu/arrays.hpp"
 #include "cpu/kernels.hpp"
@@ -35,8 +38,41 @@ void with_matrix(const Tensor& x, F f) {
   }
 }
 
+bool is_row_times_bf16_weights(const Tensor& a, const Tensor& b) {
+  return b.dtype() == DType::bf16 && b.dim() == 2 && a.size(0) == 1 && b.strides()[0] == 1;
+}
+
+/// In f32.
+Tensor row_times_bf16_weights(const Tensor& a, const Tensor& b) {
+  const Tensor row = copy_of(a, DType::f32);
+  Tensor c = allocate({1, b.size(1)}, DType::f32, Device::cpu());
+  const float* x = row.data<float>();
+  const auto* weights = static_cast<const uint16_t*>(b.data<void>());
+  float* sums = c.data<float>();
+  const int64_t depth = b.size(0);
+  const int64_t pitch = b.strides()[1];
+  parallel_for(c.numel(), depth / 4, [=](int64_t begin, int64_t end) {
+    for (int64_t col = begin; col < end; ++col) {
+      constexpr int kLanes = 32;  // so many sums side by side hide the latency of adding
+      const uint16_t* line = weights + col * pitch;
+      const auto term = [&](int64_t k) {
+        return x[k] * std::bit_cast<float>(uint32_t{line[k]} << 16);
+      };
+      Eigen::Array<float, kLanes, 1> lanes = Eigen::Array<float, kLanes, 1>::Zero();
+      int64_t k = 0;
+      for (; k + kLanes <= depth; k += kLanes) {
+#pragma omp simd
+        for (int n = 0; n < kLanes; ++n) lanes[n] += term(k + n);
+      }
+      for (; k < depth; ++k) lanes[k % kLanes] += term(k);
+      sums[col] = lanes.sum();
+    }
+  });
+  return c;
+}
+
 template <class T>
-Tensor multiply_as(const Tensor& left, const Tensor& right, const Epilogue& epilogue) {
+Tensor product_in(const Tensor& left, const Tensor& right) {
   constexpr int64_t kNarrowestBand = 48;  // below this, packing the other operand dominates
   const int64_t rows = left.size(-2);
   const int64_t cols = right.size(-1);
@@ -52,7 +88,7 @@ Tensor multiply_as(const Tensor& left, const Tensor& right, const Epilogue& epil
                             : ceil_div(longer, ceil_div(available_threads(), batch)),
                kNarrowestBand);
   const int64_t bands = ceil_div(longer, band);
-  const Tensor c = allocate(product_shape(left, right), kTypeOf<T>, Device::cpu());
+  Tensor c = allocate(product_shape(left, right), kTypeOf<T>, Device::cpu());
 
   const auto compute_band = [&](int64_t task) {
     const int64_t index = task / bands;
@@ -74,15 +110,19 @@ Tensor multiply_as(const Tensor& left, const Tensor& right, const Epilogue& epil
   parallel_for(batch * bands, cost, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) compute_band(task);
   });
-  for (const Tensor& term : {epilogue.bias, epilogue.addend}) {
-    if (term.defined()) apply(ElementOp::add, c.dtype(), c, {c, term});
-  }
-  return contiguous_as(c, epilogue.result_type.value_or(left.dtype()));
+  return c;
 }
 
 class Matmul : public MatmulKernels {
   Tensor multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue) const override {
-    return with_float_type(a.dtype(), [&]<class T>(T) { return multiply_as<T>(a, b, epilogue); });
+    const Tensor c =
+        is_row_times_bf16_weights(a, b)
+            ? row_times_bf16_weights(a, b)
+            : with_float_type(a.dtype(), [&]<class T>(T) { return product_in<T>(a, b); });
+    for (const Tensor& term : {epilogue.bias, epilogue.addend}) {
+      if (term.defined()) apply(ElementOp::add, c.dtype(), c, {c, term});
+    }
+    return contiguous_as(c, epilogue.result_type.value_or(a.dtype()));
   }
 };
 

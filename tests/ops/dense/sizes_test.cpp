@@ -140,10 +140,12 @@ GPU_TEST("a large product is timed on its first call, which changes no result") 
   }
 }
 
-TEST_CASE("a thin product in a half type widens its other operand in bands") {
+TEST_CASE("a thin product in a half type widens its other operand as it goes") {
   const Tensor weight = Tensor::randn({700, 300}).to(DType::bf16);
   const Tensor x = Tensor::randn({2, 300}).to(DType::bf16);
-  check_op([](const Tensor& a, const Tensor& b) { return linear(a, b); }, x, weight);
+  const auto layer = [](const Tensor& a, const Tensor& b) { return linear(a, b); };
+  check_op(layer, x, weight);
+  check_op(layer, x[0].slice(0, 0, 299), weight.slice(1, 1, 300));
   check_op([](const Tensor& a, const Tensor& b) { return matmul(b, a.transpose(0, 1)); }, x,
            weight);
 }
