@@ -61,6 +61,7 @@ int run_unclaimed(const std::filesystem::path& claims, std::span<char*> filters)
 
 }  // namespace
 
+// NOLINTNEXTLINE(*-exception-escape): doctest catches what a test throws
 int main(int argc, char** argv) {
   blksprs::set_nan_fill(true);
   doctest::registerReporter<Listener>("totals", 1, false);

@@ -48,7 +48,7 @@ Tensor row_times_bf16_weights(const Tensor& a, const Tensor& b) {
   Tensor c = allocate({1, b.size(1)}, DType::f32, Device::cpu());
   const float* x = row.data<float>();
   const auto* weights = static_cast<const uint16_t*>(b.data<void>());
-  float* sums = c.data<float>();
+  auto* sums = c.data<float>();
   const int64_t depth = b.size(0);
   const int64_t pitch = b.strides()[1];
   parallel_for(c.numel(), depth / 4, [=](int64_t begin, int64_t end) {
