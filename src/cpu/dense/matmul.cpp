@@ -61,7 +61,6 @@ Tensor row_times_bf16_weights(const Tensor& a, const Tensor& b) {
       Eigen::Array<float, kLanes, 1> lanes = Eigen::Array<float, kLanes, 1>::Zero();
       int64_t k = 0;
       for (; k + kLanes <= depth; k += kLanes) {
-#pragma omp simd
         for (int n = 0; n < kLanes; ++n) lanes[n] += term(k + n);
       }
       for (; k < depth; ++k) lanes[k % kLanes] += term(k);
