@@ -7,6 +7,7 @@
 #include "blksprs/runtime.hpp"
 #include "core/pattern/pattern_node.hpp"
 #include "core/pattern/plan.hpp"
+#include "core/runtime/lasting.hpp"
 #include "core/runtime/settings.hpp"
 #include "core/tensor/tensor_impl.hpp"
 #include "core/tensor/type_rules.hpp"
@@ -40,7 +41,7 @@ TiledKernel<Pass> streamed_kernel(const AttentionKind& kind) {
 
 /// Those that can take the call, from the most rows in a block down.
 template <class Pass>
-Kernels<Pass> usable_kernels(const Context& context, const AttentionKind& kind) {
+Kernels<Pass> find_usable_kernels(const Context& context, const AttentionKind& kind) {
   const int forced = thread_settings().tile;
   const int families = !is_half(kind.dtype) ? 0 : uses_hopper(context) ? 3 : 1;
   Kernels<Pass> usable;
@@ -54,7 +55,25 @@ Kernels<Pass> usable_kernels(const Context& context, const AttentionKind& kind) 
     }
   }
   if (usable.empty()) usable.push_back(streamed_kernel<Pass>(kind));
+  if (forced > 0) usable.resize(1);
   return usable;
+}
+
+/// They are remembered, since finding them would be a tenth of a small call's time on the host.
+template <class Pass>
+const Kernels<Pass>& usable_kernels(const Context& context, const AttentionKind& kind) {
+  const std::array<int64_t, 10> key{static_cast<int64_t>(kind.dtype),
+                                    kind.head.size,
+                                    kind.head.value_size,
+                                    reinterpret_cast<intptr_t>(&kind.score),
+                                    kind.takes_tf32,
+                                    kind.has_uneven_rows,
+                                    context.capability(),
+                                    uses_hopper(context),
+                                    thread_settings().tile,
+                                    is_deterministic()};
+  static const Lasting<std::array<int64_t, 10>, Kernels<Pass>> known;
+  return known.get(key, [&] { return find_usable_kernels<Pass>(context, kind); });
 }
 
 /// For one head.
@@ -104,9 +123,7 @@ class Choice {
       : context_(context),
         problem_(problem),
         kind_(kind),
-        kernels_(usable_kernels<Pass>(context, kind_)) {
-    if (thread_settings().tile > 0) kernels_ = {kernels_.front()};
-  }
+        kernels_(usable_kernels<Pass>(context, kind_)) {}
 
   Variants kernels_to_compile() const {
     return kernels_to_try(contenders([](const TiledKernel<Pass>&) {}));
@@ -148,7 +165,7 @@ class Choice {
   const Context& context_;
   const ScoredProblem& problem_;
   AttentionKind kind_;
-  Kernels<Pass> kernels_;
+  const Kernels<Pass>& kernels_;
 };
 
 /// Beside those that it chooses.

@@ -14,9 +14,11 @@ TensorMap tensor_map(const Context& context, const Tensor& x, TileShape box) {
   constexpr int kAxes = 4;  // from the innermost
   std::array<cuuint64_t, kAxes> extents{1, 1, 1, 1};
   std::array<cuuint64_t, kAxes> strides{16, 16, 16, 16};  // any aligned one serves an extent of 1
-  for (int axis = 0; axis < x.dim(); ++axis) {
-    extents.at(axis) = x.size(-1 - axis);
-    if (extents[axis] > 1) strides[axis] = 2 * x.strides()[x.dim() - 1 - axis];
+  const Shape& shape = x.shape();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const size_t own = shape.size() - 1 - axis;
+    extents.at(axis) = shape[own];
+    if (extents[axis] > 1) strides[axis] = 2 * x.strides()[own];
   }
   const std::array<cuuint32_t, kAxes> sides{static_cast<cuuint32_t>(box.cols),
                                             static_cast<cuuint32_t>(box.rows), 1, 1};

@@ -23,11 +23,13 @@ int64_t grain_of(const Tensor& x) { return 16 / element_size(x.dtype()); }
 
 bool has_aligned_rows(const Tensor& x) {
   const int64_t grain = grain_of(x);
-  for (int axis = 0; axis + 1 < x.dim(); ++axis) {
-    if (x.size(axis) > 1 && x.strides()[axis] % grain != 0) return false;
+  const Shape& shape = x.shape();
+  const Shape& strides = x.strides();
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] % grain != 0) return false;
   }
   const auto address = reinterpret_cast<uintptr_t>(x.data<void>());
-  return x.strides().back() == 1 && x.size(-1) % grain == 0 &&
+  return strides.back() == 1 && shape.back() % grain == 0 &&
          address % (grain * element_size(x.dtype())) == 0;
 }
 

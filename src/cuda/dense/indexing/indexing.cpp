@@ -240,7 +240,7 @@ Tensor scatter_add(const char* op, const Tensor& values, const Tensor& index, in
   const bool sorts = is_deterministic() ||
                      (wide != dtype &&
                       shape.numel() > std::max<int64_t>(32 * index.numel(),
-                                                        index.numel() <= 4096 ? 1 << 21 : 1 << 24));
+                                                        index.numel() <= 4096 ? 1 << 22 : 1 << 24));
   const DType held = sorts ? dtype : wide;
   const Tensor out = base.defined() ? copy_of(base, held) : filled(shape, 0, held, values.device());
   if (values.numel() > 0)
