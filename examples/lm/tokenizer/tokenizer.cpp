@@ -1,91 +1,126 @@
-// A text is cut into words, and each word's bytes are merged in pairs, in the order of merges.txt.
 #include "tokenizer.hpp"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include <unordered_map>
+#include <utility>
+#if __has_include(<malloc.h>)
+#include <malloc.h>
+#endif
 
-#include <memory>
-#include <set>
-#include <stdexcept>
+#include "../../text.hpp"
+#include "nfc.hpp"
+#include "pipeline.hpp"
 
-#include "../text.hpp"
-
-namespace gpt2 {
+namespace lm {
 namespace {
 
-using Merge = Vocabulary::Merge;
+constexpr std::string_view kReplacement = "\uFFFD";
 
-/// GPT-2's words: contractions, and runs of letters, digits or signs with the space before them.
-std::vector<std::string_view> words_of(std::string_view text) {
-  // PCRE2's \s would include U+180E, which Unicode no longer counts as a space.
-  static constexpr std::string_view kWord =
-      R"('(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\p{Z}\t-\r\x85\p{L}\p{N}]+)"
-      R"(|[\p{Z}\t-\r\x85]+(?![^\p{Z}\t-\r\x85])|[\p{Z}\t-\r\x85]+)";
-  const auto as_units = [](std::string_view x) { return reinterpret_cast<PCRE2_SPTR>(x.data()); };
-  int error = 0;
-  PCRE2_SIZE where = 0;
-  static const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> pattern(
-      pcre2_compile(as_units(kWord), kWord.size(), PCRE2_UTF | PCRE2_ANCHORED, &error, &where,
-                    nullptr),
-      pcre2_code_free);
-  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  std::vector<std::string_view> words;
-  for (; !text.empty(); text.remove_prefix(words.back().size())) {
-    if (pcre2_match(pattern.get(), as_units(text), text.size(), 0, PCRE2_NO_UTF_CHECK, match.get(),
-                    nullptr) < 0)
-      throw std::runtime_error("PCRE2 cannot cut the text into words");
-    words.push_back(text.substr(0, pcre2_get_ovector_pointer(match.get())[1]));
+/// Whether some character's bytes begin like this. The first byte may narrow the range of the
+/// second, but always leaves one of its ends.
+bool could_begin_character(std::string_view bytes) {
+  return utf8::find_invalid(std::string(bytes) + "\x80\x80\x80") != 0 ||
+         utf8::find_invalid(std::string(bytes) + "\xBF\xBF\xBF") != 0;
+}
+
+/// Most words of a long text are repeats, and copying their ids is faster than merging again.
+class WordCache {
+ public:
+  explicit WordCache(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
+
+  void append_word(std::string_view word, std::vector<int32_t>& ids) {
+    if (ids_by_word_.size() == kMaxWords) ids_by_word_.clear();
+    const auto [entry, is_new] = ids_by_word_.try_emplace(std::string(word));
+    if (is_new) entry->second = vocabulary_.encode(word);
+    ids.insert(ids.end(), entry->second.begin(), entry->second.end());
   }
-  return words;
+
+ private:
+  static constexpr size_t kMaxWords = 1 << 16;
+
+  const Vocabulary& vocabulary_;
+  std::unordered_map<std::string, std::vector<int32_t>> ids_by_word_;
+};
+
+Tokenizer::Files read_files(const std::filesystem::path& folder) {
+  Tokenizer::Files files;
+  const auto has = [&](const char* name) {
+    std::error_code ignored;  // a link to nowhere counts, so that reading it says what is wrong
+    return exists(symlink_status(folder / name, ignored));
+  };
+  const auto read = [&](const char* name) { files[name] = examples::read_text(folder / name); };
+  if (has("tokenizer.json") || !(has("vocab.json") || has("merges.txt"))) {
+    read("tokenizer.json");
+  } else {
+    read("vocab.json");
+    read("merges.txt");
+  }
+  for (const char* name :
+       {"tokenizer_config.json", "config.json", "special_tokens_map.json", "added_tokens.json"}) {
+    if (has(name)) read(name);
+  }
+  return files;
 }
 
 }  // namespace
 
-/// The pairs are kept in order of rank, so that a long word is not slow.
-void Tokenizer::append_word(std::string_view word, std::vector<int32_t>& ids) const {
-  std::map<size_t, int32_t> tokens;           // by where they start
-  std::set<std::pair<size_t, size_t>> pairs;  // each one's rank and start
-  const auto merge_at = [&](auto left) -> const Merge* {
-    if (std::next(left) == tokens.end()) return nullptr;
-    const auto found = vocabulary_.merges.find({left->second, std::next(left)->second});
-    return found == vocabulary_.merges.end() ? nullptr : &found->second;
-  };
-  const auto note_pair = [&](auto left) {
-    if (const Merge* merge = merge_at(left)) pairs.emplace(merge->rank, left->first);
-  };
-  for (size_t at = 0; at < word.size(); ++at)
-    tokens[at] = vocabulary_.id_of_byte[static_cast<uint8_t>(word[at])];
-  for (auto left = tokens.begin(); left != tokens.end(); ++left) note_pair(left);
-  while (!pairs.empty()) {
-    const auto [rank, start] = pairs.extract(pairs.begin()).value();
-    const auto left = tokens.find(start);
-    const Merge* merge = left == tokens.end() ? nullptr : merge_at(left);
-    if (merge == nullptr || merge->rank != rank) continue;  // a neighbour has taken one of the two
-    left->second = merge->result;
-    tokens.erase(std::next(left));
-    note_pair(left);
-    if (left != tokens.begin()) note_pair(std::prev(left));
-  }
-  for (const auto& [start, id] : tokens) ids.push_back(id);
+Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
+  Tokenizer tokenizer = from_files(read_files(folder));
+#ifdef __GLIBC__
+  malloc_trim(0);  // or the parsed JSON, which is larger than the tables, would stay resident
+#endif
+  return tokenizer;
 }
+
+Tokenizer Tokenizer::from_files(const Files& files) {
+  return Tokenizer(std::make_shared<const Pipeline>(read_pipeline(files)));
+}
+
+int64_t Tokenizer::size() const { return std::ssize(pipeline_->tokens); }
+
+std::optional<int32_t> Tokenizer::end_token() const { return pipeline_->end_token; }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
   examples::require_valid("the text", text);
-  std::vector<int32_t> ids;
-  while (true) {
-    const size_t end = end_of_text() < 0 ? std::string_view::npos : text.find(kEndOfText);
-    for (const std::string_view word : words_of(text.substr(0, end))) append_word(word, ids);
-    if (end == std::string_view::npos) return ids;
-    ids.push_back(end_of_text());
-    text.remove_prefix(end + kEndOfText.size());
+  const Pipeline& stages = *pipeline_;
+  std::vector<int32_t> ids = stages.prefix;
+  const auto add_id = [&](int32_t id) { ids.push_back(id); };
+  WordCache cache(stages.vocabulary);
+  const auto add_word = [&](std::string_view word) { cache.append_word(word, ids); };
+  const auto add_words = [&](std::string_view part) {
+    for_each_word(stages.pre_tokenizer, part, add_word);
+  };
+  stages.raw_tokens.split(text, add_id, [&](std::string_view part) {
+    stages.normalized_tokens.split(stages.uses_nfc ? nfc(part) : part, add_id, add_words);
+  });
+  ids.insert(ids.end(), stages.suffix.begin(), stages.suffix.end());
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const int32_t> ids) const {
+  TextStream stream(*this);
+  std::string text;
+  for (const int32_t id : ids) text += stream.add(id);
+  return text + stream.finish();
+}
+
+/// As in Python, one U+FFFD replaces the longest run of bytes that could have begun a character.
+std::string TextStream::add(int32_t id) {
+  if (id < 0 || id >= std::ssize(pipeline_->tokens)) return "";
+  std::string text;
+  for (const char byte : pipeline_->tokens[id]) {
+    if (!held_back_.empty() && !could_begin_character(held_back_ + byte)) text += finish();
+    held_back_ += byte;
+    if (utf8::is_valid(held_back_)) {
+      text += std::exchange(held_back_, "");
+    } else if (!could_begin_character(held_back_)) {
+      text += finish();
+    }
   }
+  return text;
 }
 
-std::string Tokenizer::decode(const std::vector<int32_t>& ids) const {
-  std::string bytes;
-  for (const int32_t id : ids) bytes += vocabulary_.tokens.at(id);
-  return utf8::replace_invalid(bytes);
+std::string TextStream::finish() {
+  return std::string(std::exchange(held_back_, "").empty() ? "" : kReplacement);
 }
 
-}  // namespace gpt2
+}  // namespace lm

@@ -1,131 +1,101 @@
-// Both files spell each byte of a token as a printable character.
+// A word's bytes are merged in pairs: the earliest merge first, and of equals the leftmost.
 #include "vocabulary.hpp"
 
-#include <nlohmann/json.hpp>
-#include <sstream>
-#include <stdexcept>
+#include <queue>
 
-#include "../text.hpp"
+#include "spelling.hpp"
 
-namespace gpt2 {
+namespace lm {
 namespace {
 
-using Json = nlohmann::json;
-using IdsBySpelling = std::map<std::string, int32_t, std::less<>>;
+uint64_t pair_key(uint64_t left, uint64_t right) { return left << 32 | right; }
 
-[[noreturn]] void refuse(const std::string& where, const std::string& reason) {
-  throw std::runtime_error(where + ": " + reason);
-}
+/// A token in a word, which is a linked list.
+struct Symbol {
+  int32_t id;
+  size_t previous;
+  size_t next;
+};
 
-/// Short and on one line, for a message.
-std::string shown(std::string_view token) {
-  return Json(utf8::replace_invalid(token.substr(0, 80))).dump();
-}
-
-/// Printable bytes of Latin-1 stand for themselves, and the others take the code points from 256
-/// on.
-std::map<std::string, char, std::less<>> bytes_by_spelling() {
-  std::map<std::string, char, std::less<>> bytes;
-  for (int byte = 0, spare = 256; byte < 256; ++byte) {
-    const bool is_printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    const int point = is_printable ? byte : spare++;
-    const std::string spelling = point < 0x80
-                                     ? std::string{static_cast<char>(point)}
-                                     : std::string{static_cast<char>(0xC0 | point >> 6),
-                                                   static_cast<char>(0x80 | (point & 0x3F))};
-    bytes[spelling] = static_cast<char>(byte);
-  }
-  return bytes;
-}
-
-const auto kBytesBySpelling = bytes_by_spelling();
-
-std::string bytes_of(std::string_view token) {
-  std::string bytes;
-  examples::for_each_character(token, [&](std::string_view character) {
-    const auto found = kBytesBySpelling.find(character);
-    if (found == kBytesBySpelling.end()) {
-      refuse("vocab.json", "the token " + shown(token) + " has " + examples::described(character) +
-                               ", which spells no byte");
-    }
-    bytes += found->second;
-  });
-  return bytes;
-}
-
-IdsBySpelling parse_ids(const std::string& text) try {
-  const auto require_flat = [](int depth, Json::parse_event_t event, const Json&) {
-    using enum Json::parse_event_t;
-    if (event == array_start || event == (depth == 0 ? value : object_start))
-      refuse("vocab.json", "expected one JSON object of tokens and ids, with no nesting");
-    return true;
-  };
-  const Json json = Json::parse(text, require_flat);
-  IdsBySpelling ids;
-  for (const auto& entry : json.items()) {
-    if (!entry.value().is_number_unsigned() || entry.value().get<uint64_t>() >= json.size()) {
-      refuse("vocab.json", "expected the id of " + shown(entry.key()) + " to be an integer below " +
-                               std::to_string(json.size()) + ", the number of tokens");
-    }
-    ids[entry.key()] = entry.value().get<int32_t>();
-  }
-  return ids;
-} catch (const Json::exception& error) {
-  refuse("vocab.json", utf8::replace_invalid(std::string_view(error.what()).substr(0, 200)));
-}
-
-int32_t id_of(const std::string& where, const IdsBySpelling& ids, std::string_view token) {
-  const auto found = ids.find(token);
-  if (found == ids.end()) refuse(where, "the vocabulary lacks the token " + shown(token));
-  return found->second;
-}
-
-void add_merges(Vocabulary& vocabulary, const IdsBySpelling& ids, const std::string& text) {
-  std::istringstream lines(text);
-  std::string line;
-  for (size_t number = 1; std::getline(lines, line); ++number) {
-    std::string left;
-    std::string right;
-    std::string extra;
-    std::istringstream(line) >> left >> right >> extra;
-    if (left.empty() || line.starts_with("#version")) continue;
-    const std::string where = "merges.txt, line " + std::to_string(number);
-    if (right.empty() || !extra.empty()) refuse(where, "expected two tokens, got " + shown(line));
-    vocabulary.merges.try_emplace({id_of(where, ids, left), id_of(where, ids, right)},
-                                  Vocabulary::Merge{number, id_of(where, ids, left + right)});
-  }
-}
-
-/// A merges.txt that is cut short would still encode every text, but not as the model learned it.
-void require_all_merges(const Vocabulary& vocabulary, const IdsBySpelling& ids) {
-  std::vector<bool> is_made(ids.size());
-  for (const int32_t id : vocabulary.id_of_byte) is_made[id] = true;
-  for (const auto& [pair, merge] : vocabulary.merges) is_made[merge.result] = true;
-  for (const auto& [token, id] : ids) {
-    const bool is_special = token.starts_with('<') || token.starts_with('[');
-    if (!is_made[id] && !is_special)
-      refuse("merges.txt", "no line makes the token " + shown(token) + "; is the file cut short?");
-  }
-}
+/// At both ends of a word, and in place of a symbol that has been merged away.
+constexpr int32_t kNoToken = INT32_MAX;
 
 }  // namespace
 
-Vocabulary parse_vocabulary(const std::string& vocab_json, const std::string& merges_txt) {
-  const IdsBySpelling ids = parse_ids(vocab_json);
-  Vocabulary vocabulary;
-  vocabulary.tokens.resize(ids.size());
-  for (const auto& [token, id] : ids) {
-    if (token.empty() || !vocabulary.tokens[id].empty())
-      refuse("vocab.json", "expected one token, not empty, for the id " + std::to_string(id));
-    vocabulary.tokens[id] = bytes_of(token);
-  }
-  for (const auto& [spelling, byte] : kBytesBySpelling)
-    vocabulary.id_of_byte[static_cast<uint8_t>(byte)] = id_of("vocab.json", ids, spelling);
-  if (const auto found = ids.find(kEndOfText); found != ids.end())
-    vocabulary.end_of_text = found->second;
-  add_merges(vocabulary, ids, merges_txt);
-  require_all_merges(vocabulary, ids);
-  return vocabulary;
+std::optional<int32_t> Vocabulary::find(const std::string& token) const {
+  const auto found = ids_.find(token);
+  return found == ids_.end() ? std::nullopt : std::optional(found->second);
 }
 
-}  // namespace gpt2
+std::vector<std::string> Vocabulary::tokens() const {
+  std::vector<std::string> tokens(ids_.size());
+  for (const auto& [token, id] : ids_) {
+    if (id >= std::ssize(tokens)) tokens.resize(id + 1);
+    tokens[id] = bytes_spelled_by(token).value_or(token);  // special tokens are plain text
+  }
+  return tokens;
+}
+
+std::optional<std::string> Vocabulary::add_merge(const std::string& left,
+                                                 const std::string& right) {
+  const auto left_id = find(left);
+  const auto right_id = find(right);
+  const auto result = find(left + right);
+  if (!left_id) return left;
+  if (!right_id) return right;
+  if (!result) return left + right;
+  merges_[pair_key(*left_id, *right_id)] = {next_rank_++, *result};
+  return std::nullopt;
+}
+
+const Vocabulary::Merge* Vocabulary::find_merge(int32_t left, int32_t right) const {
+  if (left == kNoToken || right == kNoToken) return nullptr;
+  const auto found = merges_.find(pair_key(left, right));
+  return found == merges_.end() ? nullptr : &found->second;
+}
+
+std::vector<int32_t> Vocabulary::encode(std::string_view word) const {
+  if (const auto id = takes_whole_words_ ? find(std::string(word)) : std::nullopt) return {*id};
+  std::vector<Symbol> symbols;
+  symbols.reserve(word.size() + 2);
+  const auto append = [&](int32_t id) {
+    symbols.push_back({id, symbols.size() - 1, symbols.size() + 1});
+  };
+  append(kNoToken);
+  const std::string bytes = *bytes_spelled_by(word);
+  for (const uint8_t byte : bytes) {
+    if (id_of_byte_[byte]) append(*id_of_byte_[byte]);
+  }
+  append(kNoToken);
+
+  // The pairs wait in a heap, so that a long word is not slow.
+  using Pair = std::pair<uint32_t, size_t>;  // its rank and its left symbol
+  std::priority_queue<Pair, std::vector<Pair>, std::greater<>> pairs;
+  const auto merge_at = [&](size_t left) {
+    return find_merge(symbols[left].id, symbols[symbols[left].next].id);
+  };
+  const auto note_pair = [&](size_t left) {
+    if (const Merge* merge = merge_at(left)) pairs.emplace(merge->rank, left);
+  };
+  for (size_t left = 1; left + 1 < symbols.size(); ++left) note_pair(left);
+  while (!pairs.empty()) {
+    const auto [rank, at] = pairs.top();
+    pairs.pop();
+    const Merge* merge = merge_at(at);
+    if (merge == nullptr || merge->rank != rank) continue;  // a neighbour has taken one of the two
+    Symbol& left = symbols[at];
+    Symbol& right = symbols[left.next];
+    left = {merge->result, left.previous, right.next};
+    right.id = kNoToken;
+    symbols[left.next].previous = at;
+    note_pair(left.previous);
+    note_pair(at);
+  }
+  std::vector<int32_t> ids;
+  for (const Symbol& symbol : symbols) {
+    if (symbol.id != kNoToken) ids.push_back(symbol.id);
+  }
+  return ids;
+}
+
+}  // namespace lm
