@@ -16,7 +16,8 @@ bool load_and_use(std::string_view input);
 std::vector<std::string> archive_seeds();
 
 /// The input is vocab.json, merges.txt and a text, with a form feed between them. A vocab.json that
-/// starts with a comma continues `byte_tokens()`.
+/// starts with a comma continues `byte_tokens()`. If the second part starts with `{`, the two are
+/// tokenizer.json and tokenizer_config.json, and an `@` in the first stands for `byte_tokens()`.
 bool encode_and_decode(std::string_view input);
 std::vector<std::string> tokenizer_seeds();
 

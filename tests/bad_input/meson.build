@@ -39,6 +39,6 @@ executable(
   'write_seeds.cpp',
   'archive_target.cpp',
   'tokenizer_target.cpp',
-  link_with: gpt2_parts,
+  link_with: lm_parts,
   dependencies: blksprs_dep,
 )
