@@ -5,10 +5,8 @@
 
 namespace blksprs {
 
-int axis_of(std::string_view op, int dim, const Shape& shape) {
-  const auto rank = static_cast<int>(shape.size());
-  if (dim < -rank || dim >= rank) fail(op, "dim {} is out of range for shape {}", dim, shape);
-  return dim < 0 ? dim + rank : dim;
+void fail_axis(std::string_view op, int dim, const Shape& shape) {
+  fail(op, "dim {} is out of range for shape {}", dim, shape);
 }
 
 Shape leading(const Shape& shape, int count) { return {shape.begin(), shape.end() - count}; }

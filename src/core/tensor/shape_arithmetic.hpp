@@ -13,8 +13,14 @@ namespace blksprs {
 
 constexpr int log2_of(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power)); }
 
+[[noreturn]] void fail_axis(std::string_view op, int dim, const Shape& shape);
+
 /// The axis of `shape` that `dim` names, counting from the end if it is negative.
-int axis_of(std::string_view op, int dim, const Shape& shape);
+inline int axis_of(std::string_view op, int dim, const Shape& shape) {
+  const size_t axis = dim < 0 ? dim + shape.size() : dim;
+  if (axis >= shape.size()) fail_axis(op, dim, shape);
+  return static_cast<int>(axis);
+}
 
 /// `shape` without its last `count` axes.
 Shape leading(const Shape& shape, int count);

@@ -42,6 +42,11 @@ struct StridedLoop {
     return result;
   }
 
+  /// For one of `count` positions, in the narrower type if they fit.
+  constexpr Offsets offsets(int64_t position, int64_t count) const {
+    return count <= UINT32_MAX ? offsets(static_cast<uint32_t>(position)) : offsets(position);
+  }
+
   int rank = 1;
   std::array<int64_t, kMostAxes> extents{1};
   std::array<Offsets, kMostAxes> strides{};

@@ -101,9 +101,7 @@ const Shape& Tensor::shape() const& { return impl_of(*this).shape; }
 const Shape& Tensor::strides() const& { return impl_of(*this).strides; }
 int64_t Tensor::size(int dim) const {
   const Shape& own = shape();
-  // An attention call asks hundreds of times, so only a bad axis goes to the check.
-  const size_t axis = dim < 0 ? dim + own.size() : dim;
-  return own[axis < own.size() ? axis : axis_of("size", dim, own)];
+  return own[axis_of("size", dim, own)];
 }
 DType Tensor::dtype() const { return impl_of(*this).dtype; }
 Device Tensor::device() const { return impl_of(*this).device; }

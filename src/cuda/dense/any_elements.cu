@@ -63,8 +63,7 @@ __global__ void __launch_bounds__(kBlockThreads) copy_any(const __grid_constant_
 #pragma unroll
   for (int n = 0; n < kPacks; ++n) {
     const int64_t real = min(position(n), call.count - kWidth);
-    offsets[n] = call.count <= UINT32_MAX ? call.loop.offsets(static_cast<uint32_t>(real))
-                                          : call.loop.offsets(real);
+    offsets[n] = call.loop.offsets(real, call.count);
   }
   if (position(0) >= call.count) return;
   Elements packs[kPacks];
