@@ -12,7 +12,8 @@ namespace blksprs::cpu {
 namespace {
 
 template <class T>
-Tensor rotate_as(const Tensor& input, const Tensor& positions, const Rotation& rotation) {
+Tensor rotate_as(const Tensor& input, const Tensor& positions, const Tensor& frequencies,
+                 const Rotation& rotation) {
   const int64_t pairs = rotation.pairs;
   const std::vector<double> at = positions.to_vector<double>();
   const Rows<T> cosines(Shape{at.size(), pairs});
@@ -20,11 +21,11 @@ Tensor rotate_as(const Tensor& input, const Tensor& positions, const Rotation& r
   for (int64_t n = 0; n < pairs; ++n) {
     const double frequency =
         rotation.direction *
-        std::pow(rotation.base, -static_cast<double>(n) / static_cast<double>(pairs));
+        (frequencies.defined() ? frequencies.data<double>()[n] : frequency_of(rotation, n));
     for (int64_t row = 0; row < std::ssize(at); ++row) {
       const double angle = (at[row] + static_cast<double>(rotation.offset)) * frequency;
-      cosines[row][n] = static_cast<T>(std::cos(angle));
-      sines[row][n] = static_cast<T>(std::sin(angle));
+      cosines[row][n] = static_cast<T>(rotation.magnitude * std::cos(angle));
+      sines[row][n] = static_cast<T>(rotation.magnitude * std::sin(angle));
     }
   }
 
@@ -47,9 +48,14 @@ Tensor rotate_as(const Tensor& input, const Tensor& positions, const Rotation& r
 }
 
 class Rotary : public RotaryKernels {
-  Tensor rotate(const Tensor& x, const Tensor& positions, const Rotation& rotation) const override {
-    const Tensor at = positions.defined() ? positions : counted(x.size(-2), x.device());
-    return with_float_type(x.dtype(), [&]<class T>(T) { return rotate_as<T>(x, at, rotation); });
+  Tensor rotate(const Tensor& x, const Tensor& positions, const Tensor& frequencies,
+                const Rotation& rotation) const override {
+    Tensor at = positions.defined() ? positions : counted(x.size(-2), x.device());
+    for (int axis = 0; axis < at.dim(); ++axis) {
+      if (at.strides()[axis] == 0) at = slice_view(at, axis, 0, 1);
+    }
+    return with_float_type(x.dtype(),
+                           [&]<class T>(T) { return rotate_as<T>(x, at, frequencies, rotation); });
   }
 };
 

@@ -144,6 +144,7 @@ struct RotaryArguments {
   int64_t width;
   int64_t col_stride;
   Rotation rotation;
+  const double* frequencies;  ///< may be null
   /// From one pair's frequency to the next one's.
   double ratio;
   double log_ratio;

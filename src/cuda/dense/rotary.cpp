@@ -15,6 +15,7 @@ constexpr Kernel<RotaryArguments<>> kRotate("cuda/dense/rotary.cuh", "rotary_pai
 const Listed kListed{&kRotate};
 
 int pack_width(const Context& context, const Tensor& x, const Rotation& rotation) {
+  if (x.numel() <= 4096) return 1;  // more threads with one angle each are done sooner
   int64_t grain = 2 * rotation.pairs | x.size(-1);
   for (const int64_t stride : leading(x.strides(), 1)) grain |= 2 * stride;
   for (int width = is_half(x.dtype()) ? 8 : 4; width >= 4; width /= 2) {
@@ -35,7 +36,8 @@ int shared_axis(const Shape& rows, const Shape& position_strides) {
 }
 
 class Rotary : public RotaryKernels {
-  Tensor rotate(const Tensor& x, const Tensor& positions, const Rotation& rotation) const override {
+  Tensor rotate(const Tensor& x, const Tensor& positions, const Tensor& frequencies,
+                const Rotation& rotation) const override {
     const Context context(x.device());
     Tensor out = context.allocate(x.shape(), x.dtype());
     if (out.numel() == 0) return out;
@@ -67,6 +69,7 @@ class Rotary : public RotaryKernels {
             x.size(-1),
             x.strides().back(),
             rotation,
+            context.use_if_defined<double>(frequencies),
             std::exp(log_ratio),
             log_ratio,
             lanes});

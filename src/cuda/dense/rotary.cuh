@@ -16,13 +16,15 @@ constexpr double kPi = 3.14159265358979323846;
 template <class E, class T = ComputeType<E>>
 struct Turn {
   Turn() = default;
-  __device__ explicit Turn(double full_turns) {
+  __device__ Turn(double full_turns, T magnitude) {
     const auto half_turns = static_cast<T>(2 * (full_turns - ::rint(full_turns)));
     if constexpr (sizeof(E) == 2) {  // within a turn, the hardware's are far finer than these types
       __sincosf(half_turns * static_cast<T>(kPi), &sine, &cosine);
     } else {
       sincospi(half_turns, &sine, &cosine);
     }
+    sine *= magnitude;
+    cosine *= magnitude;
   }
 
   __device__ void operator()(T& a, T& b) const {
@@ -42,15 +44,14 @@ __global__ void __launch_bounds__(kBlockThreads, sizeof(E) == 2 ? 3 : 2)
   const Rotation& rotation = args.rotation;
   const int64_t group = item_index() / args.lanes;
   const int64_t n = (item_index() - group * args.lanes) * kWidth;
-  const auto offsets = args.group_count <= UINT32_MAX
-                           ? args.groups.offsets(static_cast<uint32_t>(group))
-                           : args.groups.offsets(group);
+  const auto offsets = args.groups.offsets(group, args.group_count);
   const int64_t rows = min(args.shared.extent - offsets[3], int64_t{args.shared.in_group});
   const bool turns = n < rotation.pairs;
   const bool are_apart = turns && !rotation.interleaved;
   const int64_t a = are_apart ? n : 2 * n;
   const int64_t b = are_apart ? n + rotation.pairs : 2 * n + kWidth;
   const bool has_b = kWidth > 1 || b < args.width;
+  double plain = ::exp(n * args.log_ratio);
   await_last_kernel();
   if (group >= args.group_count) return;
 
@@ -65,10 +66,15 @@ __global__ void __launch_bounds__(kBlockThreads, sizeof(E) == 2 ? 3 : 2)
     if (row < rows && has_b)
       loaded[row][1] = *reinterpret_cast<const Elements*>(x + b * args.col_stride);
   }
-  double frequency = rotation.direction * (0.5 / kPi) * ::exp(n * args.log_ratio);
+  const double turns_by_frequency = rotation.direction * (0.5 / kPi) * position;
   Turn<E> turn[kWidth];
 #pragma unroll
-  for (int k = 0; k < kWidth; ++k, frequency *= args.ratio) turn[k] = Turn<E>(position * frequency);
+  for (int k = 0; k < kWidth; ++k, plain *= args.ratio) {
+    double frequency = plain;
+    if (rotation.slowing.slowest != 1) frequency = rotation.slowing(plain, n + k);
+    if (args.frequencies != nullptr && turns) frequency = args.frequencies[n + k];
+    turn[k] = Turn<E>(turns_by_frequency * frequency, rotation.magnitude);
+  }
 
 #pragma unroll
   for (int row = 0; row < kMostRowsInGroup; ++row) {
