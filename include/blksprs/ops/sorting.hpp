@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "blksprs/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -39,6 +41,21 @@ Tensor bincount(const Tensor& x, int64_t min_length = 0);
 /// on CUDA at the next host read.
 template <class = detail::Yields>
 Tensor multinomial(const Tensor& weights, int64_t count = 1, bool replacement = false);
+
+/// The settings of `sample_tokens`, which apply in this order.
+struct SamplingOptions {
+  /// What the logits are divided by. With 0, the likeliest token is taken.
+  double temperature = 1;
+  /// If this is set, only so many of the likeliest tokens can be drawn.
+  std::optional<int64_t> top_k{};
+  /// Only the fewest likeliest tokens whose probabilities add up to this can be drawn.
+  double top_p = 1;
+};
+
+/// Draws a token from each row of `logits`, [rows..., vocabulary], by their softmax. The result is
+/// i64, [rows...]. It never waits for the GPU, so it can be part of a CapturedStep.
+template <class = detail::Yields>
+Tensor sample_tokens(const Tensor& logits, const SamplingOptions& options = {});
 
 /// @}
 

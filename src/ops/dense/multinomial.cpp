@@ -1,6 +1,8 @@
+// Drawing by weights, and by logits.
 #include <bit>
 
 #include "blksprs/ops/fuse.hpp"
+#include "blksprs/ops/indexing.hpp"
 #include "blksprs/ops/reduction.hpp"
 #include "blksprs/ops/sorting.hpp"
 #include "core/kernels/dense/indexing.hpp"
@@ -25,8 +27,7 @@ Tensor without_replacement(const Tensor& weights, int64_t count) {
     return where(is_allowed(weight), log(weight) - log(time), NAN);
   };
   const Tensor early = fuse(earliness, weights, Tensor::rand(weights.shape(), weights.device()));
-  const TopK first =
-      count == 1 ? TopK{amax(early, -1, true), argmax(early, -1, true)} : topk(early, count);
+  const TopK first = topk(early, count);
   return fuse([](const Expr& own, const Expr& place) { return where(own > -INFINITY, place, -1); },
               first.values, first.indices);
 }
@@ -76,5 +77,39 @@ Tensor multinomial(const Tensor& weights, int64_t count, bool replacement) {
   return reshaped(drawn, concatenated(leading(weights.shape(), 1), {count}));
 }
 template BLKSPRS_EXPORTED Tensor multinomial(const Tensor&, int64_t, bool);
+
+template <class>
+Tensor sample_tokens(const Tensor& logits, const SamplingOptions& options) {
+  constexpr auto kSample = "sample_tokens";
+  const OpScope scope(kSample, logits);
+  check_floating(kSample, "logits", logits);
+  check_min_rank(kSample, "logits", logits, 1);
+  check_positive(kSample, "the vocabulary", logits.size(-1));
+  check_non_negative(kSample, "temperature", options.temperature);
+  check_positive(kSample, "top_k", options.top_k.value_or(1));
+  if (!(options.top_p > 0 && options.top_p <= 1))
+    fail(kSample, "expected a top_p above 0 and at most 1, got {}", options.top_p);
+  const NoGrad no_grad;
+  const int64_t count = std::min(options.top_k.value_or(INT64_MAX), logits.size(-1));
+  if (options.temperature < std::numeric_limits<float>::min()) return argmax(logits, -1);
+
+  const bool is_cut = count < logits.size(-1) || options.top_p < 1;
+  const TopK candidates = is_cut ? topk(logits, count) : TopK{logits, {}};
+  const auto weight_of = [&](const Expr& logit) {
+    const Expr exact = logit.to(compute_type(logits.dtype()));
+    return exp((exact - amax(exact, -1, true)) / options.temperature);
+  };
+  Tensor weights = fuse(weight_of, candidates.values);
+  if (options.top_p < 1) {
+    const auto unless_late = [&](const Expr& weight, const Expr& so_far, const Expr& total) {
+      return where(so_far - weight > options.top_p * total, 0, weight);
+    };
+    const Tensor sums = cumsum(weights);
+    weights = fuse(unless_late, weights, sums, sums.slice(-1, count - 1, count));
+  }
+  const Tensor drawn = multinomial(weights);
+  return (is_cut ? gather(candidates.indices, -1, drawn) : drawn).squeeze(-1);
+}
+template BLKSPRS_EXPORTED Tensor sample_tokens(const Tensor&, const SamplingOptions&);
 
 }  // namespace blksprs

@@ -12,6 +12,7 @@ namespace {
 
 /// The first `count` positions that sort x along `axis`.
 Tensor first_positions(const Tensor& x, int axis, bool descending, int64_t count) {
+  if (count == 1 && descending) return argmax(x, axis, true);
   const Tensor last = transposed_view(x, axis, x.dim() - 1);
   const Shape shape = concatenated(leading(last.shape(), 1), {count});
   const Tensor order =

@@ -177,6 +177,26 @@ TEST_CASE("the backward pass of a loop over x[i] moves memory in proportion to i
   CHECK(bytes_for(400) < 5 * bytes_for(100));
 }
 
+DEVICE_TEST("sample_tokens applies the temperature, then top_k, and then top_p") {
+  constexpr int64_t kDraws = 20000;
+  const Tensor logits = log(values({1, 4, 0, 2, 3})).to(DType::f32).to(device) + 90;
+  const auto check_shares = [&](const SamplingOptions& options, const Tensor& weights) {
+    const Tensor counts =
+        bincount(sample_tokens(logits.expand({kDraws, 5}), options), 5).to(Device::cpu());
+    check_close(counts.to(DType::f64) / kDraws, weights / sum(weights), 0.015);
+    CHECK(same(counts == 0, weights == 0));
+  };
+  check_shares({}, values({1, 4, 0, 2, 3}));
+  check_shares({.temperature = 0}, values({0, 1, 0, 0, 0}));
+  check_shares({.temperature = 0.5, .top_k = 3}, values({0, 16, 0, 4, 9}));
+  check_shares({.top_p = 0.75}, values({0, 4, 0, 2, 3}));
+  check_shares({.top_k = 3, .top_p = 0.75}, values({0, 4, 0, 0, 3}));
+  check_shares({.temperature = 1e-30, .top_k = 99, .top_p = 1e-9}, values({0, 1, 0, 0, 0}));
+  CHECK_ERROR("top_p above 0", sample_tokens(logits, {.top_p = NAN}));
+  CHECK_ERROR("temperature", sample_tokens(logits, {.temperature = -1}));
+  CHECK_ERROR("not finite", numbers_of(sample_tokens(logits * NAN)));
+}
+
 DEVICE_TEST("multinomial draws in proportion to the weights") {
   constexpr int kDraws = 20000;
   const Tensor weights = values({1, 0, 3, 4, 0}).to(DType::f32).to(device);

@@ -31,6 +31,10 @@ void add_sorting_rows(OpTable& table) {
       values({0, 1}, {2, 1}))
       .without_gradient();
   along_rows(
+      "topk's largest", [](Args x) { return topk(x[0], 1, 1).indices; }, values({1, 2}, {2, 1}))
+      .gives({awkward}, values({0}, {1, 1}))
+      .without_gradient();
+  along_rows(
       "sort", [](Args x) { return sort(x[0], 1).values; }, values({1, 3, 5, 2, 4, 6}, {2, 3}));
   along_rows(
       "cumsum", [](Args x) { return cumsum(x[0], 1); }, values({1, 6, 9, 4, 6, 12}, {2, 3}));

@@ -70,12 +70,15 @@ std::pair<Tensor, Tensor> candidates(const Context& context, const Tensor& x, bo
   const int64_t width = x.size(1);
   const int64_t wanted_parts =
       ceil_div(int64_t{2} * context.attribute(cudaDevAttrMultiProcessorCount), x.size(0));
-  const int64_t parts = std::max(std::min(wanted_parts, width / std::max<int64_t>(8 * count, 8192)),
-                                 ceil_div(width, kLongestPart));
+  // Where the GPU is far from full, shorter parts and more threads only cut the wait.
+  const bool has_room = x.numel() <= 1 << 20;
+  const int64_t shortest_part = std::max<int64_t>(8 * count, has_room ? 4096 : 8192);
+  const int64_t parts =
+      std::max(std::min(wanted_parts, width / shortest_part), ceil_div(width, kLongestPart));
   const Shape shape{x.size(0), parts * count};
   const std::pair found{context.allocate(shape, x.dtype()), context.allocate(shape, DType::i64)};
-  const auto threads = std::bit_floor(
-      static_cast<unsigned>(std::clamp<int64_t>(width / parts / 16, kWarpSize, 1024)));
+  const auto threads = std::bit_floor(static_cast<unsigned>(
+      std::clamp<int64_t>(width / parts / (has_room ? 4 : 16), kWarpSize, 1024)));
   launch(context, kSelect(x.dtype(), key_type(x.dtype())), early({x.size(0) * parts, threads}),
          context.use(x), width, static_cast<int>(parts), descending, first_key_bit(x.dtype()),
          static_cast<int>(count), context.use(found.first), context.use<int64_t>(found.second));
