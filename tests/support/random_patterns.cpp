@@ -143,9 +143,18 @@ Expected random_expression(std::mt19937& random, int64_t n, int depth, Device de
 Expected random_pattern(std::mt19937& random, int trial, Device device) {
   const int64_t n = 1 + static_cast<int64_t>(random() % kLongest);
   Expected whole = random_expression(random, n, trial % 4, device);
-  if (trial % 3 > 0) return whole;
+  if (trial % 3 > 0 && trial % 5 > 0) return whole;
   const int64_t count = 1 + static_cast<int64_t>(random() % n);
-  return {whole.pattern.last_queries(count), whole.mask.slice(-2, n - count, n)};
+  if (trial % 5 > 0) return {whole.pattern.last_queries(count), whole.mask.slice(-2, n - count, n)};
+
+  const Tensor lengths = (Tensor::rand({2, 1}) * (n + 1)).to(DType::i64);
+  const Tensor ends = lengths.reshape({2, 1, 1, 1});
+  const Tensor rows = query_index(count) + ends - count;
+  const int64_t heads = whole.mask.dim() > 2 ? whole.mask.size(-3) : 1;
+  const Tensor mask =
+      gather(whole.mask.expand({2, heads, n, n}), 2, maximum(rows, 0).expand({2, heads, count, n}));
+  return {whole.pattern.last_queries(count, lengths.to(device)),
+          mask & (rows >= 0) & (key_index(n) < ends)};
 }
 
 Tensor padded_mask(const Tensor& mask) {

@@ -24,7 +24,7 @@ struct Expected {
 
 /// Over n queries and keys, for a batch of [2, 2]. Most of its tensors are on `device`.
 Expected random_expression(std::mt19937& random, int64_t n, int depth, Device device);
-/// The same with a random length, and at times fewer queries than keys.
+/// The same with a random length, and at times only the last queries of each sequence.
 Expected random_pattern(std::mt19937& random, int trial, Device device);
 
 /// [batch, kLongest, kLongest].

@@ -88,6 +88,14 @@ uint64_t term_bits(const LastQueriesTerm& term, const PatternNode&, int64_t batc
   return key_bits(*term.operand, batch, term.first + query, keys);
 }
 
+uint64_t term_bits(const EndingsTerm& term, const PatternNode& node, int64_t batch, int64_t query,
+                   Interval keys) {
+  const int64_t length = term.length(batch);
+  const int64_t own = length - node.queries + query;
+  if (own < 0) return 0;
+  return key_bits(*term.operand, term.batch(batch), own, keys) & bit_range(0, length - keys.begin);
+}
+
 uint64_t term_bits(const NotTerm& term, const PatternNode&, int64_t batch, int64_t query,
                    Interval keys) {
   return ~key_bits(*term.operand, batch, query, keys);

@@ -122,6 +122,17 @@ KeyBounds bound_term(const LastQueriesTerm& term, const PatternNode&, int64_t ba
   return bound_keys(*term.operand, batch, {term.first + queries.begin, term.first + queries.end});
 }
 
+KeyBounds bound_term(const EndingsTerm& term, const PatternNode& node, int64_t batch,
+                     Interval queries) {
+  const int64_t length = term.length(batch);
+  const Interval own{length - node.queries + queries.begin, length - node.queries + queries.end};
+  if (own.end <= 0) return {};
+  const KeyBounds whole =
+      bound_keys(*term.operand, term.batch(batch), {std::max<int64_t>(own.begin, 0), own.end});
+  return {intersected(whole.some, {{0, length}}),
+          own.begin < 0 ? Intervals() : intersected(whole.all, {{0, length}})};
+}
+
 KeyBounds bound_term(const NotTerm& term, const PatternNode& node, int64_t batch,
                      Interval queries) {
   const KeyBounds inner = bound_keys(*term.operand, batch, queries);

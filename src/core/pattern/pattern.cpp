@@ -11,6 +11,7 @@
 #include "core/pattern/plan.hpp"
 #include "core/runtime/cache.hpp"
 #include "core/runtime/fail.hpp"
+#include "core/runtime/op_scope.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/copy.hpp"
 #include "core/tensor/handle_access.hpp"
@@ -45,6 +46,10 @@ std::optional<Shape> batch_of_rank(const PatternNode& node, size_t rank) {
   return std::nullopt;
 }
 
+bool leaves_heads_open(const PatternNode& node, size_t rank) {
+  return node.batch.empty() || (node.per_sequence && node.batch.size() == rank);
+}
+
 bool is_for_groups(const Shape& own, const Shape& batch) {
   return !own.empty() && own.size() == batch.size() && own.back() > 1 && own.back() != batch.back();
 }
@@ -61,16 +66,13 @@ Pattern combine(std::string_view op, PatternKind kind, const Pattern& a, const P
     fail(op, "expected the same lengths and batch axes, got {} and {}", a.shape(), b.shape());
   }
   const Shape batch = broadcast_shapes(op, *left_batch, *right_batch);
-  const auto leaves_heads_open = [&](const PatternNode& node) {
-    return node.batch.empty() || (node.per_sequence && node.batch.size() == rank);
-  };
-  return pattern_of({shared_pattern_id({kind, left.id, right.id}), batch,
-                     leaves_heads_open(left) && leaves_heads_open(right), left.queries, left.keys,
-                     BinaryTerm{kind == kOrPattern,
-                                {detail::Access::pointer(a), BatchMap(*left_batch, batch)},
-                                {detail::Access::pointer(b), BatchMap(*right_batch, batch)}},
-                     GpuPlans::younger(left.gpu_plans, right.gpu_plans),
-                     left.term_count + right.term_count + 1});
+  return pattern_of(
+      {shared_pattern_id({kind, left.id, right.id}), batch,
+       leaves_heads_open(left, rank) && leaves_heads_open(right, rank), left.queries, left.keys,
+       BinaryTerm{kind == kOrPattern,
+                  {detail::Access::pointer(a), BatchMap(*left_batch, batch)},
+                  {detail::Access::pointer(b), BatchMap(*right_batch, batch)}},
+       GpuPlans::younger(left.gpu_plans, right.gpu_plans), left.term_count + right.term_count + 1});
 }
 
 }  // namespace
@@ -261,6 +263,32 @@ Pattern Pattern::last_queries(int64_t count) const {
                      node.per_sequence, count, node.keys,
                      LastQueriesTerm{impl_, node.queries - count}, node.gpu_plans,
                      node.term_count + 1});
+}
+
+Pattern Pattern::last_queries(int64_t count, const Tensor& lengths) const {
+  constexpr auto kOp = "Pattern::last_queries";
+  const OpScope scope("last_queries", lengths);
+  const PatternNode& node = node_of(*this);
+  check_pattern_lengths(kOp, count, 0);
+  check_integer(kOp, "lengths", lengths);
+  for_each_leaf(node, [](const PatternNode& leaf, bool) {
+    if (std::holds_alternative<EndingsTerm>(leaf.term))
+      fail(kOp, "this pattern has been cut to the ends of sequences already");
+  });
+  // The axes are those that `&` would give with a pattern of each sequence.
+  const PatternNode each{0, lengths.shape(), true, 0, 0, BandTerm{}};
+  const size_t rank = std::max(node.batch.size(), each.batch.size());
+  const auto own = batch_of_rank(node, rank);
+  const auto sequences = batch_of_rank(each, rank);
+  if (!own || !sequences)
+    fail(kOp, "expected lengths for the batch axes of {}, got {}", shape(), lengths.shape());
+  const Shape batch = broadcast_shapes(kOp, *own, *sequences);
+  return pattern_of(
+      {fresh_id(), batch, leaves_heads_open(node, rank) && leaves_heads_open(each, rank), count,
+       node.keys,
+       EndingsTerm{impl_, BatchMap(*own, batch), BatchMap(*sequences, batch), *sequences,
+                   SealedTensor(checked_lengths(kOp, lengths, node.queries))},
+       std::make_shared<GpuPlans>(), node.term_count + 1});
 }
 
 Pattern operator&(const Pattern& a, const Pattern& b) {

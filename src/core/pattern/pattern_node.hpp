@@ -93,6 +93,22 @@ struct LastQueriesTerm {
   int64_t first;
 };
 
+/// Query i stands for the operand's query `length` - queries + i, if there is one, and sees only
+/// keys below its sequence's length.
+struct EndingsTerm {
+  /// For this node's batch index.
+  int64_t length(int64_t index) const { return lengths.host().data<int64_t>()[sequence(index)]; }
+
+  std::shared_ptr<const PatternNode> operand;
+  /// From this node's batch index to the operand's, and to an entry of the lengths.
+  BatchMap batch;
+  BatchMap sequence;
+  /// The lengths' axes, as many as this node has.
+  Shape sequences;
+  /// i64, from 0 to the operand's queries.
+  SealedTensor lengths;
+};
+
 struct NotTerm {
   std::shared_ptr<const PatternNode> operand;
 };
@@ -111,7 +127,8 @@ struct BinaryTerm {
 
 struct detail::PatternNode {
   using Term = std::variant<BandTerm, SegmentTerm, LayoutTerm, BitmapTerm, FlagTerm, FunctionTerm,
-                            SelectedTerm, NeighborhoodTerm, LastQueriesTerm, NotTerm, BinaryTerm>;
+                            SelectedTerm, NeighborhoodTerm, LastQueriesTerm, EndingsTerm, NotTerm,
+                            BinaryTerm>;
 
   /// The key of cached plans. Bands, and combinations of the same operands, share one.
   int64_t id;
@@ -143,6 +160,8 @@ enum PatternKind : int64_t {
 int64_t shared_pattern_id(const CacheKey& description);
 
 void check_pattern_lengths(std::string_view op, int64_t queries, int64_t keys);
+/// A contiguous copy in i64. A length outside [0, extent] is a bad index, and becomes 0.
+Tensor checked_lengths(const char* op, const Tensor& lengths, int64_t extent);
 Pattern pattern_of(PatternNode node);
 Pattern band_pattern(int64_t queries, int64_t keys, BandTerm band);
 /// From i64 ids, [batch..., queries] and [batch..., keys], whose memory it shares. Patterns with
@@ -157,7 +176,7 @@ Pattern pattern_of(const BlksprsTensor& flags);
 const PatternNode& node_of(const Pattern& pattern);
 
 /// Calls `visit(node, whether an odd number of `~` stand above it)` for each term that has no
-/// operand.
+/// operand. An EndingsTerm counts as one, since a selection cannot be taken out of it.
 void for_each_leaf(const PatternNode& node,
                    const std::function<void(const PatternNode&, bool)>& visit,
                    bool is_negated = false);

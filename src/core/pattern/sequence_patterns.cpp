@@ -31,19 +31,10 @@ void check_sequences(std::string_view op, std::string_view name, const Tensor& x
 /// 0 for the first lengths[n] positions of each sequence, and -1 after them.
 Tensor padding_ids(const char* op, const Tensor& lengths, int64_t extent) {
   const Device device = lengths.device();
-  if (device.is_cpu()) {
-    for (const int64_t length : lengths.to_vector<int64_t>()) {
-      if (length < 0 || length > extent)
-        fail(op, "expected lengths from 0 to {}, got {}", extent, length);
-    }
-  }
-  // Looking each length up among those allowed reports a bad one without waiting for a GPU.
-  const Tensor allowed = counted(extent + 1, device);
-  const Tensor checked = backend(device).indexing.gather(
-      op, reshaped(allowed, {1, extent + 1, 1}), reshaped(lengths, {1, lengths.numel(), 1}));
+  const Tensor checked = checked_lengths(op, lengths, extent);
   Tensor ids = allocate(concatenated(lengths.shape(), {extent}), DType::i64, device);
   apply(ElementOp::less, DType::i64, ids,
-        {slice_view(allowed, 0, 0, extent), reshaped(checked, concatenated(lengths.shape(), {1}))});
+        {counted(extent, device), reshaped(checked, concatenated(lengths.shape(), {1}))});
   apply(ElementOp::sub, DType::i64, ids, {ids, 1});
   return ids;
 }
@@ -54,6 +45,21 @@ Pattern make_prefix(const Tensor& counts, int64_t length, std::optional<int64_t>
 }
 
 }  // namespace
+
+Tensor checked_lengths(const char* op, const Tensor& lengths, int64_t extent) {
+  const Device device = lengths.device();
+  if (device.is_cpu()) {
+    for (const int64_t length : lengths.to_vector<int64_t>()) {
+      if (length < 0 || length > extent)
+        fail(op, "expected lengths from 0 to {}, got {}", extent, length);
+    }
+    return copy_of(lengths, DType::i64);
+  }
+  // Looking each length up among those allowed reports a bad one without waiting for a GPU.
+  const Tensor allowed = counted(extent + 1, device);
+  return backend(device).indexing.gather(op, reshaped(allowed, {1, extent + 1, 1}),
+                                         reshaped(lengths, {1, lengths.numel(), 1}));
+}
 
 Pattern segment_pattern(const Tensor& query_ids, const Tensor& key_ids, Order order,
                         std::optional<int64_t> shared_id) {

@@ -75,6 +75,12 @@ Intervals visible_keys(const PatternNode& node, int64_t batch, int64_t query) {
           [&](const LastQueriesTerm& term) {
             return visible_keys(*term.operand, batch, term.first + query);
           },
+          [&](const EndingsTerm& term) {
+            const int64_t length = term.length(batch);
+            const int64_t own = length - node.queries + query;
+            if (own < 0) return Intervals();
+            return intersected(visible_keys(*term.operand, term.batch(batch), own), {{0, length}});
+          },
           [&](const NotTerm& term) {
             return complemented(visible_keys(*term.operand, batch, query), node.keys);
           },

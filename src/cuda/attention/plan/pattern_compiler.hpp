@@ -26,7 +26,7 @@ class PatternCompiler {
         shape_(shape),
         grid_{static_cast<int>(ceil_div(root.queries, shape.rows)),
               static_cast<int>(ceil_div(root.keys, shape.cols))},
-        steps_(steps_of(root, 0)) {}
+        steps_(steps_of(root, {})) {}
 
   /// The pattern's, but with an extent of 1 wherever no term differs. The program takes its batch
   /// indices over these axes.
@@ -52,6 +52,13 @@ class PatternCompiler {
  private:
   using Steps = std::vector<PatternStep>;
 
+  /// Where the root's query 0 lies among a term's.
+  struct Origin {
+    int first_query = 0;
+    /// If this is set, its sequence's length is added.
+    const EndingsTerm* endings = nullptr;
+  };
+
   /// With the root's number of axes.
   Shape distinct_batch(const PatternNode& node) const {
     if (const auto* term = std::get_if<LastQueriesTerm>(&node.term))
@@ -65,39 +72,63 @@ class PatternCompiler {
       if (!code.uses(Variable::head)) batch.back() = 1;
     }
     batch.resize(root_.batch.size(), 1);
-    if (const auto* term = std::get_if<BinaryTerm>(&node.term)) {
-      const Shape left = distinct_batch(*term->left.node);
-      const Shape right = distinct_batch(*term->right.node);
+    const auto drop_unless_in = [&](const Shape& left, const Shape& right) {
       for (size_t axis = 0; axis < batch.size(); ++axis) {
         if (left[axis] == 1 && right[axis] == 1) batch[axis] = 1;
       }
-    }
+    };
+    if (const auto* term = std::get_if<BinaryTerm>(&node.term))
+      drop_unless_in(distinct_batch(*term->left.node), distinct_batch(*term->right.node));
+    if (const auto* term = std::get_if<EndingsTerm>(&node.term))
+      drop_unless_in(distinct_batch(*term->operand), sequences_of(*term));
     return batch;
   }
 
-  Steps steps_of(const PatternNode& node, int first_query) {
-    if (const auto* term = std::get_if<LastQueriesTerm>(&node.term))
-      return steps_of(*term->operand, first_query + static_cast<int>(term->first));
+  Shape sequences_of(const EndingsTerm& term) const {
+    Shape sequences = term.sequences;
+    sequences.resize(root_.batch.size(), 1);
+    return sequences;
+  }
+
+  PatternStep placed(PatternStep step, Origin origin) {
+    step.first_query = origin.first_query;
+    if (origin.endings == nullptr) return step;
+    step.lengths = held<int64_t>(origin.endings->lengths.kept_on(context_.device()));
+    step.sequence = map_to_groups(sequences_of(*origin.endings), batch_);
+    return step;
+  }
+
+  Steps steps_of(const PatternNode& node, Origin origin) {
+    if (const auto* term = std::get_if<LastQueriesTerm>(&node.term)) {
+      origin.first_query += static_cast<int>(term->first);
+      return steps_of(*term->operand, origin);
+    }
+    if (const auto* term = std::get_if<EndingsTerm>(&node.term)) {
+      origin = {origin.first_query - static_cast<int>(node.queries), term};
+      Steps steps = steps_of(*term->operand, origin);
+      steps.insert(steps.end(), {placed({PatternStep::kInside}, origin), {PatternStep::kAnd}});
+      return steps;
+    }
     if (const auto* term = std::get_if<NotTerm>(&node.term)) {
-      Steps steps = steps_of(*term->operand, first_query);
+      Steps steps = steps_of(*term->operand, origin);
       steps.push_back({PatternStep::kNot});
       return steps;
     }
     if (const auto* term = std::get_if<BinaryTerm>(&node.term)) {
-      Steps steps = steps_of(*term->left.node, first_query);
-      Steps shorter = steps_of(*term->right.node, first_query);
+      Steps steps = steps_of(*term->left.node, origin);
+      Steps shorter = steps_of(*term->right.node, origin);
       if (steps.size() < shorter.size()) steps.swap(shorter);
       steps.insert(steps.end(), shorter.begin(), shorter.end());
       steps.push_back({term->is_union ? PatternStep::kOr : PatternStep::kAnd});
       return steps;
     }
-    return {step_of(node, first_query)};
+    return {step_of(node, origin)};
   }
 
-  PatternStep step_of(const PatternNode& leaf, int first_query) {
+  PatternStep step_of(const PatternNode& leaf, Origin origin) {
     const Shape batch = distinct_batch(leaf);
-    PatternStep step{PatternStep::kBand, first_query, map_to_groups(batch, batch_), leaf.queries,
-                     leaf.keys};
+    PatternStep step =
+        placed({PatternStep::kBand, map_to_groups(batch, batch_), leaf.queries, leaf.keys}, origin);
     const Device device = context_.device();
     if (const auto* band = std::get_if<BandTerm>(&leaf.term)) {
       step.band = *band;
@@ -107,8 +138,10 @@ class PatternCompiler {
       step.key_ids = segments->ids->are_shared
                          ? step.query_ids
                          : held<int64_t>(segments->ids->key_ids.kept_on(device));
-      step.query_ranges = id_ranges(step.query_ids, batch.numel(), leaf.queries, first_query,
-                                    shape_.rows, grid_.rows);
+      if (origin.endings == nullptr) {
+        step.query_ranges = id_ranges(step.query_ids, batch.numel(), leaf.queries,
+                                      origin.first_query, shape_.rows, grid_.rows);
+      }
       step.key_ranges =
           id_ranges(step.key_ids, batch.numel(), leaf.keys, 0, shape_.cols, grid_.cols);
     } else if (const auto* blocks = std::get_if<LayoutTerm>(&leaf.term)) {

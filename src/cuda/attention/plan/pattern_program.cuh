@@ -63,24 +63,32 @@ struct PatternStep {
     kFunction,
     kSelected,
     kNeighborhood,
+    kInside,  ///< the key lies below the sequence's length
     kNot,
     kAnd,
     kOr
   };
 
+  __device__ int64_t length(uint32_t index) const {
+    return lengths != nullptr ? lengths[sequence(index)] : 0;
+  }
+
   Kind kind;
-  /// The term's query for the pattern's query 0.
-  int first_query = 0;
   /// From the pattern's batch index to the term's.
   BatchMap batch{};
   /// Of the term.
   int64_t queries = 0;
   int64_t keys = 0;
+  /// The term's query for the pattern's query 0, to which the sequence's length is added if there
+  /// are lengths. Queries before the term's first see nothing.
+  int first_query = 0;
+  const int64_t* lengths = nullptr;
+  BatchMap sequence{};
 
   BandTerm band{};
   const int64_t* query_ids = nullptr;
   const int64_t* key_ids = nullptr;
-  const IdRange* query_ranges = nullptr;  ///< [batch, levels, tile rows]
+  const IdRange* query_ranges = nullptr;  ///< [batch, levels, tile rows]; null if there are lengths
   const IdRange* key_ranges = nullptr;    ///< [batch, levels, tile cols]
   LayoutView layout{};
   LayoutView transposed{};  ///< may be empty
@@ -114,6 +122,12 @@ struct Coverage {
   bool some;
   bool all;
 };
+
+// A term's value with `count` more queries before it, which see nothing.
+__device__ inline Coverage after_blind(Coverage rest, int count) {
+  return {rest.some, rest.all && count == 0};
+}
+__device__ inline uint64_t after_blind(uint64_t rest, int count) { return rest << count; }
 
 /// A bit for each of up to 64 pairs in one row or one column.
 template <class Sees>
@@ -157,13 +171,20 @@ class PatternProgram {
     const bool is_run = tile.queries > shape_.rows || tile.keys > shape_.cols;
     return evaluate<Coverage>(batch, tile, [&](const PatternStep& term, int64_t own, Rectangle at) {
       if (term.kind == PatternStep::kBand) return band_coverage(term.band, at);
+      if (term.kind == PatternStep::kInside) {
+        const int64_t length = term.length(batch);
+        return Coverage{at.key < length, at.key + at.keys <= length};
+      }
       if (term.kind == PatternStep::kFunction)
         return Functions::coverage(term.function, words(), own, at);
       if (term.kind == PatternStep::kSelected) return Coverage{true, false};
       if (term.kind == PatternStep::kNeighborhood) return box_coverage(term.neighborhood, at);
       if (term.kind == PatternStep::kSegments) {
         return id_coverage(
-            range_of(term.query_ranges, own, grid_.rows, shape_.rows, tile.query, tile.queries),
+            term.query_ranges == nullptr
+                ? range_of(term.query_ids + own * term.queries + at.query, at.queries)
+                : range_of(term.query_ranges, own, grid_.rows, shape_.rows, tile.query,
+                           tile.queries),
             range_of(term.key_ranges, own, grid_.cols, shape_.cols, tile.key, tile.keys));
       }
       if (term.transposed.offsets != nullptr)
@@ -202,6 +223,8 @@ class PatternProgram {
             return from(at.query, at.key);
           return bits_where(at, [&](int i, int j) { return (from(i, j) & 1) != 0; });
         }
+        case PatternStep::kInside:
+          return bits_where(at, [length = term.length(batch)](int, int j) { return j < length; });
         case PatternStep::kFunction: return Functions::bits(term.function, words(), own, at);
         case PatternStep::kSelected:
         case PatternStep::kNeighborhood: return bits_by_rows(term, own, at);
@@ -229,8 +252,12 @@ class PatternProgram {
         const Value right = stack[top--];
         stack[top] = step->kind == PatternStep::kAnd ? stack[top] & right : stack[top] | right;
       } else {
-        stack[++top] = of_term(*step, step->batch(batch),
-                               {at.query + step->first_query, at.key, at.queries, at.keys});
+        const int query = at.query + step->first_query + static_cast<int>(step->length(batch));
+        const int blind = max(-query, 0);
+        const Rectangle rest{query + blind, at.key, at.queries - blind, at.keys};
+        stack[++top] = rest.queries > 0
+                           ? after_blind(of_term(*step, step->batch(batch), rest), blind)
+                           : Value{};
       }
     }
     return stack[0];
@@ -346,6 +373,12 @@ class PatternProgram {
       }
     }
     return coverage;
+  }
+
+  __device__ static IdRange range_of(const int64_t* ids, int count) {
+    IdRange range{ids[0], ids[0]};
+    for (int n = 1; n < count; ++n) range = {min(range.least, ids[n]), max(range.most, ids[n])};
+    return range;
   }
 
   /// For a tile or a run of them, which starts at `first` and has `count` queries or keys.
