@@ -11,6 +11,8 @@
 #include "core/tensor/shape_arithmetic.hpp"
 #include "io/block_rows.hpp"
 #include "io/safetensors.hpp"
+#include "ops/dense/elementwise/in_place.hpp"
+#include "ops/support.hpp"
 
 namespace blksprs {
 namespace {
@@ -121,32 +123,59 @@ Archive load_file(const std::filesystem::path& path, Device device) {
   return archive;
 }
 
-Archive load_shards(const std::filesystem::path& index, Device device) {
-  const std::string op = op_for(index);
-  const auto shards = safetensors::read_index(op, index);
-  std::map<std::string, const std::filesystem::path*> homes;
-  for (const auto& [path, names] : shards) {  // every header is checked before any values are read
+using Homes = std::map<std::string, std::filesystem::path>;
+
+/// The shard that an index names for each tensor. Every header is checked before any values are
+/// read.
+Homes homes_in(const std::string& op, const auto& shards) {
+  Homes homes;
+  for (const auto& [path, names] : shards) {
     const safetensors::Reader file(op_for(path), path);
     for (const std::string& name : names) {
       if (file.shape_of(name) == nullptr)
         fail(op, "expected \"{:.200}\" in {}, which lacks it", name, path.string());
-      homes[name] = &path;
+      homes[name] = path;
     }
   }
+  return homes;
+}
+
+/// Calls `visit(file, name)` for each tensor of a file, or of an index, in the order of storage.
+void for_each_stored(const std::filesystem::path& path,
+                     const std::function<void(safetensors::Reader&, const std::string&)>& visit) {
+  const auto visit_file = [&](const std::filesystem::path& own, const Homes& homes) {
+    safetensors::Reader file(op_for(own), own);
+    for (const std::string& name : file.names_in_file_order()) {
+      if (!homes.contains(name) || homes.at(name) == own) visit(file, name);
+    }
+  };
+  if (path.extension() != ".json") return visit_file(path, {});
+  const auto shards = safetensors::read_index(op_for(path), path);
+  const Homes homes = homes_in(op_for(path), shards);
+  for (const auto& [shard, names] : shards) visit_file(shard, homes);
+}
+
+[[noreturn]] void fail_twice(const std::string& op, const std::string& name) {
+  fail(op, "two shards hold \"{:.200}\", and the index does not say which counts", name);
+}
+
+Archive load_shards(const std::filesystem::path& index, Device device) {
+  const std::string op = op_for(index);
+  const auto shards = safetensors::read_index(op, index);
+  const Homes homes = homes_in(op, shards);
   Archive whole;
   for (const auto& [path, names] : shards) {
     Archive part = load_file(path, device);
     std::erase_if(part.tensors, [&, here = &path](const auto& entry) {
       const auto home = homes.find(entry.first);
-      return home != homes.end() && home->second != here;
+      return home != homes.end() && home->second != *here;
     });
     whole.tensors.merge(part.tensors);
     whole.sparse.merge(part.sparse);
     whole.metadata.merge(part.metadata);
-    if (!part.tensors.empty() || !part.sparse.empty()) {
-      fail(op, "two shards hold \"{:.200}\", and the index does not say which counts",
-           part.tensors.empty() ? part.sparse.begin()->first : part.tensors.begin()->first);
-    }
+    if (!part.tensors.empty() || !part.sparse.empty())
+      fail_twice(op,
+                 part.tensors.empty() ? part.sparse.begin()->first : part.tensors.begin()->first);
   }
   return whole;
 }
@@ -174,5 +203,36 @@ void save(const std::filesystem::path& path, const Archive& archive) {
 Archive load(const std::filesystem::path& path, Device device) {
   return path.extension() == ".json" ? load_shards(path, device) : load_file(path, device);
 }
+
+template <class>
+std::map<std::string, Shape> stored_shapes(const std::filesystem::path& path) {
+  std::map<std::string, Shape> shapes;
+  for_each_stored(path, [&](const safetensors::Reader& file, const std::string& name) {
+    if (!shapes.emplace(name, *file.shape_of(name)).second) fail_twice(op_for(path), name);
+  });
+  return shapes;
+}
+template BLKSPRS_EXPORTED std::map<std::string, Shape> stored_shapes(const std::filesystem::path&);
+
+template <class>
+void load_into(const std::filesystem::path& path, const std::map<std::string, Tensor>& targets) {
+  const std::string op = op_for(path);
+  refuse_capture(op, "replays would not read the file");
+  const NoGrad no_grad;
+  const std::map<std::string, Shape> shapes = stored_shapes(path);
+  for (const auto& [name, target] : targets) {
+    check_defined(op, '"' + name + '"', target);
+    check_writable(op, target);
+    if (!shapes.contains(name)) fail(op, "it lacks \"{:.200}\"", name);
+    if (shapes.at(name) != target.shape())
+      fail(op, "expected \"{:.200}\" to have the shape {}, got {}", name, target.shape(),
+           shapes.at(name));
+  }
+  for_each_stored(path, [&](safetensors::Reader& file, const std::string& name) {
+    if (targets.contains(name)) file.read_into(name, targets.at(name));
+  });
+}
+template BLKSPRS_EXPORTED void load_into(const std::filesystem::path&,
+                                         const std::map<std::string, Tensor>&);
 
 }  // namespace blksprs

@@ -46,6 +46,9 @@ class Reader {
   const Metadata& metadata() const { return metadata_; }
   /// Null unless the file has such a tensor that is not yet taken.
   const Shape* shape_of(const std::string& name) const;
+  std::vector<std::string> names_in_file_order() const;
+  /// Into a target of the same shape, a few rows at a time.
+  void read_into(const std::string& name, const Tensor& target);
   Tensor take(const std::string& name, Device device);
   Tensors take_rest(Device device);
 
@@ -61,10 +64,11 @@ class Reader {
   /// How an error about that tensor starts.
   std::string about(const std::string& name) const;
   void read_bytes(void* target, uint64_t count);
+  /// The next bytes of the file, on the CPU.
+  Tensor read_values(const std::string& name, const Shape& shape);
   std::string read_header(uint64_t file_size);
   void add_metadata(const Json& object);
   void add_entry(const std::string& name, const Json& description);
-  std::vector<std::string> names_in_file_order() const;
   void check_tiling(uint64_t data_size) const;
 
   std::string op_;

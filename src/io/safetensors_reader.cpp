@@ -151,13 +151,29 @@ const Shape* Reader::shape_of(const std::string& name) const {
   return found == entries_.end() ? nullptr : &found->second.shape;
 }
 
-Tensor Reader::take(const std::string& name, Device device) {
-  const Entry entry = entries_.at(name);
-  entries_.erase(name);
-  const Tensor bytes = allocate({entry.end - entry.begin}, DType::boolean, Device::cpu());
-  file_.seekg(header_end_ + entry.begin);
+Tensor Reader::read_values(const std::string& name, const Shape& shape) {
+  const StoredType& type = *entries_.at(name).type;
+  const Tensor bytes = allocate({shape.numel() * type.size}, DType::boolean, Device::cpu());
   read_bytes(bytes.data<void>(), bytes.numel());
-  const Tensor tensor = entry.type->decode(about(name), bytes, entry.shape);
+  return type.decode(about(name), bytes, shape);
+}
+
+void Reader::read_into(const std::string& name, const Tensor& target) {
+  constexpr int64_t kElementsAtOnce = 1 << 20;
+  file_.seekg(header_end_ + entries_.at(name).begin);
+  if (target.numel() == 0) return;
+  const Tensor rows = target.dim() == 0 ? reshaped(target, {1}) : target;
+  const int64_t step = ceil_div(kElementsAtOnce, rows.numel() / rows.size(0));
+  for (int64_t first = 0; first < rows.size(0); first += step) {
+    Tensor part = slice_view(rows, 0, first, std::min(step, rows.size(0) - first));
+    part.copy_(read_values(name, part.shape()));
+  }
+}
+
+Tensor Reader::take(const std::string& name, Device device) {
+  file_.seekg(header_end_ + entries_.at(name).begin);
+  const Tensor tensor = read_values(name, entries_.at(name).shape);
+  entries_.erase(name);
   return device.is_cpu() ? tensor : copy_to(tensor, device);
 }
 

@@ -63,6 +63,21 @@ DEVICE_TEST("floats of 8 bits and unsigned integers of 64 load exactly") {
               loaded("U64", length_field(1ULL << 63), 8));
 }
 
+DEVICE_TEST("load_into fills views of any type, or changes nothing") {
+  const TemporaryFolder folder;
+  const Tensor large = Tensor::randn({1100, 1000}, DType::bf16);
+  save(folder / "file", {{{"large", large}, {"one", values({2}, {})}, {"none", values({})}}});
+  CHECK(stored_shapes(folder / "file") ==
+        std::map<std::string, Shape>{{"large", {1100, 1000}}, {"one", {}}, {"none", {0}}});
+  const Tensor flipped = Tensor::zeros({1000, 1100}, {.device = device, .requires_grad = true});
+  const Tensor pair = Tensor::zeros({2}, device);
+  CHECK_ERROR("lacks \"two\"", load_into(folder / "file", {{"one", pair[0]}, {"two", pair[1]}}));
+  CHECK_ERROR("shape [2], got [0]", load_into(folder / "file", {{"one", pair[0]}, {"none", pair}}));
+  load_into(folder / "file", {{"large", flipped.transpose(0, 1)}, {"one", pair[1]}});
+  CHECK(same(flipped, large.to(device).transpose(0, 1)));
+  CHECK(numbers_of(pair) == Numbers{0, 2});
+}
+
 DEVICE_TEST("an index loads all its shards, also through a hub's links") {
   const TemporaryFolder folder;
   const TemporaryFolder blobs;
