@@ -49,8 +49,9 @@ class Reader : public nn::Module {
  public:
   Reader(Method method, int64_t length) : method_(method), length_(length) {
     if (method != Method::moba) return;
-    block_.attention.select = [size = phrase(length)](const Tensor& q, const Tensor& k) {
-      return moba_pattern(q, k, size, kSeenBlocks);
+    block_.attention.select = [size = phrase(length)](const Tensor& q, const Tensor& k,
+                                                      const Tensor& lengths) {
+      return moba_pattern(q, k, size, kSeenBlocks, lengths);
     };
   }
 

@@ -26,9 +26,9 @@ struct GptShape {
 inline nn::TransformerBlock transformer_block(const GptShape& shape) {
   nn::TransformerBlock block(shape.width, shape.heads, {.bias = false, .dropout = shape.dropout});
   if (shape.attention == "moba") {
-    block.attention.select = [size = shape.block_size, count = shape.blocks](const Tensor& q,
-                                                                             const Tensor& k) {
-      return moba_pattern(q, k, size, count);
+    block.attention.select = [size = shape.block_size, count = shape.blocks](
+                                 const Tensor& q, const Tensor& k, const Tensor& lengths) {
+      return moba_pattern(q, k, size, count, lengths);
     };
   }
   return block;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -24,6 +25,9 @@ void with_stored_type(DType dtype, F f) {
     case DType::boolean: return f(uint8_t{0});
   }
 }
+
+/// From the bits of a bf16.
+inline float widened(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 template <class To, class From>
 To convert(From value) {
@@ -55,8 +59,13 @@ struct Run {
   void read(T* values) const {
     with_stored_type(dtype, [&]<class Stored>(Stored) {
       const Stored* source = static_cast<const Stored*>(base) + offset;
-      if constexpr (std::is_class_v<Stored> && std::is_same_v<T, float>) {
-        // The compiler does not vectorise Eigen's conversion of one half number.
+      // The compiler does not vectorise Eigen's conversion of one half number.
+      if constexpr (std::is_same_v<Stored, Eigen::bfloat16> && std::is_same_v<T, float>) {
+        if (stride == 1) {
+          for (int64_t n = 0; n < count; ++n) values[n] = widened(source[n].value);
+          return;
+        }
+      } else if constexpr (std::is_class_v<Stored> && std::is_same_v<T, float>) {
         if (stride == 1) {
           Eigen::ArrayX<T>::Map(values, count) =
               Eigen::ArrayX<Stored>::Map(source, count).template cast<T>();

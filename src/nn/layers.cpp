@@ -19,9 +19,17 @@ namespace blksprs::nn {
 
 namespace {
 
+/// `draw(device)`, unless the Placement wants no initial values.
+Tensor drawn(const Shape& shape, const std::function<Tensor(Device)>& draw) {
+  const auto [device, dtype, initialises] = Placement::current().value_or(PlacementOptions());
+  return initialises ? draw(device) : Tensor::empty(shape, {dtype, device});
+}
+
 /// Uniform values for a layer in which each output has `inputs` inputs.
 Tensor initial_values(const Shape& shape, double inputs) {
-  return (2 * Tensor::rand(shape) - 1) * (1 / std::sqrt(inputs));
+  return drawn(shape, [&](Device device) {
+    return (2 * Tensor::rand(shape, device) - 1) * (1 / std::sqrt(inputs));
+  });
 }
 
 }  // namespace
@@ -33,11 +41,48 @@ Linear::Linear(int64_t in, int64_t out, const LinearOptions& options) {
   weight = add_parameter("weight", initial_values({out, in}, inputs), &Linear::weight);
   bias =
       add_parameter("bias", options.bias ? initial_values({out}, inputs) : Tensor(), &Linear::bias);
+  add_parameter("lora_down", {}, &Linear::lora_down);
+  add_parameter("lora_up", {}, &Linear::lora_up);
 }
 
-Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::operator()(const Tensor& x) const {
+  Tensor y = linear(x, weight, bias);
+  return has_lora() ? y + linear(linear(x, lora_down) * lora_scale_, lora_up) : y;
+}
 
-BlksprsTensor Linear::operator()(const BlksprsTensor& x) const { return linear(x, weight, bias); }
+BlksprsTensor Linear::operator()(const BlksprsTensor& x) const {
+  return linear(x, has_lora() ? corrected_weight() : weight, bias);
+}
+
+void Linear::add_lora(const LoraOptions& options) {
+  constexpr auto kOp = "Linear::add_lora";
+  if (has_lora()) fail(kOp, "this layer has a correction already; merge that first");
+  check_positive(kOp, "rank", options.rank);
+  const auto rank = static_cast<double>(options.rank);
+  check_non_negative(kOp, "alpha", options.alpha.value_or(rank));
+  const Placement beside_weight({weight.device(), weight.dtype()});
+  Tensor down = initial_values({options.rank, weight.size(1)}, static_cast<double>(weight.size(1)))
+                    .to(weight.dtype());
+  lora_up = Tensor::zeros({weight.size(0), options.rank}, weight.options()).set_requires_grad();
+  lora_down = down.set_requires_grad();
+  lora_scale_ = options.alpha.value_or(rank) / rank;
+  weight.set_requires_grad(false);
+  if (bias.defined()) bias.set_requires_grad(false);
+}
+
+void Linear::merge_lora() {
+  if (!has_lora()) return;
+  const NoGrad no_grad;
+  weight.copy_(corrected_weight());
+  lora_down = lora_up = {};
+}
+
+/// It is rounded only once.
+Tensor Linear::corrected_weight() const {
+  const Autocast exact(std::nullopt);
+  const DType wide = weight.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  return (weight + matmul(lora_up.to(wide) * lora_scale_, lora_down.to(wide))).to(weight.dtype());
+}
 
 SparseLinear::SparseLinear(const Layout& layout, const LinearOptions& options) : layout_(layout) {
   check_defined("SparseLinear", "layout", layout);
@@ -61,7 +106,12 @@ Tensor SparseLinear::operator()(const Tensor& x) const {
 Embedding::Embedding(int64_t count, int64_t width) {
   check_positive("Embedding", "count", count);
   check_positive("Embedding", "width", width);
-  weight = add_parameter("weight", Tensor::randn({count, width}), &Embedding::weight);
+  weight = add_parameter("weight",
+                         drawn({count, width},
+                               [&](Device device) {
+                                 return Tensor::randn({count, width}, device);
+                               }),
+                         &Embedding::weight);
 }
 
 Tensor Embedding::operator()(const Tensor& ids) const { return embedding(weight, ids); }
@@ -77,6 +127,18 @@ Tensor LayerNorm::operator()(const Tensor& x) const { return layer_norm(x, weigh
 
 BlksprsTensor LayerNorm::operator()(const BlksprsTensor& x) const {
   return layer_norm(x, weight, bias, eps_);
+}
+
+RMSNorm::RMSNorm(int64_t width, const RMSNormOptions& options) : eps_(options.eps) {
+  check_positive("RMSNorm", "width", width);
+  check_non_negative("RMSNorm", "eps", eps_);
+  weight = add_parameter("weight", Tensor::ones({width}), &RMSNorm::weight);
+}
+
+Tensor RMSNorm::operator()(const Tensor& x) const { return rms_norm(x, weight, eps_); }
+
+NormedSum RMSNorm::operator()(const Tensor& x, const Tensor& addend) const {
+  return add_and_norm(x, addend, {.weight = weight, .eps = eps_, .centred = false});
 }
 
 Dropout::Dropout(double probability) : probability_(probability) {

@@ -13,11 +13,23 @@
 namespace blksprs::nn {
 namespace {
 
+thread_local std::optional<PlacementOptions> placement;
+
+using Kind = const std::optional<BufferOptions>&;
+bool is_saved(Kind buffer) { return !buffer || buffer->is_saved; }
+bool follows_type(Kind buffer) { return !buffer || !buffer->keeps_type; }
+
+Tensor placed(const Tensor& x, bool converts) {
+  if (!placement) return x;
+  const Tensor moved = x.to(placement->device);
+  return converts && is_floating(x.dtype()) ? moved.to(placement->dtype) : moved;
+}
+
 /// Changes what each handle points to, once every conversion has succeeded.
 template <class Target>
-void convert_in_place(const std::vector<Tensor>& parameters, Target target) {
+void convert_in_place(const std::vector<NamedParameter>& all, Target target) {
   std::vector<std::pair<Tensor, Tensor>> changes;
-  for (const Tensor& parameter : parameters) {
+  for (const auto& [name, parameter, layout] : all) {
     Tensor converted = parameter.detach().to(target);
     if (converted.dtype() == parameter.dtype() && converted.device() == parameter.device())
       continue;
@@ -41,6 +53,16 @@ void check_names_differ(const std::vector<NamedParameter>& parameters) {
 
 }  // namespace
 
+Placement::Placement(const PlacementOptions& options) : previous_(placement) {
+  if (!is_floating(options.dtype))
+    fail("Placement", "expected a floating type, got {}", options.dtype);
+  placement = options;
+}
+
+Placement::~Placement() { placement = previous_; }
+
+std::optional<PlacementOptions> Placement::current() { return placement; }
+
 Module::Module(Module&& other) noexcept { *this = std::move(other); }
 
 Module& Module::operator=(Module&& other) noexcept {
@@ -60,6 +82,7 @@ void Module::take_name(const std::string& name) {
 
 Tensor Module::add_parameter(const std::string& name, Tensor tensor) {
   check_floating("Module::add_parameter", name, tensor);
+  tensor = placed(tensor, true);
   take_name(name);
   if (tensor.requires_grad() && !is_leaf(tensor)) tensor = tensor.detach();
   parameters_.push_back({{name, tensor.set_requires_grad()}});
@@ -70,6 +93,15 @@ Tensor Module::add_parameter(const std::string& name, const BlksprsTensor& tenso
   Tensor values = add_parameter(name, tensor.values());
   parameters_.back().layout = tensor.layout();
   return values;
+}
+
+Tensor Module::add_buffer(const std::string& name, const Tensor& tensor,
+                          const BufferOptions& options) {
+  check_defined("Module::add_buffer", name, tensor);
+  Tensor buffer = placed(tensor.detach(), !options.keeps_type);
+  take_name(name);
+  parameters_.push_back({{name, buffer}, {}, options});
+  return buffer;
 }
 
 Tensor Module::add_member(const std::string& name, const Tensor& tensor, Member member) {
@@ -95,26 +127,55 @@ Module& Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
   return *children_.emplace_back(name, std::move(child)).second;
 }
 
-void Module::collect(const std::string& prefix, std::vector<NamedParameter>& found) const {
+void Module::collect(const std::string& prefix, Filter wanted,
+                     std::vector<NamedParameter>& found) const {
   for (const Parameter& parameter : parameters_) {
     const Tensor& tensor = tensor_of(parameter);
-    if (tensor.defined()) found.push_back({prefix + parameter.name, tensor, parameter.layout});
+    if (tensor.defined() && wanted(parameter.buffer))
+      found.push_back({prefix + parameter.name, tensor, parameter.layout});
   }
-  for (const auto& [name, child] : children_) child->collect(prefix + name + ".", found);
+  for (const auto& [name, child] : children_) child->collect(prefix + name + ".", wanted, found);
 }
 
-std::vector<NamedParameter> Module::named_parameters() const {
+std::vector<NamedParameter> Module::distinct(Filter wanted) const {
   std::vector<NamedParameter> found;
-  collect("", found);
+  collect("", wanted, found);
   DistinctTensors seen;
   std::erase_if(found, [&](const NamedParameter& entry) { return !seen.add(entry.tensor); });
   return found;
+}
+
+std::vector<NamedParameter> Module::named_parameters() const {
+  return distinct([](Kind buffer) { return !buffer; });
+}
+
+std::vector<NamedParameter> Module::named_buffers() const {
+  return distinct([](Kind buffer) { return buffer.has_value(); });
 }
 
 std::vector<Tensor> Module::parameters() const {
   std::vector<Tensor> tensors;
   for (const NamedParameter& named : named_parameters()) tensors.push_back(named.tensor);
   return tensors;
+}
+
+std::vector<Tensor> Module::trainable_parameters() const {
+  std::vector<Tensor> tensors = parameters();
+  std::erase_if(tensors, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  return tensors;
+}
+
+void Module::for_each_module(const std::function<void(const std::string&, Module&)>& visit) {
+  visit("", *this);
+  for (const auto& child : children_) {
+    child.second->for_each_module([&](const std::string& path, Module& module) {
+      visit(path.empty() ? child.first : child.first + "." + path, module);
+    });
+  }
+}
+
+void Module::freeze(bool frozen) {
+  for (Tensor& parameter : parameters()) parameter.set_requires_grad(!frozen);
 }
 
 int64_t Module::parameter_count() const {
@@ -128,7 +189,7 @@ void Module::zero_grad() {
 }
 
 void Module::save_to(Archive& archive, const std::string& prefix) const {
-  const std::vector<NamedParameter> all = named_parameters();
+  const std::vector<NamedParameter> all = distinct(is_saved);
   check_names_differ(all);
   NamedTensors tensors;
   for (const NamedParameter& named : all) tensors[named.name] = detached(named);
@@ -144,7 +205,7 @@ LoadReport Module::load_from(const Archive& archive, const std::string& prefix,
   constexpr auto kOp = "Module::load_from";
   const NoGrad no_grad;
   std::vector<NamedParameter> all;
-  collect("", all);
+  collect("", is_saved, all);
   check_names_differ(all);
   std::vector<Wanted> wanted;
   std::map<const detail::TensorImpl*, size_t> places;
@@ -161,11 +222,16 @@ LoadReport Module::load_from(const Archive& archive, const std::string& prefix,
   return std::move(found.left_out);
 }
 
-void Module::to(Device device) { convert_in_place(parameters(), device); }
+void Module::to(Device device) {
+  convert_in_place(distinct([](Kind) { return true; }), device);
+}
 
 void Module::to(DType dtype) {
   if (!is_floating(dtype)) fail("Module::to", "expected a floating type, got {}", dtype);
-  convert_in_place(parameters(), dtype);
+  std::vector<NamedParameter> all = distinct(follows_type);
+  std::erase_if(all,
+                [](const NamedParameter& named) { return !is_floating(named.tensor.dtype()); });
+  convert_in_place(all, dtype);
 }
 
 void Module::train(bool training) {

@@ -136,7 +136,7 @@ Tensor NativeSparseAttention::project_and_attend(const Tensor& x, KeyValueCache*
     return y.reshape(concatenated(leading(x.shape(), 1), {heads, width}));
   };
   const auto [q, k, v] =
-      operands_of(by_heads(qkv(x), heads_ + 2 * key_heads, size), heads_, options_.rotary, cache);
+      operands_of(by_heads(qkv(x), heads_ + 2 * key_heads, size), heads_, {options_.rotary}, cache);
   const Tensor all_gates =
       by_heads(sigmoid(gates(x)), kBranches * heads_, 1).transpose(-3, -2).squeeze(-1);
   const Tensor mixed =

@@ -4,7 +4,8 @@
 #include <tuple>
 
 #include "blksprs/nn/key_value_cache.hpp"
-#include "blksprs/ops/joining.hpp"
+#include "blksprs/nn/layers.hpp"
+#include "blksprs/ops/pages.hpp"
 #include "blksprs/ops/rotary.hpp"
 #include "core/runtime/fail.hpp"
 
@@ -21,26 +22,20 @@ inline int64_t checked_kv_heads(std::string_view layer, int64_t width, int64_t h
   return count;
 }
 
+/// What happens to q and k after their projection. Each part may be missing.
+struct HeadSteps {
+  std::optional<RotaryOptions> turn;
+  Tensor frequencies{};
+  const RMSNorm* q_norm = nullptr;
+  const RMSNorm* k_norm = nullptr;
+};
+
 /// From [batch..., length, all heads, size] to q, k and v, each [batch..., heads, length, size].
 /// With a cache, the tokens continue its positions, and k and v are added to it and given whole.
-inline std::tuple<Tensor, Tensor, Tensor> operands_of(const Tensor& all, int64_t heads,
-                                                      std::optional<RotaryOptions> turn,
-                                                      KeyValueCache* cache) {
-  const int64_t kv_heads = (all.size(-2) - heads) / 2;
-  std::vector<Tensor> parts = split_with_sizes(all, {heads, kv_heads, kv_heads}, -2);
-  for (Tensor& part : parts) part = part.transpose(-3, -2);
-  auto [q, k, v] = std::tuple(parts[0], parts[1], parts[2]);
-  if (turn) {
-    if (cache != nullptr) turn->offset += cache->length();
-    q = rotary(q, *turn);
-    k = rotary(k, *turn);
-  }
-  if (cache != nullptr) {
-    cache->append(k, v);
-    if (cache->length() > 0) return {q, cache->keys(), cache->values()};
-  }
-  return {q, k, v};
-}
+/// With pages, the tokens end their sequences, and k and v are written there.
+std::tuple<Tensor, Tensor, Tensor> operands_of(const Tensor& all, int64_t heads, HeadSteps steps,
+                                               KeyValueCache* cache,
+                                               const KeyPages* pages = nullptr);
 
 /// If `decode` throws, the cache is left as it was.
 template <class Decode>

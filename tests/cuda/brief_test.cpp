@@ -67,6 +67,18 @@ GPU_TEST("in brief: attention with a bias does rows again") { check_redo(70, tru
 GPU_TEST("in brief: decoding does splits again") { check_redo(2, true); }
 GPU_TEST("in brief: attention's options in f32") { check_attention(DType::f32, 24, true); }
 
+GPU_TEST("in brief: one row times weights") {
+  for (const auto& [in, out] : {std::pair(2312, 21), {24, 64}, {576, 304}, {8192, 264}}) {
+    const Options options{in == 24 ? DType::f16 : DType::bf16, Device::cuda()};
+    const auto f = [](const Tensor& x, const Tensor& weight, const Tensor& bias) {
+      return gelu_mlp(x, {weight, bias}, {weight.transpose(0, 1).contiguous()}, x);
+    };
+    check_ok(check_against_reference(f, Tensor::randn({1, in}, options),
+                                     Tensor::randn({out, in}, options) / std::sqrt(in),
+                                     Tensor::randn({out}, options)));
+  }
+}
+
 GPU_TEST("in brief: attention in splits, in joined groups and on strands") {
   const auto check = [](const Shape& q, const Shape& kv, const Pattern& pattern, DType dtype) {
     const Options options{dtype, Device::cuda()};

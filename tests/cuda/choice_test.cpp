@@ -204,6 +204,17 @@ GPU_TEST("products pick their kernel by type, block size and extent") {
   CHECK(dense(64) == "cublas");
 }
 
+GPU_TEST("a decoding step reads its pages and its weights in place") {
+  const NoGrad no_grad;
+  const nn::Placement placement({Device::cuda(), DType::bf16});
+  const nn::MultiHeadAttention layer(64, 1);
+  nn::PagedCache cache({.dtype = DType::bf16, .device = Device::cuda()});
+  cache.extend(cache.join(), 1);
+  const auto step = [&] { layer(learned({1, 1, 64}), Pattern::full(1, 9), cache.pages(0)); };
+  CHECK(kernels_of("attention_decode", step).starts_with("attention_decode<bf16, 64"));
+  CHECK(kernels_of("matmul", step) == "matmul_one_row<bf16, true>");
+}
+
 HOPPER_TEST("a narrow layer works out GELU inside its products") {
   const Tensor x = learned({256, 256});
   CHECK(kernels_of("gelu", [&] { differentiate(gelu_mlp(x, {x}, {x})); }) ==

@@ -1,6 +1,7 @@
 // Attention in each of its forms, with any mix of options, beside its formula; and rotary.
 #include "graphs/attention_trials.hpp"
 #include "graphs/recipes.hpp"
+#include "support/pages.hpp"
 #include "support/random_scores.hpp"
 
 namespace blksprs::testing::graphs {
@@ -232,6 +233,17 @@ Step sparse_attention(Builder& g, const Call& call, const std::vector<Value>& op
   return step;
 }
 
+Step paged_attention(Builder& g, const Call& call, const std::vector<Value>& operands) {
+  Step step = dense_attention(call, operands);
+  const int64_t size = g.one_of({1, 5, 16, 64});
+  step.name += formatted(" over pages of {}", size);
+  step.op = [=](Args x) {
+    return attention(x[kQuery], in_pages(x[kKey], x[kValue], size), call.under.pattern,
+                     call.options_with(x));
+  };
+  return step;
+}
+
 Step with_log_sum_exp(const Call& call, const std::vector<Value>& operands) {
   const auto op = [=](Args x) {
     const auto [out, log_sum_exp] = attention_with_log_sum_exp(
@@ -280,6 +292,7 @@ Step any_form(Builder& g, const Call& call, const std::vector<Value>& operands) 
   const Value& v = operands[kValue];
   if (q.is_sparse()) return sparse_attention(g, call, operands);
   if (g.percent(8)) return weights(g, call, operands);
+  if (q.dim() == 4 && !v.is_empty() && g.percent(15)) return paged_attention(g, call, operands);
   const Step step =
       (call.numbers.softmax && g.percent(20) ? with_log_sum_exp : dense_attention)(call, operands);
   const bool alike = q.dim() > 2 && q.size(-2) == v.size(-2) && q.size(-1) == v.size(-1);
@@ -334,12 +347,14 @@ Value rotated(Builder& g, const Value& x) {
                         .base = g.one_of({10000.0, 50.0}),
                         .interleaved = g.percent(50)};
   if (x.size(-1) % 2 == 1 || g.percent(30)) options.size = 2 * g.between(0, x.size(-1) / 2);
+  options.scaling = g.one_of<RotaryScaling>(
+      {{}, {}, LinearScaling{3}, Llama3Scaling{.original_length = 64}, YarnScaling{.factor = 4}});
   const Value positions =
       g.percent(50) ? g.input(g.indices(per_position(g, batch_of(x.shape()), x.size(-2)), 500))
                     : Value();
-  return g.add({formatted("rotary of {} columns, offset {}, base {}, interleaved {}",
+  return g.add({formatted("rotary of {} columns, offset {}, base {}, interleaved {}, scaling {}",
                           options.size.value_or(x.size(-1)), options.offset, options.base,
-                          options.interleaved),
+                          options.interleaved, options.scaling.index()),
                 {x, positions},
                 [=](Args a) {
                   return a[1].defined() ? rotary(a[0], a[1], options) : rotary(a[0], options);

@@ -11,7 +11,8 @@ std::vector<OpCase> all_rows() {
         add_random_rows,          add_fused_rows,         add_sparse_elementwise_rows,
         add_sparse_row_rows,      add_block_rows,         add_sparse_indexing_rows,
         add_sparse_matmul_rows,   add_attention_rows,     add_attention_option_rows,
-        add_attention_score_rows, add_selection_rows,     add_shifting_rows}) {
+        add_attention_score_rows, add_selection_rows,     add_page_rows,
+        add_shifting_rows}) {
     add_rows(table);
   }
   return table.rows;

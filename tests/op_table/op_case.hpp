@@ -120,5 +120,6 @@ void add_attention_rows(OpTable& table);
 void add_attention_option_rows(OpTable& table);
 void add_attention_score_rows(OpTable& table);
 void add_selection_rows(OpTable& table);
+void add_page_rows(OpTable& table);
 
 }  // namespace blksprs::testing

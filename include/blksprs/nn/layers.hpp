@@ -2,6 +2,7 @@
 
 #include "blksprs/blksprs_tensor.hpp"
 #include "blksprs/nn/module.hpp"
+#include "blksprs/ops/fused_layers.hpp"
 
 #pragma GCC visibility push(default)
 
@@ -15,6 +16,13 @@ struct LinearOptions {
   bool bias = true;  ///< Whether the layer adds a learned bias.
 };
 
+/// The settings of `Linear::add_lora`.
+struct LoraOptions {
+  int64_t rank = 8;  ///< The inner extent of the two matrices.
+  /// Their product is multiplied by alpha / rank. The default is the rank.
+  std::optional<double> alpha{};
+};
+
 /// A fully connected layer, which computes x weightᵀ + bias.
 class Linear : public Module {
  public:
@@ -25,8 +33,26 @@ class Linear : public Module {
   /// Applies the layer to a block-sparse x, as the sparse `linear` does.
   BlksprsTensor operator()(const BlksprsTensor& x) const;
 
-  Tensor weight;  ///< The learned matrix, [out, in].
-  Tensor bias;    ///< The learned bias, [out], or undefined if there is none.
+  /// Freezes the weight and the bias, and adds a correction of low rank that learns in their place:
+  /// LoRA, from Hu and others (2021). The layer then acts as if its weight were `weight + alpha /
+  /// rank × lora_up lora_down`. The correction starts as zero, on the weight's device and in its
+  /// type.
+  void add_lora(const LoraOptions& options = {});
+  /// Adds the correction, if there is one, to the weight in place, and removes it. The weight stays
+  /// frozen. Layers that share the weight see the change too.
+  void merge_lora();
+  /// Whether it has such a correction.
+  bool has_lora() const { return lora_down.defined(); }
+
+  Tensor weight;     ///< The learned matrix, [out, in].
+  Tensor bias;       ///< The learned bias, [out], or undefined if there is none.
+  Tensor lora_down;  ///< The correction's first factor, [rank, in], or undefined.
+  Tensor lora_up;    ///< Its second factor, [out, rank], or undefined.
+
+ private:
+  Tensor corrected_weight() const;
+
+  double lora_scale_ = 1;
 };
 
 /// A fully connected layer whose weight matrix is block-sparse.
@@ -77,6 +103,27 @@ class LayerNorm : public Module {
 
   Tensor weight;  ///< The learned factors, [width], which start as ones.
   Tensor bias;    ///< The learned bias, [width], or undefined if there is none.
+
+ private:
+  double eps_;
+};
+
+/// The settings of an RMSNorm.
+struct RMSNormOptions {
+  double eps = 1e-5;  ///< What is added to the mean square, to avoid dividing by zero.
+};
+
+/// A layer that applies `rms_norm` over the last axis, with a learned weight.
+class RMSNorm : public Module {
+ public:
+  /// Makes a norm for rows of `width` elements.
+  explicit RMSNorm(int64_t width, const RMSNormOptions& options = {});
+  /// Normalises x, [..., width].
+  Tensor operator()(const Tensor& x) const;
+  /// Gives x + addend and its norm in one pass, as `add_and_norm` does.
+  NormedSum operator()(const Tensor& x, const Tensor& addend) const;
+
+  Tensor weight;  ///< The learned factors, [width], which start as ones.
 
  private:
   double eps_;

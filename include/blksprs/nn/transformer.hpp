@@ -6,6 +6,7 @@
 #include "blksprs/nn/key_value_cache.hpp"
 #include "blksprs/nn/layers.hpp"
 #include "blksprs/ops/attention.hpp"
+#include "blksprs/ops/pages.hpp"
 #include "blksprs/ops/rotary.hpp"
 #include "blksprs/pattern.hpp"
 
@@ -27,13 +28,19 @@ struct MultiHeadAttentionOptions {
   std::optional<int64_t> kv_heads{};
   /// If this is set, q and k get rotary position embeddings.
   std::optional<RotaryOptions> rotary{};
+  /// The size of each head. By default the heads divide the width among them.
+  std::optional<int64_t> head_size{};
+  /// If this is set, it replaces `bias` for the projection of the merged heads.
+  std::optional<bool> output_bias{};
+  /// If this is set, each head of q and of k passes an RMSNorm, before the rotary embeddings.
+  std::optional<RMSNormOptions> head_norms{};
 };
 
 /// A self-attention layer. It projects its input to q, k and v, applies `attention`, and projects
 /// the result.
 class MultiHeadAttention : public Module {
  public:
-  /// Makes a layer for vectors of `width` elements. `heads` must divide the width.
+  /// Makes a layer for vectors of `width` elements. Without a `head_size`, `heads` must divide it.
   MultiHeadAttention(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options = {});
   /// Attends within x, [batch..., length, width], and returns the same shape. The options go to
   /// `attention`. A dropout among them replaces the layer's own, and also acts only in training.
@@ -43,19 +50,31 @@ class MultiHeadAttention : public Module {
   /// pattern must cover x's queries and all the keys, including x's own.
   Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache,
                     const AttentionOptions& options = {}) const;
+  /// Decodes through pages: x, [batch, count, width], holds each sequence's last tokens, and their
+  /// keys and values are written to the pages. Their lengths must count those tokens already.
+  Tensor operator()(const Tensor& x, const Pattern& pattern, const KeyPages& pages,
+                    const AttentionOptions& options = {}) const;
+
+  /// Makes the rotary embeddings take these frequencies, as `rotary` does. They become a buffer
+  /// that is not saved.
+  void set_rotary_frequencies(const Tensor& frequencies);
 
   Linear& qkv;     ///< The projection that gives q, k and v side by side.
   Linear& output;  ///< The projection of the merged heads.
   /// If this is set, each call makes a pattern from its q and k, such as `moba_pattern`. A pair is
-  /// then visible only if that pattern shows it too.
-  std::function<Pattern(const Tensor& q, const Tensor& k)> select{};
+  /// then visible only if that pattern shows it too. `lengths` are those of the pages, or
+  /// undefined.
+  std::function<Pattern(const Tensor& q, const Tensor& k, const Tensor& lengths)> select{};
+  RMSNorm* q_norm = nullptr;  ///< The norm of q's heads, or null if there is none.
+  RMSNorm* k_norm = nullptr;  ///< The norm of k's heads, or null if there is none.
 
  private:
   Tensor attend(const Tensor& x, const Pattern& pattern, KeyValueCache* cache,
-                AttentionOptions options) const;
+                const KeyPages* pages, AttentionOptions options) const;
 
   int64_t heads_;
   MultiHeadAttentionOptions options_;
+  Tensor frequencies_;
 };
 
 /// The settings of a TransformerBlock.
@@ -86,6 +105,9 @@ class TransformerBlock : public Module {
                     const AttentionOptions& options = {}) const;
   /// Decodes through a cache, as MultiHeadAttention does.
   Tensor operator()(const Tensor& x, const Pattern& pattern, KeyValueCache& cache,
+                    const AttentionOptions& options = {}) const;
+  /// Decodes through pages, as MultiHeadAttention does.
+  Tensor operator()(const Tensor& x, const Pattern& pattern, const KeyPages& pages,
                     const AttentionOptions& options = {}) const;
 
   LayerNorm& attention_norm;      ///< The norm before attention.

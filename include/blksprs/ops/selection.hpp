@@ -42,8 +42,10 @@ struct ChoiceOptions {
 Tensor choose_blocks(const Tensor& q, const Tensor& k, const Pattern& pattern, int64_t count,
                      const ChoiceOptions& options = {});
 
-/// The pattern of `moba_attention`.
-Pattern moba_pattern(const Tensor& q, const Tensor& k, int64_t block_size, int64_t count);
+/// The pattern of `moba_attention`. If `lengths`, [batch], are given, each sequence has only that
+/// many of the keys, and q, [batch, heads, queries, d], holds its last tokens.
+Pattern moba_pattern(const Tensor& q, const Tensor& k, int64_t block_size, int64_t count,
+                     const Tensor& lengths = {});
 
 /// Mixture of block attention (MoBA), from Lu and others (2025). It is causal. A query sees its own
 /// block up to itself, and the count - 1 earlier blocks whose mean key has the largest product with

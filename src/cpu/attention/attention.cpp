@@ -15,7 +15,9 @@
 #include "core/pattern/pattern_node.hpp"
 #include "cpu/arrays.hpp"
 #include "cpu/attention/packing.hpp"
+#include "cpu/attention/pages.hpp"
 #include "cpu/attention/scores.hpp"
+#include "cpu/convert.hpp"
 #include "cpu/expr/summary.hpp"
 #include "cpu/kernels.hpp"
 
@@ -65,6 +67,7 @@ class Strip {
     const PatternNode& pattern = node_of(problem.pattern);
     for (int64_t query = first; query < std::min(first + kStripHeight, pattern.queries); ++query) {
       visible_.push_back(visible_keys(pattern, problem.pattern_batch(head), query));
+      if (problem.paging.defined()) visible_.back() = pages().present_among(visible_.back());
       keys_ = united(keys_, visible_.back());
     }
   }
@@ -75,11 +78,23 @@ class Strip {
                         matrix.cols(), Eigen::OuterStride<>(matrix.outerStride()));
   }
 
-  /// The strip's rows of a matrix with a row for each key.
-  Matrix<T> gather_keys(const MatrixMap<T>& matrix) const {
-    Matrix<T> rows(total_length(keys_), matrix.cols());
+  /// The strip's rows of the problem's k or v.
+  Matrix<T> gather_keys(const Tensor& x) const {
+    Matrix<T> rows(total_length(keys_), x.size(3));
+    const Shape& strides = x.strides();
+    const int64_t head = head_ / problem_.group();
+    Run row{x.data<void>(), x.dtype(), 0, strides[3], rows.cols()};
+    const int64_t first = head / x.size(1) * strides[0] + head % x.size(1) * strides[1];
+    const SequencePages own = pages();
     for_each_key_run([&](int64_t column, int64_t key, int64_t count) {
-      rows.middleRows(column, count) = matrix.middleRows(key, count);
+      for (int64_t n = 0; n < count; ++n) {
+        row.offset = first + own.row_of(key + n) * strides[2];
+        if (const T* direct = row.direct<T>()) {
+          std::copy_n(direct, row.count, &rows(column + n, 0));
+        } else {
+          row.read(&rows(column + n, 0));
+        }
+      }
     });
     return rows;
   }
@@ -168,7 +183,7 @@ class Strip {
   /// D.
   Matrix<T> dropout_factors() const {
     const DropoutRule& rule = problem_.dropout;
-    const WeightDropout dropout(rule, problem_.q.size(2), key_count());
+    const WeightDropout dropout(rule, problem_.q.size(2), problem_.key_count());
     Matrix<T> factors(visible_.size(), total_length(keys_));
     for (int64_t query = first_; query < first_ + factors.rows(); ++query) {
       for_each_key_run([&](int64_t column, int64_t first_key, int64_t count) {
@@ -185,7 +200,9 @@ class Strip {
   }
 
  private:
-  int64_t key_count() const { return problem_.k.shape()[2]; }
+  SequencePages pages() const {
+    return {problem_.paging, head_ / problem_.q.size(1), problem_.k.size(2)};
+  }
 
   /// Where a product is not finite, takes the sum of `add(sums, row, column)` over the visible
   /// pairs in its place. The other entries keep every bit.
@@ -232,14 +249,12 @@ class Strip {
 template <class T>
 Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
   const Heads<T> q(problem.q, Heads<T>::kRead);
-  const Heads<T> k(problem.k, Heads<T>::kRead);
-  const Heads<T> v(problem.v, Heads<T>::kRead);
   const Heads<T> out(result, Heads<T>::kWrite);
   const Rows<T> log_sum_exp(leading(result.shape(), 1));
   const Scores<T> scores(problem);
-  const int64_t group = problem.group();
   const int64_t strips = ceil_div(result.size(2), kStripHeight);
-  const int64_t cost = std::min(result.size(2), kStripHeight) * problem.k.size(2) * 4;
+  const int64_t cost =
+      (std::min(result.size(2), kStripHeight) * 4 + problem.k.size(3)) * problem.key_count();
 
   parallel_for(result.size(0) * result.size(1) * strips, cost, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
@@ -248,10 +263,10 @@ Tensor forward_as(const AttentionProblem& problem, const Tensor& result) {
       const Strip<T> strip(problem, head, first);
       std::array<T, kStripHeight> sink_weights;
       Matrix<T> p = strip.weights(
-          strip.scaled_products(strip.queries_of(q[head]), strip.gather_keys(k[head / group])),
-          scores, &log_sum_exp[head][first], sink_weights.data());
+          strip.scaled_products(strip.queries_of(q[head]), strip.gather_keys(problem.k)), scores,
+          &log_sum_exp[head][first], sink_weights.data());
       if (problem.dropout.active()) p.array() *= strip.dropout_factors().array();
-      strip.queries_of(out[head]) = strip.sum_over_keys(p, strip.gather_keys(v[head / group]));
+      strip.queries_of(out[head]) = strip.sum_over_keys(p, strip.gather_keys(problem.v));
     }
   });
   out.write_back();
@@ -271,8 +286,6 @@ template <class T>
 void backward_as(const AttentionProblem& problem, const AttentionOutputs& incoming,
                  const AttentionGradients& gradients, const ScoreGradients& score_gradients) {
   const Heads<T> q(problem.q, Heads<T>::kRead);
-  const Heads<T> k(problem.k, Heads<T>::kRead);
-  const Heads<T> v(problem.v, Heads<T>::kRead);
   const Heads<T> dout(incoming.out, Heads<T>::kRead);
   const Heads<T> dq(gradients.dq, Heads<T>::kWrite);
   const Heads<T> dk(gradients.dk, Heads<T>::kWrite);
@@ -289,7 +302,7 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
     Strip<T> strip(problem, head, first);
     const MatrixMap<T> queries = strip.queries_of(q[head]);
     const MatrixMap<T> douts = strip.queries_of(dout[head]);
-    const Matrix<T> keys = strip.gather_keys(k[head / group]);
+    const Matrix<T> keys = strip.gather_keys(problem.k);
     Matrix<T> p = strip.scaled_products(queries, keys);
     const Matrix<T> products = score.is_given() ? p : Matrix<T>();
     std::array<T, kStripHeight> log_sum_exp;
@@ -297,7 +310,7 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
     p = strip.weights(std::move(p), scores, log_sum_exp.data(), sink_weights.data());
     const Matrix<T> factors = problem.dropout.active() ? strip.dropout_factors() : Matrix<T>();
 
-    Matrix<T> ds = douts * strip.gather_keys(v[head / group]).transpose();
+    Matrix<T> ds = douts * strip.gather_keys(problem.v).transpose();
     if (problem.dropout.active()) ds.array() *= factors.array();
     strip.fill_hidden(ds, 0);
     for (int64_t row = 0; score.softmax && row < ds.rows(); ++row) {
@@ -377,6 +390,12 @@ class Attention : public AttentionKernels {
     with_float_type(problem.q.dtype(), [&]<class T>(T) {
       backward_as<T>(problem, incoming, gradients, score_gradients);
     });
+  }
+
+  bool reads_pages(const AttentionProblem&) const override { return true; }
+  void write_pages(const Paging& paging, const std::array<Tensor, 2>& pools,
+                   const std::array<Tensor, 2>& tokens) const override {
+    for (const int n : {0, 1}) write_tokens(paging, pools[n], tokens[n]);
   }
 
   PackedMask pack(const Tensor& flags) const override { return packed(flags); }

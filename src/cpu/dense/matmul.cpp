@@ -5,9 +5,8 @@
 // weights in bf16, as in decoding, has a loop of its own, which widens them in registers.
 #include "core/kernels/dense/matmul.hpp"
 
-#include <bit>
-
 #include "cpu/arrays.hpp"
+#include "cpu/convert.hpp"
 #include "cpu/kernels.hpp"
 
 namespace blksprs::cpu {
@@ -55,9 +54,7 @@ Tensor row_times_bf16_weights(const Tensor& a, const Tensor& b) {
     for (int64_t col = begin; col < end; ++col) {
       constexpr int kLanes = 32;  // so many sums side by side hide the latency of adding
       const uint16_t* line = weights + col * pitch;
-      const auto term = [&](int64_t k) {
-        return x[k] * std::bit_cast<float>(uint32_t{line[k]} << 16);
-      };
+      const auto term = [&](int64_t k) { return x[k] * widened(line[k]); };
       Eigen::Array<float, kLanes, 1> lanes = Eigen::Array<float, kLanes, 1>::Zero();
       int64_t k = 0;
       for (; k + kLanes <= depth; k += kLanes) {

@@ -1,6 +1,7 @@
 // An attention problem as kernels see it: matrices by head.
 #pragma once
 
+#include "cuda/attention/pages/arguments.cuh"
 #include "cuda/attention/plan/schedule.cuh"
 #include "cuda/attention/scores/arguments.cuh"
 #include "cuda/tile/matrix_stack.cuh"
@@ -94,6 +95,7 @@ struct Splits {
   int width;
   Schedule schedule;
   TileShape shape;
+  PageTable pages;
 };
 
 }  // namespace blksprs::cuda

@@ -3,6 +3,7 @@
 #include "core/tensor/type_rules.hpp"
 #include "cuda/attention/arguments.hpp"
 #include "cuda/attention/bias.hpp"
+#include "cuda/attention/pages/pages.hpp"
 #include "cuda/attention/paths.hpp"
 #include "cuda/attention/plan/functions.hpp"
 #include "cuda/attention/plan/packing.hpp"
@@ -28,13 +29,15 @@ std::optional<AttentionProblem> rest_of(const Context& context, AttentionProblem
 
 class Attention : public AttentionKernels {
   Tensor forward(const AttentionProblem& problem, const Tensor& out) const override {
-    if (const std::vector<Bundle> bundles = bundles_of(problem); !bundles.empty())
+    const bool is_paged = problem.paging.defined();  // then the decoding kernel takes any pattern
+    if (const auto bundles = is_paged ? std::vector<Bundle>() : bundles_of(problem);
+        !bundles.empty())
       return forward_by_strands(*this, bundles, problem, out);
     const Context context(out.device());
     const AttentionProblem aligned = with_aligned_rows(problem);
     AttentionOutputs results{writable(out),
                              context.allocate(leading(out.shape(), 1), compute_type(out.dtype()))};
-    if (const PatternParts parts = parts_of(problem.pattern); parts.selected.empty()) {
+    if (const PatternParts parts = parts_of(problem.pattern); is_paged || parts.selected.empty()) {
       run_forward(context, {context, aligned, is_half(out.dtype()) && !decodes(problem)}, results);
     } else {
       if (const auto rest = rest_of(context, aligned, parts, Direction::forward))
@@ -76,6 +79,14 @@ class Attention : public AttentionKernels {
     write_back(dk, written.dk);
     write_back(dv, written.dv);
     dbias.finish();
+  }
+
+  bool reads_pages(const AttentionProblem& problem) const override {
+    return decodes(problem) && has_aligned_rows(problem.k) && has_aligned_rows(problem.v);
+  }
+  void write_pages(const Paging& paging, const std::array<Tensor, 2>& pools,
+                   const std::array<Tensor, 2>& tokens) const override {
+    write_tokens(paging, pools, tokens);
   }
 
   PackedMask pack(const Tensor& flags) const override { return packed(flags); }

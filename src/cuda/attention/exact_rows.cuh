@@ -101,8 +101,9 @@ class ExactRows {
     /// Of the weighted values, not yet divided by the total.
     Vector sums;
   };
-  template <class Walk>
-  __device__ Attended attend(int query, Walk walk) const {
+  /// `row_of(key)` says where a key lies in k and v, or hides it with -1.
+  template <class Walk, class RowOf>
+  __device__ Attended attend(int query, Walk walk, RowOf row_of) const {
     const Vector q(args_.in.q[head_], query);
     const auto keys = args_.in.keys_of(head_);
     const auto values = args_.in.values_of(head_);
@@ -110,8 +111,10 @@ class ExactRows {
     if constexpr (!kSoftmax) row.add(0);  // so that the total is 1
     walk(
         [&](int key) {
-          const Vector v(values, key);
-          const Scalar own = scored(q.dot({keys, key}), query, key).value;
+          const int place = row_of(key);
+          if (place < 0) return;
+          const Vector v(values, place);
+          const Scalar own = scored(q.dot({keys, place}), query, key).value;
           const auto [decay, weight] = kSoftmax ? row.add(own) : typename Attended::Step{1, own};
           row.sums.scale(decay);
           row.sums.add(weight * dropout_factor(query, key), v);
@@ -123,7 +126,7 @@ class ExactRows {
   /// Writes a query's result and log-sum-exp, as those of head number `target`.
   template <class Walk>
   __device__ void write_result(int query, uint32_t target, Walk walk) const {
-    Attended row = attend(query, walk);
+    Attended row = attend(query, walk, [](int key) { return key; });
     if (args_.sinks != nullptr) row.sums.scale(row.add(args_.sinks[head_]).decay);
     row.sums.scale(row.total == 0 ? 0 : 1 / row.total);
     row.sums.store(args_.out[target], query);

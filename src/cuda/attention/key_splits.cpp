@@ -50,8 +50,14 @@ void SplitResults::merge(const Schedule& schedule, TileShape shape) const {
   with_argument_type(problem_.q.dtype(), [&]<class T>() {
     launch(context_, variant<T>(AttentionKind::of(problem_)), early(grid),
            {context_, problem_, whole_},
-           {context_.use(parts_.out), is_half(parts_.out.dtype()),
-            context_.use<ComputeType<T>>(parts_.log_sum_exp), splits, width, schedule, shape},
+           {context_.use(parts_.out),
+            is_half(parts_.out.dtype()),
+            context_.use<ComputeType<T>>(parts_.log_sum_exp),
+            splits,
+            width,
+            schedule,
+            shape,
+            {context_, problem_.paging, problem_.k.size(2), problem_.q.size(1)}},
            problem_.parameter());
   });
 }

@@ -60,7 +60,8 @@ __device__ __noinline__ Share<ComputeType<T>> redone_share(const AttentionArgume
     auto part = stored_share(splits, n);
     if (all || __any_sync(kAllLanes, !::isfinite(part.sum))) {
       const auto exact = ExactRows<T, kSize, Score>(args, score, head)
-                             .attend(query, pairs.along_row(task.part(n, splits.count), query));
+                             .attend(query, pairs.along_row(task.part(n, splits.count), query),
+                                     [&](int key) { return splits.pages.row_of(head, key); });
       part = {exact.largest, exact.total, exact.sums.part(blockIdx.y)};
     }
     own.add(part);

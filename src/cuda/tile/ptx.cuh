@@ -112,6 +112,15 @@ __device__ inline void prefetch_to_l2(const void* source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }
 
+/// For what is read once, and so should be the first to leave the caches.
+__device__ inline uint4 load_streaming(const void* source) {
+  uint4 words;
+  asm volatile("ld.global.cs.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(source));
+  return words;
+}
+
 /// Waits until the copies of all the warp's lanes have arrived.
 __device__ inline void await_own_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");

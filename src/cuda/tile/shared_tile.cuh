@@ -66,6 +66,25 @@ class SharedTile {
     for_each_piece<kRows, kCols, kThreads>(threadIdx.x, 0, source, copy_async<kReuse>);
   }
 
+  /// The same by one warp, in which lane n names the `row` of `source` for the tile's row n. A
+  /// negative one gives zeros.
+  template <Reuse kReuse>
+  __device__ void gather_async(const GlobalMatrix<T>& source, int row) const {
+    constexpr int kPieces = kPanelCols / 8;
+    const int lane_row = lane_index() / kPieces;
+    const int lane_col = lane_index() % kPieces * 8;
+#pragma unroll
+    for (int first = 0; first < kRows; first += kWarpSize / kPieces) {
+      const int own = __shfl_sync(kAllLanes, row, first + lane_row);
+#pragma unroll
+      for (int col = 0; col < kCols; col += kPanelCols) {
+        copy_async<kReuse>(address(first, col, lane_row, lane_col),
+                           source.at(max(own, 0), col + lane_col),
+                           own >= 0 && col + lane_col < source.cols);
+      }
+    }
+  }
+
   /// A warp writes its tile, from `first_row` down.
   template <int kWarpRows, int kWarpCols>
   __device__ void store(int first_row, const RegisterTile<T, kWarpRows, kWarpCols>& tile,

@@ -124,7 +124,12 @@ AttentionResults recorded_attention(const Tensor& q, const Tensor& k, const Tens
   const auto* const op = records_log_sum_exp ? "attention_with_log_sum_exp" : "attention";
   if (records_log_sum_exp && !options.softmax)
     fail(op, "expected a softmax, without which there is no log-sum-exp");
-  const PreparedAttention prepared = prepare_attention(op, q, k, v, pattern, options);
+  return recorded_attention(prepare_attention(op, q, k, v, pattern, options), options,
+                            records_log_sum_exp);
+}
+
+AttentionResults recorded_attention(const PreparedAttention& prepared,
+                                    const AttentionOptions& options, bool records_log_sum_exp) {
   const AttentionOutputs results = run_forward(prepared.problem);
   const Shape shape = result_shape(prepared.operands);
   Tensor out = reshaped(results.out, shape);

@@ -78,7 +78,7 @@ Tensor allocate_in_order_of(const Tensor& x, int64_t size) {
 
 PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const Tensor& k,
                                     const Tensor& v, const Pattern& pattern,
-                                    const AttentionOptions& options) {
+                                    const AttentionOptions& options, const Tensor& lengths) {
   const Tensor cast = autocast_operand(op, "q", q);
   AttentionOperands x{cast, operand_like(op, "k", k, cast), operand_like(op, "v", v, cast)};
   check_heads(op, x.q, x.k, x.v);
@@ -93,7 +93,7 @@ PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const 
     visible = for_each_head(pattern, scores) & ~pattern_of(*options.masked_out);
     pattern_batch = check_pattern_fits(op, visible, scores);
   }
-  ScoreFunction score = traced_score(op, options, scores, x);
+  ScoreFunction score = traced_score(op, options, scores, lengths, x);
 
   double scale = options.scale.value_or(1 / std::sqrt(q.size(-1)));
   if (scale <= 0) {  // kernels take the row maximum before scaling, so the sign moves into q

@@ -32,12 +32,14 @@ struct PreparedAttention {
   AttentionProblem problem;
 };
 
-/// Checks every argument.
+/// Checks every argument. If there are `lengths`, each sequence's queries end there.
 PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const Tensor& k,
                                     const Tensor& v, const Pattern& pattern,
-                                    const AttentionOptions& options);
+                                    const AttentionOptions& options, const Tensor& lengths = {});
 
 /// Attention with its log-sum-exp, through which gradients flow only if that is recorded.
+AttentionResults recorded_attention(const PreparedAttention& prepared,
+                                    const AttentionOptions& options, bool records_log_sum_exp);
 AttentionResults recorded_attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                     const Pattern& pattern, const AttentionOptions& options,
                                     bool records_log_sum_exp);

@@ -13,8 +13,12 @@ constexpr int kMostRelations = 8;
 /// What each built-in option adds to a pair's score.
 class BuiltIn {
  public:
-  BuiltIn(std::string_view op, const Shape& scores, AttentionOperands& operands)
-      : op_(op), scores_(scores), operands_(operands) {}
+  BuiltIn(std::string_view op, const Shape& scores, const Tensor& lengths,
+          AttentionOperands& operands)
+      : op_(op), scores_(scores), operands_(operands) {
+    if (lengths.defined())
+      pair_.position = pair_.query - extents_[2] + trusted_lookup(lengths, {pair_.batch});
+  }
 
   const AttentionPair& pair() const { return pair_; }
 
@@ -180,12 +184,13 @@ Tensor with_batch_axes(const PairTable& found, const Shape& scores) {
 }  // namespace
 
 ScoreFunction traced_score(std::string_view op, const AttentionOptions& options,
-                           const Shape& scores, AttentionOperands& operands) {
+                           const Shape& scores, const Tensor& lengths,
+                           AttentionOperands& operands) {
   ScoreFunction score{.batch = leading(scores, 2), .softmax = options.softmax};
   const bool is_given =
       options.soft_cap || options.bias || options.relative || options.alibi_slopes || options.score;
   if (!is_given && !options.sinks) return score;
-  const BuiltIn built_in(op, scores, operands);
+  const BuiltIn built_in(op, scores, lengths, operands);
   if (options.sinks) {
     operands.sinks = built_in.per_head("sinks", *options.sinks);
     score.sinks = operands.sinks.detach();

@@ -38,7 +38,7 @@ Tensor block_sums(const Tensor& k, int64_t block_size) {
 }
 
 Pattern moba_pattern(std::string_view op, const Tensor& q, const Tensor& k, int64_t block_size,
-                     int64_t count) {
+                     int64_t count, const Tensor& lengths = {}) {
   const NoGrad no_grad;
   const Tensor cast = autocast_operand(op, "q", q);
   const Tensor keys = operand_like(op, "k", k, cast);
@@ -49,16 +49,37 @@ Pattern moba_pattern(std::string_view op, const Tensor& q, const Tensor& k, int6
   const int64_t length = k.size(-2);
   const int64_t size = std::min(block_size, std::max<int64_t>(length, 1));
   const int64_t blocks = ceil_div(length, size);
-  if (count >= blocks) return Pattern::causal(queries, length);
+  if (lengths.defined()) {
+    check_integer(op, "lengths", lengths);
+    check_device(op, "lengths", lengths, q.device());
+    if (q.dim() != 4 || lengths.shape() != Shape{q.size(0)})
+      fail(op, "expected q of four axes with a length each, got {} and {}", q.shape(),
+           lengths.shape());
+  }
+  Pattern causal = lengths.defined() ? Pattern::causal(length).last_queries(queries, lengths)
+                                     : Pattern::causal(queries, length);
+  if (count >= blocks) return causal;
 
   // Sums rank as the means do. Rounded to q's type, they would often rank otherwise.
   const Tensor sums = block_sums(keys, size);
-  const Pattern earlier = Pattern::from_function({queries, sums.size(-2)}, [&](const auto& p) {
-    return (p.key + 1) * size <= p.query + (length - queries);
-  });
-  const Tensor own = blocks_of_queries(q, length, size).unsqueeze(1);
-  const Tensor chosen = choose_blocks(cast, sums, earlier, count, {.scale = 1, .always = own});
-  return Pattern::selected(chosen, size, length) & Pattern::causal(queries, length);
+  const auto position = [&](const Expr& batch, const Expr& query) {
+    return query - queries + (lengths.defined() ? lookup(lengths, batch) : Expr(length));
+  };
+  const Shape batch = lengths.defined() ? Shape{q.size(0), 1} : Shape();
+  const Pattern earlier = Pattern::from_function(
+      concatenated(batch, {queries, sums.size(-2)}),
+      [&](const auto& p) { return (p.key + 1) * size <= position(p.batch, p.query); });
+  if (!lengths.defined()) {
+    const Tensor own = blocks_of_queries(q, length, size).unsqueeze(1);
+    const Tensor chosen = choose_blocks(cast, sums, earlier, count, {.scale = 1, .always = own});
+    return Pattern::selected(chosen, size, length) & causal;
+  }
+  const Pattern in_own_block =
+      Pattern::from_function(concatenated(batch, {queries, length}), [&](const auto& p) {
+        return p.key >= floor_divide(position(p.batch, p.query), size) * size;
+      });
+  const Tensor chosen = choose_blocks(cast, sums, earlier, count - 1, {.scale = 1});
+  return (Pattern::selected(chosen, size, length) | in_own_block) & causal;
 }
 
 }  // namespace
@@ -110,9 +131,10 @@ Tensor choose_blocks(const Tensor& q, const Tensor& k, const Pattern& pattern, i
   return chosen;
 }
 
-Pattern moba_pattern(const Tensor& q, const Tensor& k, int64_t block_size, int64_t count) {
-  const OpScope scope("moba_pattern", q, k);
-  return moba_pattern("moba_pattern", q, k, block_size, count);
+Pattern moba_pattern(const Tensor& q, const Tensor& k, int64_t block_size, int64_t count,
+                     const Tensor& lengths) {
+  const OpScope scope("moba_pattern", q, k, lengths);
+  return moba_pattern("moba_pattern", q, k, block_size, count, lengths);
 }
 
 Tensor moba_attention(const Tensor& q, const Tensor& k, const Tensor& v, int64_t block_size,

@@ -156,8 +156,8 @@ DEVICE_TEST("no result of MoBA depends on a later token") {
 
 DEVICE_TEST("a layer selects by its own q and k, also when it decodes") {
   nn::TransformerBlock block(8, 2);
-  block.attention.select = [](const Tensor& q, const Tensor& k) {
-    return moba_pattern(q, k, 4, 2);
+  block.attention.select = [](const Tensor& q, const Tensor& k, const Tensor& lengths) {
+    return moba_pattern(q, k, 4, 2, lengths);
   };
   nn::TransformerBlock dense(8, 2);
   Archive archive;

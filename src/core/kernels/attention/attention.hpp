@@ -37,11 +37,23 @@ struct ScoreFunction {
   bool softmax = true;
 };
 
+/// Where each sequence's keys lie among the rows of a pool, as in KeyPages. Both tensors are
+/// contiguous.
+struct Paging {
+  bool defined() const { return table.defined(); }
+
+  Tensor table{};
+  Tensor lengths{};
+  int64_t page_size = 1;
+};
+constexpr auto kPagesOp = "KeyPages";
+
 /// q, k and v are [batch, heads, length, size], of one floating type. No extent is 0.
 struct AttentionProblem {
   int64_t all_heads() const { return q.size(0) * q.size(1); }
   /// How many of q's heads share one of k and v.
   int64_t group() const { return q.size(1) / k.size(1); }
+  int64_t key_count() const { return paging.defined() ? pattern.shape().back() : k.size(2); }
   bool group_shares_pattern() const { return pattern_batch(0) == pattern_batch(group() - 1); }
 
   Tensor q;
@@ -58,6 +70,8 @@ struct AttentionProblem {
   bool for_backward = false;
   /// Whether the results are those of a larger pattern, of which a back end has cut this one off.
   bool is_part = false;
+  /// If this is defined, k and v repeat the pools for each sequence. Only forward takes it.
+  Paging paging{};
 };
 
 /// What the forward pass gives, or the gradients of that.
@@ -106,6 +120,12 @@ class AttentionKernels {
   virtual void backward(const AttentionProblem& problem, const AttentionOutputs& results,
                         const AttentionOutputs& incoming, const AttentionGradients& gradients,
                         const ScoreGradients& score_gradients) const = 0;
+
+  /// Whether `forward` takes this problem, which has paging and no dropout.
+  virtual bool reads_pages(const AttentionProblem& problem) const = 0;
+  /// `KeyPages::write`, into pools [kv heads, rows, size] of the type of k and v.
+  virtual void write_pages(const Paging& paging, const std::array<Tensor, 2>& pools,
+                           const std::array<Tensor, 2>& tokens) const = 0;
 
   /// For contiguous flags.
   virtual PackedMask pack(const Tensor& flags) const = 0;

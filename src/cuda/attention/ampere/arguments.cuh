@@ -47,6 +47,7 @@ constexpr int decoded_keys(int size) { return size <= 256 ? 32 : 16; }
 template <class T = void>
 struct Decoding {
   AttentionInputs<T> in;
+  PageTable pages;
   Schedule schedule;
   /// The heads whose queries share blocks, and how many blocks those fill.
   int pack_heads;

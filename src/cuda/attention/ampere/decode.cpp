@@ -27,8 +27,8 @@ int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t bl
   // One wave that is nearly full, or else so many that the last one matters little.
   const int64_t wanted =
       resident % blocks <= resident / 8 ? resident / blocks : 4 * resident / blocks;
-  // A split of one tile pays only where tiles are wide, and few in all.
-  const int64_t fewest_tiles = problem.k.size(3) > 128 && tiles * blocks <= resident / 4 ? 1 : 2;
+  // A split of one tile pays only where tiles are few in all.
+  const int64_t fewest_tiles = tiles * blocks <= resident / 4 ? 1 : 2;
   return std::max<int64_t>(std::min({wanted, tiles / fewest_tiles, kMostSplits}), 1);
 }
 
@@ -38,8 +38,8 @@ bool decodes(const AttentionProblem& problem) {
   constexpr int kMostQueries = 16;
   constexpr int kFewestKeys = 256;
   return is_half(problem.q.dtype()) && problem.q.size(2) <= kMostQueries &&
-         problem.k.size(2) >= kFewestKeys && !problem.dropout.active() &&
-         thread_settings().tile == 0;
+         (problem.paging.defined() || problem.k.size(2) >= kFewestKeys) &&
+         !problem.dropout.active() && thread_settings().tile == 0;
 }
 
 Variant decode_kernel(const AttentionKind& kind) { return variant(kind); }
@@ -58,6 +58,7 @@ void decode(const Context& context, const ScoredProblem& problem, const Attentio
   const Schedule schedule(context, problem, PlanRows::queries, shape, 1);
   launch(context, kernel, early({.blocks = blocks, .layers = static_cast<unsigned>(splits)}),
          {{context, problem},
+          {context, problem.paging, problem.k.size(2), problem.q.size(1)},
           schedule,
           pack_heads,
           pack_blocks,

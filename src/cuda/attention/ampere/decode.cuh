@@ -3,7 +3,8 @@
 //
 // Tiling: a block is one warp. Its 16 rows are the queries of all the heads that share K, V and the
 // pattern, and it takes one split of their tiles of 32 keys, through a ring of three stages.
-// With heads wider than 256, tiles have 16 keys, and Q lies in shared memory.
+// With heads wider than 256, tiles have 16 keys, and Q lies in shared memory. If K and V
+// are in pages, each lane looks up where one of the tile's keys lies.
 #pragma once
 
 #include "cuda/attention/ampere/arguments.cuh"
@@ -118,8 +119,15 @@ __global__ void __launch_bounds__(kWarpSize, 1)
 
   const GlobalMatrix<T> keys = args.in.keys_of(first_head);
   const GlobalMatrix<T> values = args.in.values_of(first_head);
+  const auto own_row = [&](PlannedTile tile) {
+    return args.pages.row_of(first_head, tile.col * kKeys + lane_index() % kKeys);
+  };
   const auto fetch = [&](int step) {
-    if (step < task.tile_count) {
+    if (step < task.tile_count && args.pages) {
+      const int row = own_row(task.tile(step));
+      k(step).template gather_async<Reuse::none>(keys, row);
+      v(step).template gather_async<Reuse::none>(values, row);
+    } else if (step < task.tile_count) {
       const int key = task.tile(step).col * kKeys;
       k(step).template load_async<kWarpSize, Reuse::none>(keys.from(key));
       v(step).template load_async<kWarpSize, Reuse::none>(values.from(key));
@@ -141,13 +149,14 @@ __global__ void __launch_bounds__(kWarpSize, 1)
     __syncwarp();  // every lane is done with the last stage
     fetch(step + kStages - 1);
     const PlannedTile tile = task.tile(step);
+    const uint32_t present = __ballot_sync(kAllLanes, own_row(tile) >= 0);
     await_commits<kStages - 1>();
     Scores scores;
     multiply<kSize>(scores, q, k(step).view());
     to_scores(scores, score, rows, tile.col * kKeys);
     VisibleBits<16, kKeys>([&](int row, int) {
-      return args.schedule.mask_word(tile, {queries, kKeys},
-                                     row < 8 ? rows[0].query : rows[1].query);
+      return present & args.schedule.mask_word(tile, {queries, kKeys},
+                                               row < 8 ? rows[0].query : rows[1].query);
     }).hide(scores, C::Score::kTraits.softmax ? -INFINITY : 0);
     softmax.absorb(scores).apply(out);
     multiply<kKeys>(out, RegisterTile<T, 16, kKeys>(scores), v(step).transposed());

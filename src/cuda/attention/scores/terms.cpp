@@ -30,12 +30,12 @@ ScoreArguments arguments_of(const Context& context, const AttentionProblem& prob
   };
   ScoreArguments arguments{factor_of(problem.scale),
                            factor_of(problem.dropout.scale),
-                           {problem.dropout, problem.q.size(2), problem.k.size(2)},
+                           {problem.dropout, problem.q.size(2), problem.key_count()},
                            static_cast<uint32_t>(problem.q.size(1)),
                            static_cast<int>(problem.q.size(2)),
-                           static_cast<int>(problem.k.size(2)),
+                           static_cast<int>(problem.key_count()),
                            padded(problem.q.size(2)),
-                           padded(problem.k.size(2))};
+                           padded(problem.key_count())};
   if (const AnyTensor& bias = problem.score.bias; bias.defined()) {
     arguments.bias = context.use(bias.values());
     arguments.bias_offsets = {context, problem, bias.values()};

@@ -1,12 +1,15 @@
 // What the launchers in this folder pass to their kernels.
 #pragma once
 
+#include "cuda/tile/global_matrix.cuh"
 #include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 
 /// A tensor of up to three axes, which broadcasts to a stack of matrices.
 struct Stack {
+  Stack(const Context& context, const Tensor& x);
+
   template <class T>
   __device__ T get(int matrix, int row, int col) const {
     return values.get<T>(matrix * strides[0] + row * strides[1] + col * strides[2]);
@@ -14,6 +17,21 @@ struct Stack {
 
   Floats values;
   int64_t strides[3]{};
+};
+
+template <class T = void>
+struct OneRow {
+  static constexpr int kWarps = 4;
+  /// The columns that a warp takes at a time.
+  static constexpr int kStretch = 2048;
+
+  const T* x;
+  tile::GlobalMatrix<T> weight;
+  /// Of the number of warps that share a row of the weights.
+  int log_parts;
+  Stack bias;
+  Stack addend;
+  Floats c;
 };
 
 struct GeluArguments {

@@ -85,6 +85,8 @@ class Matmul : public MatmulKernels {
                                                epilogue.result_type.value_or(a.dtype()));
     if (is_small_product(a, out)) {
       multiply_small(context, a, b, epilogue, out);
+    } else if (is_one_row(a, b)) {
+      multiply_one_row(context, a, b, epilogue, out);
     } else if (is_worth_padding(a, b, out)) {
       Epilogue wider = epilogue;
       if (wider.addend.defined()) wider.addend = padded(wider.addend);

@@ -15,6 +15,11 @@ bool is_small_product(const Tensor& a, const Tensor& out);
 void multiply_small(const Context& context, const Tensor& a, const Tensor& b,
                     const Epilogue& epilogue, const Tensor& out);
 
+/// Whether it is a single row times weights in f16 or bf16. From two rows on, cuBLAS is as fast.
+bool is_one_row(const Tensor& a, const Tensor& b);
+void multiply_one_row(const Context& context, const Tensor& a, const Tensor& b,
+                      const Epilogue& epilogue, const Tensor& out);
+
 namespace hopper {
 /// For x [m, k] and a result of `cols` columns.
 bool can_fuse_gelu(const Tensor& x, int64_t cols);

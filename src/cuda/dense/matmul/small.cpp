@@ -10,14 +10,11 @@ constexpr Kernel<int, int, int, int, Stack, Stack, Stack, Stack, Floats> kMultip
     "cuda/dense/matmul/small.cuh", "matmul_small", [](int) { return every({wide_floats()}); });
 const Listed kListed{&kMultiply};
 
-Stack stack_of(const Context& context, const Tensor& x) {
-  Stack stack{{context, x}};
-  if (x.defined())
-    std::copy_backward(x.strides().begin(), x.strides().end(), std::end(stack.strides));
-  return stack;
-}
-
 }  // namespace
+
+Stack::Stack(const Context& context, const Tensor& x) : values(context, x) {
+  if (x.defined()) std::copy_backward(x.strides().begin(), x.strides().end(), std::end(strides));
+}
 
 bool is_small_product(const Tensor& a, const Tensor& out) {
   return a.shape().back() <= 16 && out.numel() <= 1 << 14;
@@ -26,9 +23,8 @@ bool is_small_product(const Tensor& a, const Tensor& out) {
 void multiply_small(const Context& context, const Tensor& a, const Tensor& b,
                     const Epilogue& epilogue, const Tensor& out) {
   launch(context, kMultiply(compute_type(a.dtype())), early(thread_per_item(out.numel())),
-         out.numel(), out.size(-2), out.size(-1), a.size(-1), stack_of(context, a),
-         stack_of(context, b), stack_of(context, epilogue.bias), stack_of(context, epilogue.addend),
-         {context, out});
+         out.numel(), out.size(-2), out.size(-1), a.size(-1), {context, a}, {context, b},
+         {context, epilogue.bias}, {context, epilogue.addend}, {context, out});
 }
 
 }  // namespace blksprs::cuda
