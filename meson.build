@@ -23,6 +23,18 @@ endif
 subdir('packaging')
 
 # As a subproject it is the library alone.
+if not meson.is_subproject()
+  # The benchmarks time it too.
+  lm_model = static_library(
+    'lm-model',
+    'examples/lm/families.cpp',
+    'examples/lm/generator.cpp',
+    'examples/lm/model.cpp',
+    include_directories: public_includes,
+    override_options: ['optimization=1', 'unity=on'],
+    build_by_default: false,
+  )
+endif
 foreach part : meson.is_subproject() ? [] : ['examples', 'bench', 'tests']
   if get_option(part)
     subdir(part)

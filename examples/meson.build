@@ -17,9 +17,9 @@ example_programs += executable(
   'char_lm/alphabet.cpp',
   'char_lm/checkpoint.cpp',
   'char_lm/main.cpp',
-  'char_lm/progress.cpp',
   'char_lm/settings.cpp',
   'char_lm/trainer.cpp',
+  'progress.cpp',
   link_with: text,
   dependencies: cli,
   override_options: quick_build + ['unity=on', 'unity_size=8'], # as one unit, it builds in half the time
@@ -30,18 +30,30 @@ foreach name : ['composed_attention', 'custom_op', 'long_range_retrieval', 'mixt
   example_programs += executable(name, name + '.cpp', dependencies: blksprs_dep)
 endforeach
 
-tokenizer_sources = files('gpt2/tokenizer.cpp', 'gpt2/vocabulary.cpp')
-tokenizer_deps = [json_headers, dependency('libpcre2-8')]
-gpt2_parts = static_library(
-  'gpt2',
-  'gpt2/config.cpp',
-  'gpt2/model.cpp',
+subdir('lm/tokenizer')
+lm_parts = static_library(
+  'lm',
+  'lm/config.cpp',
+  'lm/folder.cpp',
   tokenizer_sources,
   include_directories: public_includes,
-  link_with: text,
-  dependencies: tokenizer_deps,
+  link_with: [text, lm_model],
+  dependencies: [formatting, tokenizer_deps],
+  override_options: quick_build + ['unity=on', 'unity_size=16'],
 )
-example_programs += executable('blksprs-gpt2', 'gpt2/main.cpp', link_with: gpt2_parts, dependencies: cli, override_options: quick_build)
+example_programs += executable(
+  'blksprs-lm',
+  'lm/main.cpp',
+  'lm/settings.cpp',
+  'lm/tuning.cpp',
+  'progress.cpp',
+  link_with: lm_parts,
+  dependencies: cli,
+  override_options: quick_build + ['unity=on'],
+  install: true,
+  install_rpath: library_from_programs,
+)
+example_programs += executable('blksprs-gpt2', 'gpt2/main.cpp', link_with: lm_parts, dependencies: cli, override_options: quick_build)
 
 if have_cuda
   example_programs += executable(

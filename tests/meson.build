@@ -25,10 +25,12 @@ test_sources = files(
   'io/save_test.cpp',
   'io/sharing_test.cpp',
   'main.cpp',
+  'nn/decoder_test.cpp',
   'nn/loss_scaler_test.cpp',
   'nn/native_sparse_attention_test.cpp',
   'nn/nn_test.cpp',
   'nn/own_optimizer_test.cpp',
+  'nn/paged_cache_test.cpp',
   'nn/parameters_test.cpp',
   'op_table/calls.cpp',
   'op_table/checks.cpp',
@@ -43,6 +45,7 @@ test_sources = files(
   'ops/attention/kernel_sizes_test.cpp',
   'ops/attention/option_cases.cpp',
   'ops/attention/options_test.cpp',
+  'ops/attention/pages_cases.cpp',
   'ops/attention/passes.cpp',
   'ops/attention/regrouping_test.cpp',
   'ops/attention/score_cases.cpp',
@@ -82,7 +85,7 @@ tested_programs = []
 tested_libraries = [internal_library]
 
 pages = files('../README.md')
-foreach name : ['attention', 'compiling', 'embedding', 'files', 'fuse', 'kernels', 'patterns', 'scores', 'selection', 'sparse', 'tensors', 'training', 'tutorial']
+foreach name : ['attention', 'compiling', 'decoding', 'embedding', 'files', 'fuse', 'kernels', 'patterns', 'scores', 'selection', 'sparse', 'tensors', 'training', 'tutorial']
   pages += files(f'../docs/@name@.md')
 endforeach
 doc_samples = static_library(
@@ -119,8 +122,9 @@ endif
 if get_option('examples')
   test_sources += files('examples/char_lm_test.cpp', 'examples/examples_test.cpp', 'examples/gpt2_test.cpp')
   test_sources += have_cuda ? files('examples/precompile_test.cpp') : []
-  tested_libraries += gpt2_parts
+  tested_libraries += lm_parts
   tested_programs += example_programs
+  executable('lm-logits', 'examples/lm_logits.cpp', link_with: lm_parts, dependencies: blksprs_dep, override_options: ['optimization=0'])
 endif
 
 tests = executable(

@@ -1,12 +1,11 @@
 // Trains a character-level GPT on a text, with nanoGPT's recipe.
 #include <fmt/core.h>
 
-#include <csignal>
 #include <iostream>
 
+#include "../progress.hpp"
 #include "../text.hpp"
 #include "checkpoint.hpp"
-#include "progress.hpp"
 #include "trainer.hpp"
 
 namespace char_lm {
@@ -14,18 +13,6 @@ namespace {
 
 constexpr int64_t kValidationInterval = 250;
 constexpr int64_t kSampleLength = 400;
-
-volatile std::sig_atomic_t interruption = 0;
-
-/// The first signal lets the step finish; a second one ends the program at once.
-void catch_interruptions() {
-  for (const int number : {SIGINT, SIGTERM}) {
-    std::signal(number, [](int caught) {
-      interruption = caught;
-      std::signal(caught, SIG_DFL);
-    });
-  }
-}
 
 std::string sample(Trainer& trainer, const Alphabet& alphabet, Ids prompt) {
   std::string text;
@@ -51,11 +38,12 @@ bool take_steps(const Settings& settings, const Alphabet& alphabet, Trainer& tra
                 Ids held_out) {
   const bool saves = !settings.checkpoint.empty();
   if (saves) {
-    catch_interruptions();
+    examples::catch_interruptions();
     // A file that cannot be written shows before the work, and not after it.
     if (trainer.steps_taken() == 0) write_checkpoint(settings, alphabet, trainer);
   }
-  Progress progress(trainer.steps_taken(), settings.steps, settings.batch * settings.model.context);
+  examples::Progress progress(trainer.steps_taken(), settings.steps,
+                              settings.batch * settings.model.context);
   while (trainer.steps_taken() < settings.steps) {
     const Tensor loss = trainer.step(training);
     const int64_t step = trainer.steps_taken();
@@ -68,7 +56,7 @@ bool take_steps(const Settings& settings, const Alphabet& alphabet, Trainer& tra
       progress.print(fmt::format("step {}: validation loss {:.4f}", step, validation));
       require_finite(validation);
     }
-    const bool stops = interruption != 0;
+    const bool stops = examples::interruption() != 0;
     if (saves && (stops || is_due(settings.save_interval))) {
       require_finite(loss.item<double>());
       write_checkpoint(settings, alphabet, trainer);
@@ -108,7 +96,8 @@ int train(const Settings& settings, const std::optional<Checkpoint>& checkpoint)
               << model.block_size << std::endl;
   }
 
-  if (!take_steps(settings, alphabet, trainer, training, held_out)) return 128 + interruption;
+  if (!take_steps(settings, alphabet, trainer, training, held_out))
+    return 128 + examples::interruption();
   fmt::print("\nsample:\n{}\n\nbest validation loss: {:.4f}\n",
              sample(trainer, alphabet, training.first(1)), trainer.best_loss());
   return 0;

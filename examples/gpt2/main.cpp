@@ -3,14 +3,17 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <iostream>
 
+#include "../lm/folder.hpp"
+#include "../lm/generator.hpp"
 #include "../text.hpp"
-#include "model.hpp"
-#include "tokenizer.hpp"
 
 namespace gpt2 {
 namespace {
+
+using namespace lm;
 
 struct Settings {
   std::string folder;
@@ -37,40 +40,48 @@ void add_flags(CLI::App& app, Settings& settings) {
       ->check(positive);
 }
 
-void report_perplexities(const Settings& settings, const Model& model, Model::Ids ids) {
-  const auto report = [&](const std::string& name, const Model::PatternFor& pattern_for) {
-    fmt::print("perplexity over {} tokens, {}: {:.3f}\n", ids.size(), name,
-               model.perplexity(ids, pattern_for));
+/// Over all tokens but the first, with the text cut into contexts.
+double perplexity(const Model& model, Ids ids) {
+  if (ids.size() < 2) throw std::runtime_error("a perplexity needs a text of two tokens or more");
+  const NoGrad no_grad;
+  const int64_t count = std::ssize(ids) - 1;
+  const int64_t context = model.config().positions;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += context) {
+    const Ids piece = ids.subspan(first, std::min(context, count - first) + 1);
+    total += model.loss(model.batch_of(piece), Reduction::sum).item<double>();
+  }
+  return std::exp(total / static_cast<double>(count));
+}
+
+void report_perplexities(const Settings& settings, Model& model, Ids ids) {
+  const auto report = [&](const std::string& name, const Sparsity& sparsity) {
+    model.set_sparsity(sparsity);
+    fmt::print("perplexity over {} tokens, {}: {:.3f}\n", ids.size(), name, perplexity(model, ids));
   };
-  report("causal", [](int64_t length) { return Pattern::causal(length); });
-  report(fmt::format("window of {}", settings.window),
-         [&](int64_t length) { return Pattern::window(length, settings.window); });
+  report("causal", {});
+  report(fmt::format("window of {}", settings.window), {settings.window});
   report(fmt::format("window of {} and the first {}", settings.window, settings.first),
-         [&](int64_t length) {
-           const Pattern first = Pattern::prefix(length, std::min(settings.first, length));
-           return Pattern::window(length, settings.window) | (first & Pattern::causal(length));
-         });
+         {settings.window, settings.first});
 }
 
 void run(const Settings& settings) {
   if (!settings.prompt && !settings.text_file) throw std::runtime_error("give --prompt or --text");
-  const std::filesystem::path folder = settings.folder;
-  const Tokenizer tokenizer(examples::read_text(folder / "vocab.json"),
-                            examples::read_text(folder / "merges.txt"));
+  const Tokenizer tokenizer = Tokenizer::from_folder(settings.folder);
   // Before the model, which is slow to load.
   const std::string prompt =
       settings.prompt ? examples::plain_text("--prompt", *settings.prompt) : "";
   const std::string text = settings.text_file ? examples::read_text(*settings.text_file) : "";
-  const Model model(folder, settings.device == "cuda" ? Device::cuda() : Device::cpu());
-  if (model.vocabulary() != tokenizer.size())
-    throw std::runtime_error(fmt::format("the model has {} tokens, and vocab.json {}",
-                                         model.vocabulary(), tokenizer.size()));
+  const std::unique_ptr<Model> model = load_model(
+      settings.folder, settings.device == "cuda" ? Device::cuda() : Device::cpu(), DType::f32);
   if (settings.prompt) {
-    const auto written =
-        model.continue_greedily(tokenizer.encode(prompt), settings.tokens, tokenizer.end_of_text());
+    std::vector<int32_t> written;
+    continue_prompt(*model, {.end_tokens = {tokenizer.end_token().value_or(-1)}},
+                    ids_for(*model, tokenizer, prompt), settings.tokens,
+                    [&](lm::Ids ids) { written.insert(written.end(), ids.begin(), ids.end()); });
     std::cout << prompt << tokenizer.decode(written) << std::endl;
   }
-  if (settings.text_file) report_perplexities(settings, model, tokenizer.encode(text));
+  if (settings.text_file) report_perplexities(settings, *model, ids_for(*model, tokenizer, text));
 }
 
 }  // namespace

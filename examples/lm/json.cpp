@@ -38,8 +38,4 @@ Json parse_json(const std::string& source, std::string_view text) {
   return json;
 }
 
-Json read_json(const std::filesystem::path& path) {
-  return parse_json(path.string(), examples::read_text(path));
-}
-
 }  // namespace lm

@@ -2,7 +2,6 @@
 // starts with the file's name.
 #pragma once
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
@@ -10,10 +9,8 @@ namespace lm {
 
 using Json = nlohmann::json;
 
-/// Throws unless the file is one JSON object, shallow enough to copy and print.
-Json read_json(const std::filesystem::path& path);
-
-/// The same for the text of the file `source`.
+/// Throws unless the text of the file `source` is one JSON object, shallow enough to copy and
+/// print.
 Json parse_json(const std::string& source, std::string_view text);
 
 }  // namespace lm

@@ -2,8 +2,8 @@
 // published model, and on a tiny model in the same files.
 #include <nlohmann/json.hpp>
 
-#include "../../examples/gpt2/model.hpp"
-#include "../../examples/gpt2/tokenizer.hpp"
+#include "../../examples/lm/folder.hpp"
+#include "../../examples/lm/generator.hpp"
 #include "bad_input/fuzz_targets.hpp"
 #include "support/files.hpp"
 #include "support/programs.hpp"
@@ -33,6 +33,18 @@ void write_tiny_model(const TemporaryFolder& folder) {
   save(folder / "model.safetensors", archive);
 }
 
+Tensor logits_of(const lm::Model& model, const Ids& ids) {
+  const NoGrad no_grad;
+  return model.logits(model.states(model.batch_of(ids)))[0];
+}
+
+Ids continued(const lm::Model& model, const Ids& prompt, int64_t count, const Ids& end_tokens) {
+  Ids written;
+  lm::continue_prompt(model, {.end_tokens = end_tokens}, prompt, count,
+                      [&](lm::Ids ids) { written.insert(written.end(), ids.begin(), ids.end()); });
+  return written;
+}
+
 }  // namespace
 
 TEST_CASE("a published GPT-2 computes what transformers does" *
@@ -42,22 +54,21 @@ TEST_CASE("a published GPT-2 computes what transformers does" *
   const Json expected =
       Json::parse(contents_of(std::string(BLKSPRS_SOURCE_ROOT "/examples/gpt2/expected-") +
                               (is_distilled ? "distilgpt2.json" : "gpt2.json")));
-  const gpt2::Tokenizer tokenizer(contents_of(folder / "vocab.json"),
-                                  contents_of(folder / "merges.txt"));
+  const auto tokenizer = lm::Tokenizer::from_folder(folder);
   for (const Json& entry : expected["texts"]) {
     CHECK(tokenizer.encode(entry["text"].get<std::string>()) == entry["ids"].get<Ids>());
-    CHECK(tokenizer.decode(entry["ids"]) == entry["text"].get<std::string>());
+    CHECK(tokenizer.decode(entry["ids"].get<Ids>()) == entry["text"].get<std::string>());
   }
-  const gpt2::Model model(folder, Device::best());
+  const auto model = lm::load_model(folder, Device::best(), DType::f32);
   for (const Json& prompt : expected["prompts"]) {
     const Ids ids = tokenizer.encode(prompt["text"].get<std::string>());
     CHECK(ids == prompt["ids"].get<Ids>());
-    const Numbers logits = numbers_of(model.logits(ids, Pattern::causal(std::ssize(ids)))[-1]);
+    const Numbers logits = numbers_of(logits_of(*model, ids)[-1]);
     const Numbers recorded = prompt["last_logits"];
     for (size_t n = 0; n < recorded.size(); ++n)
       CHECK(std::abs(logits.at(n * expected["logit_stride"].get<size_t>()) - recorded[n]) < 1e-3);
     const Ids written =
-        model.continue_greedily(ids, expected["greedy_tokens"], tokenizer.end_of_text());
+        continued(*model, ids, expected["greedy_tokens"], {tokenizer.end_token().value_or(-1)});
     CHECK(written == prompt["greedy_ids"].get<Ids>());
     CHECK(tokenizer.decode(written) == prompt["greedy_text"].get<std::string>());
   }
@@ -78,13 +89,12 @@ TEST_CASE("a published GPT-2 computes what transformers does" *
 DEVICE_TEST("GPT-2 decodes through its cache what the CPU computes at once") {
   const TemporaryFolder folder;
   write_tiny_model(folder);
-  const gpt2::Model model(folder.path(), device);
-  const gpt2::Model reference(folder.path(), Device::cpu());
+  const auto model = lm::load_model(folder.path(), device, DType::f32);
   Ids ids{5, 256, 77};
-  for (const int32_t id : model.continue_greedily(ids, 30, -1)) ids.push_back(id);
-  const Tensor logits = reference.logits(ids, Pattern::causal(33));
+  for (const int32_t id : continued(*model, ids, 30, {})) ids.push_back(id);
+  const Tensor logits = logits_of(*lm::load_model(folder.path(), Device::cpu(), DType::f32), ids);
   CHECK(argmax(logits, 1).slice(0, 2, 32).to_vector<int32_t>() == Ids(ids.begin() + 3, ids.end()));
-  check_close(model.logits(ids, Pattern::causal(33)), logits, 1e-4);
+  check_close(logits_of(*model, ids), logits, 1e-4);
 }
 
 TEST_CASE("blksprs-gpt2 takes long texts, and refuses bad files in one line") {

@@ -15,7 +15,7 @@ bool starts_with_word(std::string_view text) {
 }
 
 size_t leading_spaces(std::string_view text) {
-  static const Regex kSpaces(R"(\A\p{White_Space}*)");
+  static const Regex kSpaces(R"(\A[\p{Z}\t-\r\x85]*)");
   return kSpaces.find(text)->end;
 }
 

@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "../setting.hpp"
 #include "added_tokens.hpp"
-#include "setting.hpp"
 #include "tokenizer.hpp"
 
 namespace lm {

@@ -1,12 +1,12 @@
 tokenizer_sources = files(
   '../json.cpp',
+  '../setting.cpp',
   'added_tokens.cpp',
   'folder.cpp',
   'nfc.cpp',
   'pipeline.cpp',
   'pre_tokenizer.cpp',
   'regex.cpp',
-  'setting.cpp',
   'spelling.cpp',
   'tokenizer.cpp',
   'vocabulary.cpp',
@@ -14,6 +14,6 @@ tokenizer_sources = files(
 )
 tokenizer_deps = [
   json_headers,
-  dependency('libpcre2-8', version: '>=10.40'), # for \p{White_Space}
+  dependency('libpcre2-8'),
   dependency('libutf8proc'),
 ]

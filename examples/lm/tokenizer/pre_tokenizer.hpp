@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
+#include "../setting.hpp"
 #include "regex.hpp"
-#include "setting.hpp"
 
 namespace lm {
 

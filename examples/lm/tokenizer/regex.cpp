@@ -8,7 +8,7 @@
 #include <cctype>
 #include <stdexcept>
 
-#include "setting.hpp"
+#include "../setting.hpp"
 
 namespace lm {
 namespace {
@@ -24,8 +24,10 @@ std::string message_of(int error) {
 /// One element of an Oniguruma pattern, for PCRE2.
 std::string translated(const std::string& element, bool is_in_class) {
   // PCRE2's \s includes U+180E, which Unicode no longer counts as a space.
-  if (element == R"(\s)") return R"(\p{White_Space})";
-  if (element == R"(\S)") return R"(\P{White_Space})";
+  // Before 10.40 it lacks the property White_Space, which the usual patterns thus do without.
+  static const std::string kSpaces = R"(\p{Z}\t-\r\x85)";
+  if (element == R"(\s)") return is_in_class ? kSpaces : '[' + kSpaces + ']';
+  if (element == R"(\S)") return is_in_class ? R"(\P{White_Space})" : "[^" + kSpaces + ']';
   // PCRE2's \p{Han} includes the punctuation that Han shares with other scripts.
   static const Regex kScript(R"(\A\\[pP]\{[A-Za-z_]{3,}\})");
   if (kScript.find(element)) return element.substr(0, 3) + "sc:" + element.substr(3);

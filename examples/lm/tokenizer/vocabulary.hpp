@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "setting.hpp"
+#include "../setting.hpp"
 
 namespace lm {
 

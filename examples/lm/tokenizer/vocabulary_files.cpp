@@ -33,7 +33,7 @@ std::pair<std::string, std::string> read_merge(const Setting& merge) {
 }
 
 void require_plain_bpe(const Setting& model) {
-  if (model["dropout"] && !model["dropout"].is_zero()) model["dropout"].unsupported();
+  if (model["dropout"] && !model["dropout"].is(0)) model["dropout"].unsupported();
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!model[affix].text_or("").empty()) model[affix].unsupported();
   }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,7 +23,7 @@ class Setting {
   bool is_text() const;
   bool is_list() const;
   bool is_object() const;
-  bool is_zero() const;
+  bool is(double number) const;
   /// Of an object or a list.
   size_t size() const;
 
@@ -34,8 +35,15 @@ class Setting {
   std::vector<Setting> items() const;
   const std::string& text() const;
   int32_t id() const;
+  /// A positive integer. Without a fallback it must be there.
+  int64_t count(std::optional<int64_t> fallback = {}) const;
+  /// A number of 0 or more, likewise.
+  double number(std::optional<double> fallback = {}) const;
   bool flag_or(bool fallback) const;
   std::string text_or(const std::string& fallback) const { return *this ? text() : fallback; }
+
+  /// An object as indented JSON, with these members set.
+  std::string dump_with(const std::vector<std::pair<std::string, std::string>>& members) const;
 
   [[noreturn]] void refuse(const std::string& reason) const;
   [[noreturn]] void expected(const std::string& what) const;

@@ -3,14 +3,28 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 
-namespace char_lm {
+namespace examples {
 namespace {
 
 constexpr std::string_view kClearLine = "\r\033[K";
 
+volatile std::sig_atomic_t noted_signal = 0;
+
 }  // namespace
+
+void catch_interruptions() {
+  for (const int number : {SIGINT, SIGTERM}) {
+    std::signal(number, [](int caught) {
+      noted_signal = caught;
+      std::signal(caught, SIG_DFL);
+    });
+  }
+}
+
+int interruption() { return noted_signal; }
 
 Progress::Progress(int64_t steps_before, int64_t steps, int64_t tokens_per_step)
     : steps_before_(steps_before),
@@ -20,8 +34,9 @@ Progress::Progress(int64_t steps_before, int64_t steps, int64_t tokens_per_step)
 
 bool Progress::is_due(int64_t step) const {
   if (step == steps_before_ + 1 || step == steps_) return true;
-  return in_terminal_ ? Clock::now() - last_report_ > std::chrono::milliseconds(250)
-                      : step % 50 == 0;
+  const auto silence = Clock::now() - last_report_;
+  return in_terminal_ ? silence > std::chrono::milliseconds(250)
+                      : step % 50 == 0 || silence > std::chrono::seconds(30);
 }
 
 void Progress::report(int64_t step, double loss) {
@@ -41,4 +56,4 @@ void Progress::print(std::string_view line) const {
   std::fflush(stdout);
 }
 
-}  // namespace char_lm
+}  // namespace examples

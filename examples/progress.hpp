@@ -1,10 +1,17 @@
+// What the programs that train show and hear while they do.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <string_view>
 
-namespace char_lm {
+namespace examples {
+
+/// From now on the first Ctrl-C or SIGTERM is only noted, so that the step can finish. A second one
+/// ends the program at once.
+void catch_interruptions();
+/// The number of the signal that was noted, or 0.
+int interruption();
 
 /// Reports training: one line redrawn in a terminal, plain lines when piped.
 class Progress {
@@ -28,4 +35,4 @@ class Progress {
   Clock::time_point last_report_ = start_;
 };
 
-}  // namespace char_lm
+}  // namespace examples

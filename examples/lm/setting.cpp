@@ -4,8 +4,8 @@
 #include <cctype>
 #include <stdexcept>
 
-#include "../../text.hpp"
-#include "../json.hpp"
+#include "../text.hpp"
+#include "json.hpp"
 
 namespace lm {
 namespace {
@@ -35,7 +35,7 @@ Setting::operator bool() const { return !value_->is_null(); }
 bool Setting::is_text() const { return value_->is_string(); }
 bool Setting::is_list() const { return value_->is_array(); }
 bool Setting::is_object() const { return value_->is_object(); }
-bool Setting::is_zero() const { return *value_ == 0; }
+bool Setting::is(double number) const { return *value_ == number; }
 size_t Setting::size() const { return value_->size(); }
 
 bool Setting::has(const std::string& key) const {
@@ -80,9 +80,29 @@ int32_t Setting::id() const {
   return value_->get<int32_t>();
 }
 
+int64_t Setting::count(std::optional<int64_t> fallback) const {
+  if (!*this && fallback) return *fallback;
+  if (!value_->is_number_unsigned() || is(0) || value_->get<uint64_t>() > 1U << 30)
+    expected("a positive integer");
+  return value_->get<int64_t>();
+}
+
+double Setting::number(std::optional<double> fallback) const {
+  if (!*this && fallback) return *fallback;
+  if (!value_->is_number() || value_->get<double>() < 0) expected("a number of 0 or more");
+  return value_->get<double>();
+}
+
 bool Setting::flag_or(bool fallback) const {
   if (*this && !value_->is_boolean()) expected("true or false");
   return *this ? value_->get<bool>() : fallback;
+}
+
+std::string Setting::dump_with(
+    const std::vector<std::pair<std::string, std::string>>& members) const {
+  Json copy = *value_;
+  for (const auto& [key, text] : members) copy[key] = text;
+  return copy.dump(2) + '\n';
 }
 
 void Setting::refuse(const std::string& reason) const {
