@@ -1,4 +1,5 @@
 #include "char_lm/gpt.hpp"
+#include "llama.hpp"
 #include "own_llama.hpp"
 #include "support.hpp"
 #include "workloads.hpp"
@@ -8,8 +9,7 @@ namespace {
 
 using namespace blksprs;
 
-/// Captured on CUDA. `loss_on` takes the ids, [2, batch, length], whose second half are the
-/// targets.
+/// Captured on CUDA. `loss_on` takes the ids.
 std::string time_steps(const std::string& name, const nn::Module& model, const Tensor& ids,
                        const std::function<Tensor(const Tensor&)>& loss_on, int steps_in_a_row) {
   const Device device = ids.device();
@@ -41,6 +41,7 @@ std::string time_steps(const std::string& name, const nn::Module& model, const T
                   whole("peak_mib", memory_stats(device).peak_reserved >> 20)});
 }
 
+/// The inputs, and the targets.
 Tensor random_ids(int64_t vocabulary, int64_t batch, int64_t length) {
   return (Tensor::rand({2, batch, length}) * vocabulary).to(DType::i64);
 }
@@ -77,6 +78,17 @@ std::string time_own_llama(const std::string& name) {
   return time_steps(name, model, tokens.to(Device::cuda()), loss_on, 4);
 }
 
+std::string time_llama_1b(const std::string& name) {
+  const std::unique_ptr<lm::Model> model = random_model(llama_1b(), Device::cuda(), DType::f32);
+  const Tensor ids = random_ids(model->config().vocabulary, 8, 2049)[0].to(Device::cuda());
+  const Tensor prefix = ids.slice(0, 0, 1).slice(1, 0, 64);
+  const Tensor expected = exact_copy(model->states(prefix));
+  const Autocast precision(DType::bf16);
+  verify_close(name, model->states(prefix), expected, 2e-2);
+  return time_steps(
+      name, *model, ids, [&](const Tensor& batch) { return model->loss(batch); }, 1);
+}
+
 Workload training(const std::string& title, Device device, int64_t batch,
                   const char_lm::GptShape& shape) {
   return {title, [=](const std::string& name) { return time_training(name, device, batch, shape); },
@@ -89,6 +101,7 @@ std::vector<Workload> train_workloads() {
   return {training("train/short", Device::cuda(), 64, {6, 6, 384, 256}),
           training("train/long", Device::cuda(), 2, {6, 6, 384, 8192, 512}),
           {"train/own-llama", time_own_llama},
+          {"train/llama-1b", time_llama_1b},
           training("cpu/train", Device::cpu(), 12, {})};
 }
 

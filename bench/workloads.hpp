@@ -17,6 +17,7 @@ struct Workload {
 
 std::vector<Workload> attention_workloads();
 std::vector<Workload> cpu_workloads();
+std::vector<Workload> decode_workloads();
 std::vector<Workload> fuse_workloads();
 std::vector<Workload> matmul_workloads();
 std::vector<Workload> option_workloads();

@@ -1,4 +1,4 @@
-"""cpu/: PyTorch on the CPU, eager and in f32."""
+"""cpu/: PyTorch on the CPU, eager, and in f32 unless the name says otherwise."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from .support import Case, Figures
-from .train import GptShape, gpt, trainer
+from .train import SMOLLM2, GptShape, gpt, trainer
 
 LENGTH, WINDOW = 8192, 512
 
@@ -52,6 +52,32 @@ def window() -> Figures:
     return {"fwd_ms": forward, "fwd_bwd_ms": both}
 
 
+@torch.inference_mode()
+def decode(dtype: torch.dtype) -> Figures:
+    """A bare loop over transformers' model, without the cost of its `generate`."""
+    import transformers  # which no other workload needs
+
+    layers, width, hidden, heads, kv_heads, vocabulary = SMOLLM2
+    config = transformers.LlamaConfig(
+        vocab_size=vocabulary,
+        hidden_size=width,
+        intermediate_size=hidden,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=kv_heads,
+        tie_word_embeddings=True,
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    last = model(torch.randint(vocabulary, (1, 128)))
+
+    def steps() -> None:
+        nonlocal last
+        for _ in range(STEPS):
+            last = model(last.logits[:, -1:].argmax(-1), past_key_values=last.past_key_values)
+
+    return {"fwd_ms": wall_ms(steps) / STEPS}
+
+
 def peak_mib(model: torch.nn.Module, profile: torch.profiler.profile) -> int:
     """The parameters and their two moments, and the most that the profiled step held besides."""
     events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
@@ -64,4 +90,6 @@ def cases() -> dict[str, Case]:
         "cpu/train/eager": functools.partial(train, fused=False),
         "cpu/train/fused": functools.partial(train, fused=True),
         "cpu/window/sdpa": window,
+        "cpu/decode-f32/transformers": functools.partial(decode, torch.float32),
+        "cpu/decode-bf16/transformers": functools.partial(decode, torch.bfloat16),
     }

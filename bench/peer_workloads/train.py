@@ -12,7 +12,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from .support import Case, Figures, visible
 
 VOCABULARY = 65
-LLAMA_VOCABULARY, LLAMA_CONTEXT = 49152, 2048
+LLAMA_CONTEXT = 2048
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -22,6 +22,19 @@ class GptShape(NamedTuple):
     heads: int
     width: int
     context: int
+
+
+class LlamaShape(NamedTuple):
+    layers: int
+    width: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    vocabulary: int
+
+
+SMOLLM2 = LlamaShape(30, 576, 1536, 9, 3, 49152)
+LLAMA_1B = LlamaShape(16, 2048, 8192, 32, 8, 128256)
 
 
 def gpt(shape: GptShape, attend: Callable[..., Tensor], device: str) -> tuple[nn.Module, Loss]:
@@ -56,10 +69,11 @@ def gpt(shape: GptShape, attend: Callable[..., Tensor], device: str) -> tuple[nn
     return nn.ModuleList([blocks, token, position, last]).to(device), loss
 
 
-def llama() -> tuple[nn.Module, Loss]:
-    """The same for the model of own_llama.hpp."""
-    width, hidden, heads, kv_heads, size = 576, 1536, 9, 3, 64
-    linear = functools.partial(nn.Linear, bias=False)
+def llama(shape: LlamaShape) -> tuple[nn.Module, Loss]:
+    """The same for a Llama whose embeddings also give the logits."""
+    layers, width, hidden, heads, kv_heads, vocabulary = shape
+    size = width // heads
+    linear = functools.partial(nn.Linear, bias=False, device="cuda")
     norm = functools.partial(nn.RMSNorm, width, 1e-5)
     blocks = nn.ModuleList(
         nn.ModuleList(
@@ -72,9 +86,9 @@ def llama() -> tuple[nn.Module, Loss]:
                 linear(hidden, width),
             ]
         )
-        for _ in range(30)
+        for _ in range(layers)
     )
-    token, last = nn.Embedding(LLAMA_VOCABULARY, width), norm()
+    token, last = nn.Embedding(vocabulary, width, device="cuda"), norm()
     nn.init.normal_(token.weight, std=0.02)
     angles = torch.arange(LLAMA_CONTEXT)[:, None] * 1e4 ** (torch.arange(0, size, 2) / -size)
     cos, sin = angles.cos().cuda(), angles.sin().cuda()
@@ -131,8 +145,8 @@ def train(batch: int, context: int, window: int, peer: str) -> Figures:
     return time_steps(model, loss, (batch, context), peer, VOCABULARY, 20)
 
 
-def own_llama(peer: str) -> Figures:
-    return time_steps(*llama(), (8, LLAMA_CONTEXT), peer, LLAMA_VOCABULARY, 4)
+def train_llama(shape: LlamaShape, in_a_row: int, peer: str) -> Figures:
+    return time_steps(*llama(shape), (8, LLAMA_CONTEXT), peer, shape.vocabulary, in_a_row)
 
 
 def time_steps(
@@ -148,7 +162,7 @@ def time_steps(
     torch.cuda.reset_peak_memory_stats()
     steps(3)
     peak_mib = torch.cuda.max_memory_reserved() >> 20
-    total_ms = do_bench(lambda: steps(in_a_row), warmup=1, rep=400, return_mode="median")
+    total_ms = do_bench(lambda: steps(in_a_row), warmup=1, rep=1500, return_mode="median")
     return {"step_ms": total_ms / in_a_row, "peak_mib": peak_mib}
 
 
@@ -157,5 +171,6 @@ def cases() -> dict[str, Case]:
     for peer in ("eager", "compile", "graphs"):
         table[f"train/short/{peer}"] = functools.partial(train, 64, 256, 0, peer)
         table[f"train/long/{peer}"] = functools.partial(train, 2, 8192, 512, peer)
-        table[f"train/own-llama/{peer}"] = functools.partial(own_llama, peer)
+        table[f"train/own-llama/{peer}"] = functools.partial(train_llama, SMOLLM2, 4, peer)
+        table[f"train/llama-1b/{peer}"] = functools.partial(train_llama, LLAMA_1B, 1, peer)
     return table
