@@ -65,8 +65,9 @@ Tensor Model::states(const Tensor& ids, const std::function<KeyPages(int64_t)>& 
 }
 
 Tensor Model::loss(const Tensor& ids, Reduction reduction) const {
-  return linear_cross_entropy(states(ids.slice(1, 0, -1)), head_, ids.slice(1, 1, ids.size(1)),
-                              {.reduction = reduction});
+  const Tensor last = states(ids.slice(1, 0, -1));
+  const Autocast in_f32(last.dtype());  // without it, the loss would be rounded to that type
+  return linear_cross_entropy(last, head_, ids.slice(1, 1, ids.size(1)), {.reduction = reduction});
 }
 
 Model::Weights Model::weights() const {

@@ -51,7 +51,7 @@ class Model : public nn::Module {
   Tensor states(const Tensor& ids, const std::function<KeyPages(int64_t layer)>& pages,
                 int64_t longest) const;
   Tensor logits(const Tensor& states) const { return linear(states, head_); }
-  /// Of predicting each of the ids, [batch, length], but the first.
+  /// Of predicting each of the ids, [batch, length], but the first, in f32.
   Tensor loss(const Tensor& ids, Reduction reduction = Reduction::mean) const;
 
   /// Without `prefix()` before their names. A tied head is left out.

@@ -175,7 +175,7 @@ def test_flags_choose_the_attention_and_the_type(make):
     ]:
         expected = their_perplexity(model, tokenizer.encode(TEXT), sees)
         assert folder.perplexity(*flags) == pytest.approx(expected, rel=1e-4)
-        assert folder.perplexity(*flags, "--dtype", "bf16") == pytest.approx(expected, rel=2e-2)
+        assert folder.perplexity(*flags, "--dtype", "bf16") == pytest.approx(expected, rel=5e-3)
         ids = tokenizer.encode(PROMPT)
         for _ in range(20):
             i, j = torch.arange(len(ids))[:, None], torch.arange(len(ids))
