@@ -36,16 +36,15 @@ std::tuple<Tensor, Tensor, Tensor> operands_of(const Tensor& all, int64_t heads,
   };
 
   std::vector<Tensor> parts;
-  if (steps.turn && steps.q_norm == nullptr) {  // one kernel then turns both
+  // One kernel can turn both q and k, but backward would then have to join their gradients twice.
+  if (steps.turn && steps.q_norm == nullptr && !all.requires_grad()) {
     const std::vector<Tensor> halves = split_with_sizes(all, {heads + kv_heads, kv_heads}, -2);
     parts = split_with_sizes(turned(halves[0]), {heads, kv_heads}, -2);
     parts.push_back(halves[1]);
   } else {
     parts = split_with_sizes(all, {heads, kv_heads, kv_heads}, -2);
-  }
-  if (steps.q_norm != nullptr) {
-    parts[0] = turned((*steps.q_norm)(parts[0], {}).normed);
-    parts[1] = turned((*steps.k_norm)(parts[1], {}).normed);
+    for (const auto& [n, norm] : {std::pair(0, steps.q_norm), {1, steps.k_norm}})
+      parts[n] = turned(norm != nullptr ? (*norm)(parts[n], {}).normed : parts[n]);
   }
   for (Tensor& part : parts) part = part.transpose(-3, -2);
   if (pages != nullptr) pages->write(parts[1], parts[2]);

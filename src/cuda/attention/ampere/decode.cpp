@@ -27,8 +27,8 @@ int64_t split_count(const AttentionProblem& problem, TileShape shape, int64_t bl
   // One wave that is nearly full, or else so many that the last one matters little.
   const int64_t wanted =
       resident % blocks <= resident / 8 ? resident / blocks : 4 * resident / blocks;
-  // A split of one tile pays only where tiles are few in all.
-  const int64_t fewest_tiles = tiles * blocks <= resident / 4 ? 1 : 2;
+  // A split of one tile pays only where tiles are wide, and few in all.
+  const int64_t fewest_tiles = problem.k.size(3) > 128 && tiles * blocks <= resident / 4 ? 1 : 2;
   return std::max<int64_t>(std::min({wanted, tiles / fewest_tiles, kMostSplits}), 1);
 }
 
