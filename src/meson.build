@@ -207,6 +207,13 @@ if meson.is_subproject() and meson.version().version_compare('<1.8') and get_opt
   library_options = ['optimization=3', 'b_ndebug=true']
 endif
 
+# Most of a file's time goes to templates that its neighbours use too. The fuzzers replace single files.
+if get_option('joined') and not get_option('fuzzers')
+  joined = ['unity=on', 'unity_size=10']
+else
+  joined = []
+endif
+
 # Only the CPU's kernels gain from the highest level.
 is_optimised = library_options != [] or get_option('optimization') in ['2', '3']
 host_options = library_options + (is_optimised ? ['optimization=2'] : [])
@@ -230,7 +237,7 @@ cpu_library = static_library(
   cpu_sources,
   cpp_pch: 'pch/cpu_pch.hpp',
   cpp_args: library_arguments,
-  override_options: library_options,
+  override_options: library_options + joined,
   kwargs: library_settings,
 )
 
@@ -239,21 +246,30 @@ cold_library = static_library(
   cold_sources,
   cpp_pch: 'pch/library_pch.hpp',
   cpp_args: library_arguments,
-  override_options: cold_options,
+  override_options: cold_options + joined,
   kwargs: library_settings,
 )
 
-# The tests link this, since they reach what the library hides.
+host_settings = library_settings + {
+  'cpp_pch': 'pch/library_pch.hpp',
+  'cpp_args': [library_arguments, cuda_host_arguments],
+}
+host_library = static_library('blksprs-host', sources, cuda_host_sources, override_options: host_options + joined, kwargs: host_settings)
+
+objects = cuda_objects
+foreach part : [cpu_library, cold_library, host_library]
+  objects = [objects, part.extract_all_objects(recursive: false)]
+endforeach
+
+# The tests link this, since they reach what the library hides. The launchers all use the same
+# names, so each is compiled alone.
 internal_library = static_library(
   'blksprs-internal',
-  sources,
-  cuda_host_sources,
+  cuda_launchers,
   configure_file(input: 'core/runtime/version.cpp.in', output: 'version.cpp', configuration: {'version': meson.project_version()}),
-  objects: [cpu_library.extract_all_objects(recursive: false), cold_library.extract_all_objects(recursive: false), cuda_objects],
-  cpp_pch: 'pch/library_pch.hpp',
-  cpp_args: [library_arguments, cuda_host_arguments],
+  objects: objects,
   override_options: host_options,
-  kwargs: library_settings,
+  kwargs: host_settings,
 )
 
 libblksprs = library(

@@ -12,7 +12,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "attach_gradient";
+constexpr auto kAttachOp = "attach_gradient";
 
 bool should_record(const std::vector<Tensor>& inputs) {
   return grad_enabled() && std::any_of(inputs.begin(), inputs.end(),
@@ -22,7 +22,7 @@ bool should_record(const std::vector<Tensor>& inputs) {
 /// The checked result under a handle of its own, outside any graph, so that no other handle
 /// changes.
 Tensor fresh_handle(Tensor result, const std::vector<Tensor>& inputs) {
-  check_defined(kOp, "result", result);
+  check_defined(kAttachOp, "result", result);
   check_result_for_nan(result, inputs);
   const bool fresh = detail::Access::pointer(result).use_count() == 1 && !result.requires_grad();
   return fresh ? std::move(result) : result.detach();
@@ -76,7 +76,7 @@ std::vector<AnyTensor> with_layouts(const std::vector<Tensor>& values,
 template <class Result, class Input>
 Result attach_one(const Result& result, const std::vector<Input>& inputs,
                   GradientClosure<Result, Input> closure) {
-  if (!closure) fail_undefined(kOp, "closure");
+  if (!closure) fail_undefined(kAttachOp, "closure");
   const GradientClosure<std::vector<AnyTensor>, AnyTensor> general =
       [closure = std::move(closure)](const std::vector<AnyTensor>& grads) {
         const std::vector<Input> found = closure(detail::held_as<Result>(grads[0]));
@@ -105,7 +105,7 @@ void detail::check_version(const AnyTensor& tensor, uint64_t saved) {
 
 std::vector<Tensor> attach_gradient(std::vector<Tensor> results, const std::vector<Tensor>& inputs,
                                     GradientClosure<std::vector<Tensor>, Tensor> closure) {
-  if (!closure) fail_undefined(kOp, "closure");
+  if (!closure) fail_undefined(kAttachOp, "closure");
   for (Tensor& result : results) result = fresh_handle(std::move(result), inputs);
   if (should_record(inputs)) record(results, inputs, std::move(closure));
   return results;
@@ -113,7 +113,7 @@ std::vector<Tensor> attach_gradient(std::vector<Tensor> results, const std::vect
 
 Tensor attach_gradient(Tensor result, const std::vector<Tensor>& inputs,
                        GradientClosure<Tensor, Tensor> closure) {
-  if (!closure) fail_undefined(kOp, "closure");
+  if (!closure) fail_undefined(kAttachOp, "closure");
   result = fresh_handle(std::move(result), inputs);
   if (should_record(inputs)) record({&result, 1}, inputs, std::move(closure));
   return result;
@@ -122,7 +122,7 @@ Tensor attach_gradient(Tensor result, const std::vector<Tensor>& inputs,
 std::vector<AnyTensor> attach_gradient(const std::vector<AnyTensor>& results,
                                        const std::vector<AnyTensor>& inputs,
                                        GradientClosure<std::vector<AnyTensor>, AnyTensor> closure) {
-  if (!closure) fail_undefined(kOp, "closure");
+  if (!closure) fail_undefined(kAttachOp, "closure");
   const std::vector<Layout> result_layouts = layouts_of(results);
   const auto on_values = [result_layouts, input_layouts = layouts_of(inputs),
                           closure = std::move(closure)](const std::vector<Tensor>& grads) {

@@ -13,7 +13,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "CapturedStep";
+constexpr auto kStepOp = "CapturedStep";
 
 /// The settings under which a step was captured.
 struct Modes {
@@ -48,7 +48,8 @@ class Replay {
   /// Throws if a replay would not do what the step does.
   void check() const {
     if (!modes_.give_same_results(Modes()))
-      fail(kOp, "expected the NoGrad, Autocast, deterministic and TF32 settings of the capture");
+      fail(kStepOp,
+           "expected the NoGrad, Autocast, deterministic and TF32 settings of the capture");
     setup_.check();
   }
 
@@ -71,7 +72,7 @@ class Replay {
     const ReadLog log(operands);
     gradients_.record([&] { result_ = step(inputs); });
     if (result_.defined()) {
-      check_device(kOp, "the step's result", result_, setup_.device);
+      check_device(kStepOp, "the step's result", result_, setup_.device);
       result_ = result_.detach();
     }
     operands.for_each([&](const std::shared_ptr<Storage>& storage, const Shape& shape,
@@ -83,7 +84,7 @@ class Replay {
     if (is_written) setup_.before_each_replay([&memory = *storage] { ++memory.version; });
     setup_.require([shape, memory = std::weak_ptr(storage)] {
       if (memory.use_count() > 1) return;
-      fail(kOp,
+      fail(kStepOp,
            "a tensor of shape {} that the step uses has been replaced, which a replay cannot "
            "see; pass it as an input, or change it in place",
            shape);
@@ -107,12 +108,13 @@ class detail::StepCapture {
       : step_(std::move(step)), device_(device) {}
 
   Tensor call(const std::vector<Tensor>& inputs) {
-    refuse_any_capture(device_, kOp, "captured steps do not nest");
+    refuse_any_capture(device_, kStepOp, "captured steps do not nest");
     check_inputs(inputs);
     if (!has_run_ || device_.is_cpu()) return call_plainly(inputs);
-    if (anomaly_detection_enabled()) fail(kOp, "a replay cannot look for NaN under DetectAnomaly");
+    if (anomaly_detection_enabled())
+      fail(kStepOp, "a replay cannot look for NaN under DetectAnomaly");
     if (!replay_) replay_ = std::make_unique<Replay>(step_, handles(), device_);
-    const OpScope scope(kOp, inputs);
+    const OpScope scope(kStepOp, inputs);
     replay_->check();
     replay_->follow_last_run();
     load(inputs);
@@ -122,14 +124,15 @@ class detail::StepCapture {
  private:
   void check_inputs(const std::vector<Tensor>& inputs) const {
     if (has_run_ && inputs.size() != inputs_.size())
-      fail(kOp, "expected {} inputs, as at first, got {}", inputs_.size(), inputs.size());
+      fail(kStepOp, "expected {} inputs, as at first, got {}", inputs_.size(), inputs.size());
     for (size_t n = 0; n < inputs.size(); ++n) {
       const std::string name = formatted("input {}", n);
-      check_defined(kOp, name, inputs[n]);
-      if (inputs[n].requires_grad()) fail(kOp, "{} is copied, so it cannot get a gradient", name);
+      check_defined(kStepOp, name, inputs[n]);
+      if (inputs[n].requires_grad())
+        fail(kStepOp, "{} is copied, so it cannot get a gradient", name);
       if (!has_run_) continue;
-      check_shape(kOp, name, inputs[n], inputs_[n].shape());
-      check_dtype(kOp, name, inputs[n], inputs_[n].dtype());
+      check_shape(kStepOp, name, inputs[n], inputs_[n].shape());
+      check_dtype(kStepOp, name, inputs[n], inputs_[n].dtype());
     }
   }
 
@@ -161,7 +164,7 @@ class detail::StepCapture {
 };
 
 CapturedStep::CapturedStep(Function step, Device device) {
-  if (!step) fail_undefined(kOp, "step");
+  if (!step) fail_undefined(kStepOp, "step");
   backend(device);  // throws if there is no such device
   capture_ = std::make_unique<detail::StepCapture>(std::move(step), device);
 }
@@ -171,7 +174,7 @@ CapturedStep& CapturedStep::operator=(CapturedStep&& other) noexcept = default;
 CapturedStep::~CapturedStep() = default;
 
 Tensor CapturedStep::operator()(const std::vector<Tensor>& inputs) {
-  if (!capture_) fail(kOp, "this step has been moved from");
+  if (!capture_) fail(kStepOp, "this step has been moved from");
   return capture_->call(inputs);
 }
 

@@ -15,7 +15,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "checkpoint";
+constexpr auto kCheckpointOp = "checkpoint";
 
 /// The edges by which `result` depends on leaves, and on nodes whose order is below `oldest`.
 std::vector<Edge> boundary_of(const Tensor& result, int64_t oldest) {
@@ -41,7 +41,7 @@ struct Recomputation {
     const RandomTape tape(RandomTape::Mode::record, random_streams);
     const ReadLog log(versions);
     AnyTensor result = compute();
-    check_defined(kOp, "f's result", result);
+    check_defined(kCheckpointOp, "f's result", result);
     boundary = boundary_of(result.values(), oldest);
     return result;
   }
@@ -57,7 +57,7 @@ struct Recomputation {
     const RandomTape tape(RandomTape::Mode::replay, random_streams);
     Tensor result = compute().values();
     if (!tape.is_at_end() || boundary_of(result, oldest) != boundary || result.shape() != shape) {
-      fail(kOp,
+      fail(kCheckpointOp,
            "expected f to do in backward what it did before, but its shape, its random ops or the "
            "tensors that it uses differ; pass tensors as arguments, and not by reference");
     }

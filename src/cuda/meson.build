@@ -32,6 +32,7 @@ if not have_cuda
   cuda_library_dir = ''
   cuda_host_arguments = []
   cuda_host_sources = files('absent.cpp')
+  cuda_launchers = []
   subdir_done()
 endif
 
@@ -173,11 +174,12 @@ kernel_files = files(
   'attention/selected/ranking.cuh',
   'attention/selected/redo.cuh',
 )
+cuda_launchers = []
 foreach name : kernels
   kernel_files += files(name + '.cuh')
-  cuda_host_sources += files(name + '.cpp')
+  cuda_launchers += files(name + '.cpp')
 endforeach
-cuda_host_sources += custom_target(
+cuda_launchers += custom_target(
   input: ['runtime/compiler/launch_checks.cuh', kernel_files],
   output: 'embedded_files.cpp',
   depfile: 'embedded_files.d',

@@ -10,7 +10,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "save_svg";
+constexpr auto kSvgOp = "save_svg";
 
 /// A rectangle for each run of cells with one shade, in units of a query and a key.
 std::string rectangles(const Shading& shading) {
@@ -46,7 +46,7 @@ void save_picture(const std::filesystem::path& path, const Pattern& pattern, int
 <rect width="100%" height="100%" fill="#f4f4f4"/>
 {}</svg>
 )";
-  WholeFile file(kOp, path);
+  WholeFile file(kSvgOp, path);
   file.append(formatted(kPage, pixels(keys), pixels(queries), keys, queries, queries, keys,
                         rectangles(shading_of(pattern, kMostCells, grain))));
   file.commit();
@@ -55,12 +55,12 @@ void save_picture(const std::filesystem::path& path, const Pattern& pattern, int
 }  // namespace
 
 void save_svg(const std::filesystem::path& path, const Pattern& pattern) {
-  check_defined(kOp, "pattern", pattern);
+  check_defined(kSvgOp, "pattern", pattern);
   save_picture(path, pattern, 1);
 }
 
 void save_svg(const std::filesystem::path& path, const Layout& layout) {
-  check_defined(kOp, "layout", layout);
+  check_defined(kSvgOp, "layout", layout);
   save_picture(path, layout, layout.block_size());
 }
 

@@ -10,7 +10,7 @@
 namespace blksprs::nn {
 namespace {
 
-constexpr auto kOp = "KeyValueCache";
+constexpr auto kKeyValueOp = "KeyValueCache";
 
 Shape with_length(const Tensor& x, int64_t length) {
   return concatenated(leading(x.shape(), 2), {length, x.size(-1)});
@@ -21,16 +21,16 @@ Tensor positions(const Tensor& store, int64_t begin, int64_t count) {
 }
 
 void check_fits(std::string_view name, const Tensor& x, const Tensor& store) {
-  check_shape(kOp, name, x, with_length(store, x.size(-2)));
-  check_dtype(kOp, name, x, store.dtype());
-  check_device(kOp, name, x, store.device());
+  check_shape(kKeyValueOp, name, x, with_length(store, x.size(-2)));
+  check_dtype(kKeyValueOp, name, x, store.dtype());
+  check_device(kKeyValueOp, name, x, store.device());
 }
 
 /// The `store` of `length` positions followed by x's, in memory for at least `capacity`.
 Tensor extended(const Tensor& store, int64_t length, const Tensor& x, int64_t capacity) {
   Tensor result = store;
   if (length == 0 || store.size(-2) < capacity) {
-    check_extents(kOp, with_length(x, capacity));
+    check_extents(kKeyValueOp, with_length(x, capacity));
     result = allocate(with_length(x, capacity), x.dtype(), x.device());
     if (length > 0) copy_into(positions(result, 0, length), positions(store, 0, length));
   }
@@ -41,7 +41,7 @@ Tensor extended(const Tensor& store, int64_t length, const Tensor& x, int64_t ca
 }  // namespace
 
 KeyValueCache::KeyValueCache(int64_t capacity) : capacity_(capacity) {
-  if (capacity < 0) fail(kOp, "expected a capacity of 0 or more, got {}", capacity);
+  if (capacity < 0) fail(kKeyValueOp, "expected a capacity of 0 or more, got {}", capacity);
 }
 
 KeyValueCache::KeyValueCache(KeyValueCache&& other) noexcept { *this = std::move(other); }
@@ -55,13 +55,13 @@ KeyValueCache& KeyValueCache::operator=(KeyValueCache&& other) noexcept {
 }
 
 void KeyValueCache::append(const Tensor& k, const Tensor& v) {
-  refuse_capture(kOp, "its length changes with each step");
+  refuse_capture(kKeyValueOp, "its length changes with each step");
   for (const auto& [name, x] : {std::pair("k", k), std::pair("v", v)}) {
-    check_min_rank(kOp, name, x, 2);
-    check_floating(kOp, name, x);
-    check_unrecorded(kOp, name, x);
+    check_min_rank(kKeyValueOp, name, x, 2);
+    check_floating(kKeyValueOp, name, x);
+    check_unrecorded(kKeyValueOp, name, x);
   }
-  check_shape(kOp, "v", v, concatenated(leading(k.shape(), 1), {v.size(-1)}));
+  check_shape(kKeyValueOp, "v", v, concatenated(leading(k.shape(), 1), {v.size(-1)}));
   if (length_ > 0) {
     check_fits("k", k, keys_);
     check_fits("v", v, values_);
@@ -78,7 +78,7 @@ void KeyValueCache::append(const Tensor& k, const Tensor& v) {
 
 void KeyValueCache::truncate(int64_t length) {
   if (length < 0 || length > length_)
-    fail(kOp, "expected a length from 0 to {}, got {}", length_, length);
+    fail(kKeyValueOp, "expected a length from 0 to {}, got {}", length_, length);
   if (length == length_) return;
   // Later positions are overwritten, and an op may have saved a view of them.
   mark_changed(keys_);

@@ -13,7 +13,7 @@
 namespace blksprs::nn {
 namespace {
 
-constexpr auto kOp = "LossScaler";
+constexpr auto kScalerOp = "LossScaler";
 /// Far beyond what f16 needs, and far within f32.
 constexpr double kLargestScale = 0x1p64;
 
@@ -23,7 +23,7 @@ enum Field { kScale, kStepsAtScale, kSkippedSteps };
 Tensor has_overflow(const Optimizer& optimizer, Device device) {
   Tensor squares = filled({}, 0, DType::f64, device);
   for (const auto& grads : gradients_by_device(optimizer.parameters())) {
-    const OpScope scope(kOp, grads);
+    const OpScope scope(kScalerOp, grads);
     squares += sum_of_squares(grads).to(device);
   }
   return ~(squares < INFINITY);
@@ -36,8 +36,8 @@ LossScaler::LossScaler(const LossScalerOptions& options)
       growth_interval_(options.growth_interval) {
   const double scale = options.initial_scale;
   if (std::isnan(scale) || scale < 1 || scale > kLargestScale)
-    fail(kOp, "expected an initial_scale from 1 to 2^64, got {}", scale);
-  check_positive(kOp, "growth_interval", growth_interval_);
+    fail(kScalerOp, "expected an initial_scale from 1 to 2^64, got {}", scale);
+  check_positive(kScalerOp, "growth_interval", growth_interval_);
 }
 
 LossScaler::LossScaler(const LossScaler& other)
@@ -61,21 +61,22 @@ int64_t LossScaler::skipped_steps() const {
 }
 
 Tensor LossScaler::scaled(const Tensor& loss) const {
-  check_floating(kOp, "loss", loss);
-  if (is_unscaled_) fail(kOp, "expected step after unscale, got another loss to scale");
+  check_floating(kScalerOp, "loss", loss);
+  if (is_unscaled_) fail(kScalerOp, "expected step after unscale, got another loss to scale");
   const DType dtype = compute_type(loss.dtype());
   return loss.to(dtype) * copy_of(state_on(loss.device())[kScale], dtype);
 }
 
 void LossScaler::unscale(const Optimizer& optimizer) {
-  if (is_unscaled_) fail(kOp, "the gradients of this step are unscaled already");
+  if (is_unscaled_) fail(kScalerOp, "the gradients of this step are unscaled already");
   const auto lists = gradients_by_device(optimizer.parameters());
   for (const auto& grads : lists) {
     if (std::ranges::count(grads, DType::f16, &Tensor::dtype) > 0)
-      fail(kOp, "expected f32 parameters under Autocast, got f16, where gradients would vanish");
+      fail(kScalerOp,
+           "expected f32 parameters under Autocast, got f16, where gradients would vanish");
   }
   for (const auto& grads : lists) {
-    const OpScope scope(kOp, grads);
+    const OpScope scope(kScalerOp, grads);
     scale_all(grads, 1 / state_[kScale].to(grads[0].device()));
   }
   is_unscaled_ = true;

@@ -17,7 +17,7 @@ namespace {
 constexpr auto kLayer = "NativeSparseAttention";
 constexpr int64_t kBranches = 3;
 
-using Options = NativeSparseAttentionOptions;
+using NsaOptions = NativeSparseAttentionOptions;
 
 /// The elements of a stretch, after checking the arguments.
 int64_t joined_size(int64_t size, int64_t length, int64_t stride) {
@@ -30,12 +30,12 @@ int64_t joined_size(int64_t size, int64_t length, int64_t stride) {
   return length * size;
 }
 
-int64_t head_size_of(int64_t width, int64_t heads, const Options& options) {
+int64_t head_size_of(int64_t width, int64_t heads, const NsaOptions& options) {
   return options.head_size.value_or(width / heads);
 }
 
 /// After checking the arguments.
-Linear projection(int64_t width, int64_t heads, const Options& options) {
+Linear projection(int64_t width, int64_t heads, const NsaOptions& options) {
   const int64_t kv_heads =
       checked_kv_heads(kLayer, width, heads, options.kv_heads, !options.head_size);
   const int64_t size = head_size_of(width, heads, options);
@@ -51,7 +51,7 @@ Linear projection(int64_t width, int64_t heads, const Options& options) {
   return {width, (heads + 2 * kBranches * kv_heads) * size, {.bias = options.bias}};
 }
 
-TokenCompression compression(int64_t width, int64_t heads, const Options& options) {
+TokenCompression compression(int64_t width, int64_t heads, const NsaOptions& options) {
   return {head_size_of(width, heads, options), options.compression_length,
           options.compression_stride};
 }
@@ -63,7 +63,7 @@ NativeSparseAttention::Branches branches_of(const Tensor& all) {
 }
 
 /// For each query: its own block, the first, and the one before its own.
-Tensor fixed_blocks(const Tensor& q, int64_t keys, const Options& options) {
+Tensor fixed_blocks(const Tensor& q, int64_t keys, const NsaOptions& options) {
   const Tensor own = blocks_of_queries(q, keys, options.block_size);
   return stack({own, own * 0, own - 1}, 1).slice(1, 0, std::min<int64_t>(options.count, 3));
 }
@@ -110,7 +110,8 @@ Tensor TokenCompression::operator()(const Tensor& x) const {
   return down(gelu(up(cat(shifted, -1) + positions.flatten().to(x.dtype()))));
 }
 
-NativeSparseAttention::NativeSparseAttention(int64_t width, int64_t heads, const Options& options)
+NativeSparseAttention::NativeSparseAttention(int64_t width, int64_t heads,
+                                             const NsaOptions& options)
     : qkv(add_module("qkv", projection(width, heads, options))),
       gates(add_module("gates", Linear(width, kBranches * heads, {.bias = options.bias}))),
       key_compression(add_module("key_compression", compression(width, heads, options))),

@@ -16,7 +16,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "Pattern::from_function";
+constexpr auto kMaskOp = "Pattern::from_function";
 /// Fewer keys are evaluated sooner than halved again.
 constexpr int64_t kLeafKeys = 64;
 
@@ -212,22 +212,23 @@ PlanCapacity MaskFunction::count_tiles(TileShape shape) const {
 
 Pattern Pattern::from_function(const Shape& shape,
                                const std::function<Expr(const AttentionPair&)>& sees) {
-  if (shape.size() < 2) fail(kOp, "expected a shape [batch..., queries, keys], got {}", shape);
-  check_pattern_lengths(kOp, shape.end()[-2], shape.back());
-  check_extents(kOp, leading(shape, 2));
-  if (!sees) fail_undefined(kOp, "sees");
+  if (shape.size() < 2) fail(kMaskOp, "expected a shape [batch..., queries, keys], got {}", shape);
+  check_pattern_lengths(kMaskOp, shape.end()[-2], shape.back());
+  check_extents(kMaskOp, leading(shape, 2));
+  if (!sees) fail_undefined(kMaskOp, "sees");
   const PairExtents extents = pair_extents(shape);
   const Expr result = sees(traced_pair(extents[2], extents[3]));
   if (node_of(result).kind != ValueKind::boolean) {
-    fail(kOp, "expected the function to return a boolean, such as a comparison, got {}: {}",
+    fail(kMaskOp, "expected the function to return a boolean, such as a comparison, got {}: {}",
          name_of(node_of(result).kind), to_string(result));
   }
-  Formula formula = formula_of(kOp, result, extents);
+  Formula formula = formula_of(kMaskOp, result, extents);
   if (formula.code.uses(Variable::score))
-    fail(kOp, "a mask cannot depend on the score, as {} does", to_string(result));
+    fail(kMaskOp, "a mask cannot depend on the score, as {} does", to_string(result));
   const bool has_pairs = std::ranges::count(extents, 0) == 0;
   const OpScope scope("from_function", std::span<const Tensor>(formula.tables));
-  if (!formula.tables.empty()) check_tables(kOp, formula, formula.tables[0].device(), has_pairs);
+  if (!formula.tables.empty())
+    check_tables(kMaskOp, formula, formula.tables[0].device(), has_pairs);
 
   const auto function = std::make_shared<const MaskFunction>(std::move(formula), extents);
   if (has_pairs && !function->cannot_fault())

@@ -14,7 +14,7 @@ namespace blksprs::cuda {
 namespace {
 
 using Exprs = BuiltInFusion::Exprs;
-constexpr ValueKind kReal = ValueKind::floating;
+constexpr ValueKind kFloating = ValueKind::floating;
 constexpr ValueKind kInteger = ValueKind::integer;
 
 /// A row's m and s. For a row of -∞ they are 0 and 1, which gives zeros and not NaN.
@@ -38,16 +38,17 @@ struct Normalizer {
 /// Of the logits, the targets, the ignored target, the targets' logits and the losses' gradient.
 template <bool kGivesGradient, bool kGivesLoss>
 const BuiltInFusion& fused_loss() {
-  static const BuiltInFusion fusion({kReal, kInteger, kInteger, kReal, kReal}, [](const Exprs& x) {
-    const Normalizer row(x[0]);
-    const Expr is_ignored = x[1] == x[2];
-    const Expr error =
-        where(variable(Variable::column) == x[1], row.probability - 1, row.probability);
-    Exprs results;
-    if (kGivesGradient) results.push_back(where(is_ignored, 0, x[4] * error));
-    if (kGivesLoss) results.push_back(where(is_ignored, 0, -row.log_probability(x[3])));
-    return results;
-  });
+  static const BuiltInFusion fusion(
+      {kFloating, kInteger, kInteger, kFloating, kFloating}, [](const Exprs& x) {
+        const Normalizer row(x[0]);
+        const Expr is_ignored = x[1] == x[2];
+        const Expr error =
+            where(variable(Variable::column) == x[1], row.probability - 1, row.probability);
+        Exprs results;
+        if (kGivesGradient) results.push_back(where(is_ignored, 0, x[4] * error));
+        if (kGivesLoss) results.push_back(where(is_ignored, 0, -row.log_probability(x[3])));
+        return results;
+      });
   return fusion;
 }
 
@@ -67,19 +68,20 @@ Tensor room_for_losses(const Tensor& logits) {
 class Softmax : public SoftmaxKernels {
   Tensor forward(const Tensor& x, bool logarithm) const override {
     static const BuiltInFusion plain(
-        {kReal}, [](const Exprs& in) { return Exprs{Normalizer(in[0]).probability}; });
-    static const BuiltInFusion logged(
-        {kReal}, [](const Exprs& in) { return Exprs{Normalizer(in[0]).log_probability(in[0])}; });
+        {kFloating}, [](const Exprs& in) { return Exprs{Normalizer(in[0]).probability}; });
+    static const BuiltInFusion logged({kFloating}, [](const Exprs& in) {
+      return Exprs{Normalizer(in[0]).log_probability(in[0])};
+    });
     Tensor y = allocate_like(x);
     (logarithm ? logged : plain)({along_rows(x)}, {along_rows(y)});
     return y;
   }
 
   Tensor backward(const Tensor& y, const Tensor& dy, bool logarithm) const override {
-    static const BuiltInFusion plain({kReal, kReal}, [](const Exprs& in) {
+    static const BuiltInFusion plain({kFloating, kFloating}, [](const Exprs& in) {
       return Exprs{in[0] * (in[1] - sum(in[1] * in[0], -1, true))};
     });
-    static const BuiltInFusion logged({kReal, kReal}, [](const Exprs& in) {
+    static const BuiltInFusion logged({kFloating, kFloating}, [](const Exprs& in) {
       return Exprs{in[1] - exp(in[0]) * sum(in[1], -1, true)};
     });
     Tensor dx = allocate_like(y);

@@ -7,7 +7,7 @@
 namespace blksprs::cuda {
 namespace {
 
-constexpr auto kOp = "the caller's capture";
+constexpr auto kCallersOp = "the caller's capture";
 
 struct Graphs {
   std::mutex mutex;
@@ -21,7 +21,7 @@ std::atomic<int> ended_count = 0;
 
 /// It is never destroyed, and never waits for the default stream.
 struct SideStream {
-  SideStream() { check(cudaStreamCreateWithFlags(&value, cudaStreamNonBlocking), kOp); }
+  SideStream() { check(cudaStreamCreateWithFlags(&value, cudaStreamNonBlocking), kCallersOp); }
   cudaStream_t value = nullptr;
 };
 
@@ -34,9 +34,10 @@ CallersGraph* CallersGraph::captured_on(const Context& context) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   unsigned long long id = 0;
   cudaGraph_t graph = nullptr;
-  check(cudaStreamGetCaptureInfo(context.stream(), &status, &id, &graph), kOp);
+  check(cudaStreamGetCaptureInfo(context.stream(), &status, &id, &graph), kCallersOp);
   if (status == cudaStreamCaptureStatusNone) return nullptr;
-  if (status == cudaStreamCaptureStatusInvalidated) check(cudaErrorStreamCaptureInvalidated, kOp);
+  if (status == cudaStreamCaptureStatusInvalidated)
+    check(cudaErrorStreamCaptureInvalidated, kCallersOp);
 
   auto& graphs = per_device<Graphs>(context);
   const std::lock_guard lock(graphs.mutex);
@@ -56,8 +57,9 @@ void CallersGraph::follow(cudaGraph_t graph) {
     ++ended_count;
   };
   cudaUserObject_t object = nullptr;
-  check(cudaUserObjectCreate(&object, &has_ended_, +end, 1, cudaUserObjectNoDestructorSync), kOp);
-  check(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove), kOp);
+  check(cudaUserObjectCreate(&object, &has_ended_, +end, 1, cudaUserObjectNoDestructorSync),
+        kCallersOp);
+  check(cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove), kCallersOp);
 }
 
 void CallersGraph::forget_ended(const Context& context) {

@@ -6,7 +6,7 @@
 namespace blksprs::cuda {
 namespace {
 
-constexpr auto kOp = "CapturedStep";
+constexpr auto kGraphOp = "CapturedStep";
 
 template <auto kDestroy>
 struct CallOnHandle {
@@ -18,7 +18,7 @@ using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
 OwnedGraph captured_on(cudaStream_t stream, Device device, const std::function<void()>& enqueue) {
   // Relaxed, so that the allocator may call cudaMalloc, and other threads are not restricted.
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), kOp);
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), kGraphOp);
   cudaGraph_t graph = nullptr;
   try {
     const StreamGuard guard(stream, device);
@@ -29,14 +29,14 @@ OwnedGraph captured_on(cudaStream_t stream, Device device, const std::function<v
     cudaGetLastError();  // the exception says more
     throw;
   }
-  check(cudaStreamEndCapture(stream, &graph), kOp);
+  check(cudaStreamEndCapture(stream, &graph), kGraphOp);
   return OwnedGraph(graph);
 }
 
 bool is_blocking(cudaStream_t stream) {
   if (is_built_in(stream)) return true;
   unsigned flags = 0;
-  check(cudaStreamGetFlags(stream, &flags), kOp);
+  check(cudaStreamGetFlags(stream, &flags), kGraphOp);
   return (flags & cudaStreamNonBlocking) == 0;
 }
 
@@ -46,7 +46,7 @@ OwnedGraph captured(const Context& context, const std::function<void()>& enqueue
   if (!is_blocking(context.stream()))
     return captured_on(context.stream(), context.device(), enqueue);
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), kOp);
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), kGraphOp);
   const Owned<cudaStream_t, cudaStreamDestroy> owned(stream);
   return captured_on(stream, context.device(), enqueue);
 }
@@ -58,14 +58,14 @@ class Graph : public DeviceGraph {
         pool_(per_device<Allocator>(context), setup.pool, setup.home_stream) {
     const Allocator::CaptureScope no_waiting(per_device<Allocator>(context), context);
     cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, captured(context, enqueue).get(), 0), kOp);
+    check(cudaGraphInstantiate(&executable, captured(context, enqueue).get(), 0), kGraphOp);
     executable_.reset(executable);
   }
   ~Graph() override { finished_.await_quietly(); }
 
   void launch() override {
     const Context context(device_);
-    check(cudaGraphLaunch(executable_.get(), context.stream()), kOp);
+    check(cudaGraphLaunch(executable_.get(), context.stream()), kGraphOp);
     finished_.record(context);
   }
 

@@ -11,7 +11,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "attention_weights";
+constexpr auto kScoresOp = "attention_weights";
 
 /// With gradients.
 Tensor floating_function(ElementOp op, const Tensor& a, const Tensor& b) {
@@ -82,7 +82,8 @@ class Evaluation {
         if (is_floating) return floating_function(step.op(), operand(0), operand(1));
         if (formula_.code.checks_divisor(value))
           checked("a score's division by zero", (operand(1) == 0).to(DType::i64), 1);
-        return elementwise(kOp, step.op(), operand(0).dtype(), dtype, {operand(0), operand(1)});
+        return elementwise(kScoresOp, step.op(), operand(0).dtype(), dtype,
+                           {operand(0), operand(1)});
       default: return offset(step);
     }
   }
@@ -93,8 +94,9 @@ class Evaluation {
     if (which == Variable::bias) {
       const AnyTensor& bias = prepared_.operands.bias;
       const BlksprsTensor stored =
-          bias.is_sparse() ? onto(kOp, adapt_layout(bias.sparse(), layout.block_size()), layout)
-                           : spread(kOp, bias.dense(), layout);
+          bias.is_sparse()
+              ? onto(kScoresOp, adapt_layout(bias.sparse(), layout.block_size()), layout)
+              : spread(kScoresOp, bias.dense(), layout);
       return shielded(stored.values().to(DType::f64));
     }
     const Tensor blocks =
@@ -103,7 +105,7 @@ class Evaluation {
     if (which == Variable::query)
       return blocks.select(1, 1) * layout.block_size() + within.unsqueeze(1);
     if (which == Variable::key) return blocks.select(1, 2) * layout.block_size() + within;
-    return elementwise(kOp,
+    return elementwise(kScoresOp,
                        which == Variable::batch ? ElementOp::floor_divide : ElementOp::remainder,
                        DType::i64, DType::i64, {blocks.select(1, 0), prepared_.problem.q.size(1)});
   }

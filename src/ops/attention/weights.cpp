@@ -12,7 +12,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "attention_weights";
+constexpr auto kWeightsOp = "attention_weights";
 
 /// With each head once for each query head that it serves.
 Tensor repeated_heads(const Tensor& k, const Shape& batch) {
@@ -37,15 +37,15 @@ BlksprsTensor softmax_beside(const BlksprsTensor& scores, const Tensor& sinks) {
 
 BlksprsTensor attention_weights(const Tensor& q, const Tensor& k, const Pattern& pattern,
                                 const AttentionOptions& options, int block_size) {
-  const OpScope scope(kOp, q, k);
-  check_block_size(kOp, block_size);
+  const OpScope scope(kWeightsOp, q, k);
+  check_block_size(kWeightsOp, block_size);
   AttentionOptions kept = options;
   kept.dropout = 0;
-  const PreparedAttention prepared = prepare_attention(kOp, q, k, k, pattern, kept);
+  const PreparedAttention prepared = prepare_attention(kWeightsOp, q, k, k, pattern, kept);
   const AttentionOperands& x = prepared.operands;
   const AttentionProblem& problem = prepared.problem;
   const Shape shape = concatenated(leading(q.shape(), 1), {k.size(-2)});
-  const Layout layout = layout_for(kOp, for_each_head(pattern, shape), shape, block_size);
+  const Layout layout = layout_for(kWeightsOp, for_each_head(pattern, shape), shape, block_size);
 
   const Autocast exact(std::nullopt);
   const DType dtype = compute_type(x.q.dtype());

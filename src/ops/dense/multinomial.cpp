@@ -11,7 +11,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "multinomial";
+constexpr auto kMultinomialOp = "multinomial";
 
 Expr is_allowed(const Expr& weight) { return (weight >= 0) & (weight < INFINITY); }
 
@@ -57,13 +57,13 @@ Tensor with_replacement(const Tensor& weights, int64_t count) {
 
 template <class>
 Tensor multinomial(const Tensor& weights, int64_t count, bool replacement) {
-  const OpScope scope(kOp, weights);
-  check_floating(kOp, "weights", weights);
-  check_min_rank(kOp, "weights", weights, 1);
-  check_positive(kOp, "count", count);
+  const OpScope scope(kMultinomialOp, weights);
+  check_floating(kMultinomialOp, "weights", weights);
+  check_min_rank(kMultinomialOp, "weights", weights, 1);
+  check_positive(kMultinomialOp, "count", count);
   const int64_t choices = weights.size(-1);
   if (choices < (replacement ? 1 : count))
-    fail(kOp, "cannot draw {} of {} choices", count, choices);
+    fail(kMultinomialOp, "cannot draw {} of {} choices", count, choices);
   const NoGrad no_grad;
   const Tensor drawn =
       (replacement && count > 1 ? with_replacement : without_replacement)(as_rows(weights), count);

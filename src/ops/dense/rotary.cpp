@@ -9,19 +9,20 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "rotary";
+constexpr auto kRotaryOp = "rotary";
 
 double checked_positive(std::string_view name, double value) {
-  if (!std::isfinite(value) || value <= 0) fail(kOp, "expected a positive {}, got {}", name, value);
+  if (!std::isfinite(value) || value <= 0)
+    fail(kRotaryOp, "expected a positive {}, got {}", name, value);
   return value;
 }
 
 /// The frequencies at which a pair makes the scaling's low and high numbers of turns.
 std::pair<double, double> blended_range(const auto& scaling) {
-  check_positive(kOp, "original_length", scaling.original_length);
+  check_positive(kRotaryOp, "original_length", scaling.original_length);
   const double low = checked_positive("low_turns", scaling.low_turns);
   const double high = checked_positive("high_turns", scaling.high_turns);
-  if (high <= low) fail(kOp, "expected high_turns above low_turns, got {} and {}", high, low);
+  if (high <= low) fail(kRotaryOp, "expected high_turns above low_turns, got {} and {}", high, low);
   const double one_turn = 2 * std::numbers::pi / static_cast<double>(scaling.original_length);
   return {low * one_turn, high * one_turn};
 }
@@ -41,7 +42,8 @@ void scale_by(const Llama3Scaling& scaling, Rotation& rotation) {
 
 void scale_by(const YarnScaling& scaling, Rotation& rotation) {
   scale_by(LinearScaling{scaling.factor}, rotation);
-  if (rotation.base <= 1) fail(kOp, "expected a base above 1 for YaRN, got {}", rotation.base);
+  if (rotation.base <= 1)
+    fail(kRotaryOp, "expected a base above 1 for YaRN, got {}", rotation.base);
   const auto [low, high] = blended_range(scaling);
   const auto pairs = static_cast<double>(rotation.pairs);
   const auto pair_at = [&](double frequency) {
@@ -61,7 +63,7 @@ void scale_by(const YarnScaling& scaling, Rotation& rotation) {
 Rotation rotation_for(int64_t width, const RotaryOptions& options) {
   const int64_t size = options.size.value_or(width);
   if (size < 0 || size > width || size % 2 != 0)
-    fail(kOp, "expected an even number of the {} columns to turn, got {}", width, size);
+    fail(kRotaryOp, "expected an even number of the {} columns to turn, got {}", width, size);
   Rotation rotation{options.offset, checked_positive("base", options.base), size / 2,
                     options.interleaved};
   std::visit([&](const auto& scaling) { scale_by(scaling, rotation); }, options.scaling);
@@ -76,18 +78,18 @@ Tensor rotated(const Tensor& x, const Tensor& positions, const Tensor& frequenci
 
 Tensor recorded_rotation(const Tensor& x, Tensor positions, Tensor frequencies,
                          const RotaryOptions& options) {
-  const OpScope scope(kOp, x, positions, frequencies);
-  check_min_rank(kOp, "x", x, 2);
-  check_floating(kOp, "x", x);
+  const OpScope scope(kRotaryOp, x, positions, frequencies);
+  check_min_rank(kRotaryOp, "x", x, 2);
+  check_floating(kRotaryOp, "x", x);
   const Rotation rotation = rotation_for(x.size(-1), options);
   if (positions.defined()) {
-    check_integer(kOp, "positions", positions);
-    positions = per_position(kOp, "positions", positions, x);
+    check_integer(kRotaryOp, "positions", positions);
+    positions = per_position(kRotaryOp, "positions", positions, x);
   }
   if (frequencies.defined()) {
-    check_floating(kOp, "frequencies", frequencies);
-    check_shape(kOp, "frequencies", frequencies, {rotation.pairs});
-    check_device(kOp, "frequencies", frequencies, x.device());
+    check_floating(kRotaryOp, "frequencies", frequencies);
+    check_shape(kRotaryOp, "frequencies", frequencies, {rotation.pairs});
+    check_device(kRotaryOp, "frequencies", frequencies, x.device());
     frequencies = contiguous_as(frequencies.detach(), DType::f64);
   }
   Rotation inverse = rotation;
@@ -106,13 +108,13 @@ Tensor rotary(const Tensor& x, const RotaryOptions& options) {
 }
 
 Tensor rotary(const Tensor& x, const Tensor& positions, const RotaryOptions& options) {
-  check_defined(kOp, "positions", positions);
+  check_defined(kRotaryOp, "positions", positions);
   return recorded_rotation(x, positions, {}, options);
 }
 
 Tensor rotary(const Tensor& x, const Tensor& positions, const Tensor& frequencies,
               const RotaryOptions& options) {
-  check_defined(kOp, "frequencies", frequencies);
+  check_defined(kRotaryOp, "frequencies", frequencies);
   return recorded_rotation(x, positions, frequencies, options);
 }
 

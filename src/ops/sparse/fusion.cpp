@@ -16,14 +16,14 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "fuse";
+constexpr auto kSparseFuseOp = "fuse";
 
 Layout joint_layout(std::span<const AnyTensor> inputs) {
   Layout joint;
   for (const AnyTensor& x : inputs) {
     if (!x.is_sparse()) continue;
     if (joint.defined())
-      check_block_size(kOp, "every sparse input", x.sparse(), joint.block_size());
+      check_block_size(kSparseFuseOp, "every sparse input", x.sparse(), joint.block_size());
     const Layout& own = x.sparse().layout();
     if (!joint.defined() || joint != own) joint = joint.defined() ? joint | own : own;
   }
@@ -58,14 +58,14 @@ class SparseFusion {
   /// Lets `stands_for` be x's element at each stored entry.
   const Expr& add(const Expr& stands_for, const AnyTensor& x) {
     if (std::ssize(values_) == kMostFusedInputs)
-      fail(kOp, "expected at most {} tensors and reductions", kMostFusedInputs);
+      fail(kSparseFuseOp, "expected at most {} tensors and reductions", kMostFusedInputs);
     // Its gradient is summed over the padding too, unless it is spread.
     const bool stays_scalar = x.shape().empty() && !impl_of(layout_).is_ragged();
-    const Tensor& values =
-        values_.emplace_back(stays_scalar ? x.dense()
-                                          : (x.is_sparse() ? onto(kOp, x.sparse(), layout_)
-                                                           : spread(kOp, x.dense(), layout_))
-                                                .values());
+    const Tensor& values = values_.emplace_back(
+        stays_scalar ? x.dense()
+                     : (x.is_sparse() ? onto(kSparseFuseOp, x.sparse(), layout_)
+                                      : spread(kSparseFuseOp, x.dense(), layout_))
+                           .values());
     const DType shown = result_type(stands_for);
     const Expr& argument = arguments_.emplace_back(
         input(static_cast<int>(arguments_.size()), values.dtype(), values.shape()));
@@ -112,7 +112,7 @@ class SparseFusion {
 std::vector<AnyTensor> sparse_fused_op(std::span<const AnyTensor> inputs,
                                        std::span<const Expr> arguments,
                                        std::span<const Expr> results) {
-  const OpScope scope(kOp);
+  const OpScope scope(kSparseFuseOp);
   for (const AnyTensor& x : inputs) scope.read(x.values());
   const std::vector<BlksprsTensor> sparse = SparseFusion(inputs, arguments).compute(results);
   return {sparse.begin(), sparse.end()};

@@ -19,8 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kOp = "kernel cache";
-constexpr std::string_view kPrefix = "blksprs-";
+constexpr std::string_view kCacheOp = "kernel cache";
+constexpr std::string_view kFilePrefix = "blksprs-";
 constexpr std::string_view kExtension = ".kernel";
 constexpr size_t kDigits = 16;
 
@@ -34,7 +34,7 @@ std::string heading_of(std::string_view key) { return formatted("\n{}\n{}", key.
 }  // namespace
 
 fs::path DiskCache::path_of(std::string_view key) const {
-  return folder_ / formatted("{}{}{}", kPrefix, hash_of(key), kExtension);
+  return folder_ / formatted("{}{}{}", kFilePrefix, hash_of(key), kExtension);
 }
 
 std::optional<std::string> DiskCache::find(std::string_view key) const {
@@ -77,7 +77,7 @@ DiskCache::Claim::~Claim() {
 void DiskCache::store(std::string_view key, std::string_view value) const {
   make_folder();
   const std::string checked = heading_of(key).append(value);
-  WholeFile file(kOp, path_of(key));
+  WholeFile file(kCacheOp, path_of(key));
   file.append(hash_of(checked));
   file.append(checked);
   file.commit();
@@ -104,7 +104,7 @@ uintmax_t DiskCache::trim() const {
   std::error_code error;  // another process may remove any file at any time
   for (fs::directory_iterator file(folder_, error), end; file != end; file.increment(error)) {
     const fs::path& path = file->path();
-    if (!path.filename().native().starts_with(kPrefix)) continue;
+    if (!path.filename().native().starts_with(kFilePrefix)) continue;
     const Entry entry{file->last_write_time(error), file->file_size(error), path};
     if (error) continue;
     if (path.extension() == kExtension) entries.push_back(entry);

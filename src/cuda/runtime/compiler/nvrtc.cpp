@@ -14,10 +14,10 @@
 namespace blksprs::cuda {
 namespace {
 
-constexpr std::string_view kOp = "kernel compiler";
+constexpr std::string_view kCompilerOp = "kernel compiler";
 
 void check(nvrtcResult status) {
-  if (status != NVRTC_SUCCESS) fail(kOp, "{}", nvrtcGetErrorString(status));
+  if (status != NVRTC_SUCCESS) fail(kCompilerOp, "{}", nvrtcGetErrorString(status));
 }
 
 /// 12090 for 12.9.
@@ -117,7 +117,8 @@ Compiled compile(const Program& program, const Target& target) {
   compiled.log.pop_back();  // the closing zero
   if (status != NVRTC_SUCCESS ||
       compiled.log.find("instructions are serialized") != std::string::npos)
-    fail(kOp, "cannot compile {} for {}:\n{}", program.name, target.architecture, compiled.log);
+    fail(kCompilerOp, "cannot compile {} for {}:\n{}", program.name, target.architecture,
+         compiled.log);
   compiled.image = target.architecture.starts_with("sm_")
                        ? output_of(handle, nvrtcGetCUBINSize, nvrtcGetCUBIN)
                        : output_of(handle, nvrtcGetPTXSize, nvrtcGetPTX);

@@ -7,7 +7,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "fuse";
+constexpr auto kFusedOp = "fuse";
 
 /// A result that depends on no input takes the shape of all of them.
 uint64_t inputs_of(const Expr& result) {
@@ -21,7 +21,7 @@ Shape shape_of(std::span<const Tensor> inputs, uint64_t chosen) {
   for (size_t n = 0; n < inputs.size(); ++n) {
     const Shape& own = inputs[n].shape();
     if ((chosen >> n & 1) != 0 && own != shape)
-      shape = shape.empty() ? own : broadcast_shapes(kOp, shape, own);
+      shape = shape.empty() ? own : broadcast_shapes(kFusedOp, shape, own);
   }
   return shape;
 }
@@ -43,10 +43,10 @@ void check_has_elements(const Fusion& fusion) {
 std::vector<Tensor> one_kernel(std::span<const Tensor> inputs, std::span<const Expr> arguments,
                                std::span<const Expr> results, const Shape& shape) {
   std::vector<int> values;
-  Formula formula = formula_of(kOp, results, arguments, values);
+  Formula formula = formula_of(kFusedOp, results, arguments, values);
   const Fusion& fusion = Fusion::of(formula.code, values);
   const Device device = inputs[0].device();
-  check_tables(kOp, formula, device, shape.numel() > 0);
+  check_tables(kFusedOp, formula, device, shape.numel() > 0);
   if (!shape.empty() && shape.back() == 0) check_has_elements(fusion);
 
   uint64_t used = 0;
@@ -62,7 +62,7 @@ std::vector<Tensor> one_kernel(std::span<const Tensor> inputs, std::span<const E
   for (size_t n = 0; n < inputs.size(); ++n)
     operands.push_back((used >> n & 1) != 0 ? Operand(inputs[n]) : 0);
   for (Tensor& table : formula.tables) table = table.contiguous();
-  const OpScope scope(kOp, formula.tables);
+  const OpScope scope(kFusedOp, formula.tables);
   const FusedCall call{fusion,
                        is_wide ? DType::f64 : DType::f32,
                        device,
@@ -99,7 +99,7 @@ DType result_type(const Expr& result) {
 
 std::vector<Tensor> fused_op(std::span<const Tensor> inputs, std::span<const Expr> arguments,
                              std::span<const Expr> results) {
-  const OpScope scope(kOp, inputs);
+  const OpScope scope(kFusedOp, inputs);
   const Shape whole = shape_of(inputs, ~uint64_t{0});
   const auto range_of = [&](const Expr& result) { return shape_of(inputs, inputs_of(result)); };
   if (std::ranges::all_of(results, [&](const Expr& result) { return range_of(result) == whole; }))

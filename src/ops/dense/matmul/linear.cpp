@@ -14,7 +14,7 @@
 namespace blksprs {
 namespace {
 
-constexpr auto kOp = "linear";
+constexpr auto kLinearOp = "linear";
 
 const MatmulKernels& kernels_for(const Tensor& x) { return backend(x.device()).matmul; }
 Tensor flipped(const Tensor& matrix) { return transposed_view(matrix, 0, 1); }
@@ -27,9 +27,9 @@ DType gradient_type(const Tensor& x, DType operands) {
 
 /// The operands' type, after checking that they have one.
 DType checked_type(const Tensor& x, const LinearWeights& layer) {
-  const DType dtype = autocast_type(kOp, "x", x);
-  check_operand(kOp, "weight", layer.weight, dtype, x.device());
-  if (layer.bias.defined()) check_operand(kOp, "bias", layer.bias, dtype, x.device());
+  const DType dtype = autocast_type(kLinearOp, "x", x);
+  check_operand(kLinearOp, "weight", layer.weight, dtype, x.device());
+  if (layer.bias.defined()) check_operand(kLinearOp, "bias", layer.bias, dtype, x.device());
   return dtype;
 }
 
@@ -107,7 +107,7 @@ Tensor fused_mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& 
 }  // namespace
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const OpScope scope(kOp, x, weight, bias);
+  const OpScope scope(kLinearOp, x, weight, bias);
   check_linear_arguments(x, weight, bias);
   const DType dtype = checked_type(x, {weight, bias});
   if (x.numel() == 0 || weight.numel() == 0) {
