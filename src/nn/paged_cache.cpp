@@ -22,7 +22,7 @@ int64_t pages_for(int64_t tokens, const PagedCacheOptions& options) {
 }
 
 /// Returns the number of pages.
-int64_t check(const PagedCacheOptions& options) {
+int64_t checked_pages(const PagedCacheOptions& options) {
   for (const auto& [name, value] : {std::pair("layers", options.layers),
                                     {"kv_heads", options.kv_heads},
                                     {"head_size", options.head_size},
@@ -51,7 +51,7 @@ int64_t check(const PagedCacheOptions& options) {
 }  // namespace
 
 PagedCache::PagedCache(const PagedCacheOptions& options) : options_(options) {
-  const int64_t pages = check(options);
+  const int64_t pages = checked_pages(options);
   const auto pools = [&](int64_t size) {
     return Tensor::empty({options.layers, options.kv_heads, pages, options.page_size, size},
                          {options.dtype, options.device});

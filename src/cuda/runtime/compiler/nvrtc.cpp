@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kCompilerOp = "kernel compiler";
 
-void check(nvrtcResult status) {
+void check_nvrtc(nvrtcResult status) {
   if (status != NVRTC_SUCCESS) fail(kCompilerOp, "{}", nvrtcGetErrorString(status));
 }
 
@@ -24,7 +24,7 @@ void check(nvrtcResult status) {
 int version() {
   int major = 0;
   int minor = 0;
-  check(nvrtcVersion(&major, &minor));
+  check_nvrtc(nvrtcVersion(&major, &minor));
   return 1000 * major + 10 * minor;
 }
 
@@ -65,17 +65,17 @@ OwnedProgram create(const Program& program) {
     texts.push_back(file.text);
   }
   nvrtcProgram handle = nullptr;
-  check(nvrtcCreateProgram(&handle, program.source.c_str(), "variant.cu",
-                           static_cast<int>(names.size()), texts.data(), names.data()));
+  check_nvrtc(nvrtcCreateProgram(&handle, program.source.c_str(), "variant.cu",
+                                 static_cast<int>(names.size()), texts.data(), names.data()));
   return OwnedProgram(handle);
 }
 
 std::string output_of(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, size_t*),
                       nvrtcResult (*get)(nvrtcProgram, char*)) {
   size_t size = 0;
-  check(get_size(program, &size));
+  check_nvrtc(get_size(program, &size));
   std::string output(size, '\0');
-  check(get(program, output.data()));
+  check_nvrtc(get(program, output.data()));
   return output;
 }
 
@@ -83,9 +83,9 @@ std::string output_of(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram
 
 std::vector<int> known_capabilities() {
   int count = 0;
-  check(nvrtcGetNumSupportedArchs(&count));
+  check_nvrtc(nvrtcGetNumSupportedArchs(&count));
   std::vector<int> known(count);
-  check(nvrtcGetSupportedArchs(known.data()));
+  check_nvrtc(nvrtcGetSupportedArchs(known.data()));
   std::erase_if(known, [](int capability) { return capability < 80; });
   return known;
 }
@@ -105,7 +105,7 @@ Compiled compile(const Program& program, const Target& target) {
   const OwnedProgram owned = create(program);
   nvrtcProgram handle = owned.get();
   for (const std::string& expression : program.expressions)
-    check(nvrtcAddNameExpression(handle, expression.c_str()));
+    check_nvrtc(nvrtcAddNameExpression(handle, expression.c_str()));
   const std::vector<std::string> options = options_for(target);
   std::vector<const char*> words(options.size());
   std::ranges::transform(options, words.begin(), &std::string::c_str);
@@ -124,7 +124,7 @@ Compiled compile(const Program& program, const Target& target) {
                        : output_of(handle, nvrtcGetPTXSize, nvrtcGetPTX);
   for (const std::string& expression : program.expressions) {
     const char* symbol = nullptr;
-    check(nvrtcGetLoweredName(handle, expression.c_str(), &symbol));
+    check_nvrtc(nvrtcGetLoweredName(handle, expression.c_str(), &symbol));
     compiled.symbols.emplace_back(symbol);
   }
   return compiled;

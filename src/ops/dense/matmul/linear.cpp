@@ -17,7 +17,7 @@ namespace {
 constexpr auto kLinearOp = "linear";
 
 const MatmulKernels& kernels_for(const Tensor& x) { return backend(x.device()).matmul; }
-Tensor flipped(const Tensor& matrix) { return transposed_view(matrix, 0, 1); }
+Tensor transposed_matrix(const Tensor& matrix) { return transposed_view(matrix, 0, 1); }
 Tensor cast(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : copy_of(x, dtype); }
 
 /// The type in which a product of `operands` can give x's gradient.
@@ -57,7 +57,7 @@ class SavedLayer {
   Tensor dweight(const Tensor& dy) {
     const Tensor input = std::exchange(input_, {}).get();
     if (!input.defined()) return {};
-    return kernels_for(dy).multiply(flipped(dy), input, {dweight_type_});
+    return kernels_for(dy).multiply(transposed_matrix(dy), input, {dweight_type_});
   }
 
   Tensor dbias(const Tensor& dy) const { return bias_learns_ ? column_sums(dy) : Tensor(); }
@@ -84,7 +84,7 @@ Tensor fused_mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& 
       kernels_for(x).gelu_of_product(input, up_weight, up.bias, hidden_learns);
   Epilogue epilogue{.bias = down.bias};
   if (residual.defined()) epilogue = {residual.dtype(), down.bias, as_rows(residual)};
-  const Tensor y = kernels_for(x).multiply(hidden.after, flipped(down_weight), epilogue);
+  const Tensor y = kernels_for(x).multiply(hidden.after, transposed_matrix(down_weight), epilogue);
   return attach_gradient(reshaped(y, result_shape(x, down.weight)),
                          {residual, down.weight, down.bias, up.weight, up.bias, x},
                          [dtype, first = SavedLayer(up, input, up_weight, x.requires_grad()),
@@ -116,7 +116,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   }
   const Tensor input = as_rows(cast(x, dtype));
   const Tensor matrix = cast(weight, dtype);
-  const Tensor y = kernels_for(x).multiply(input, flipped(matrix), {.bias = bias});
+  const Tensor y = kernels_for(x).multiply(input, transposed_matrix(matrix), {.bias = bias});
   return attach_gradient(
       reshaped(y, result_shape(x, weight)), {weight, bias, x},
       [layer = SavedLayer({weight, bias}, input, matrix, x.requires_grad()),
@@ -131,7 +131,7 @@ Tensor gelu_mlp(const Tensor& x, const LinearWeights& up, const LinearWeights& d
   const OpScope scope("gelu_mlp", x, up.weight, up.bias, down.weight, down.bias, residual);
   check_linear_arguments(x, up.weight, up.bias);
   // The hidden layer is as wide as this view.
-  check_linear_arguments(flipped(up.weight), down.weight, down.bias);
+  check_linear_arguments(transposed_matrix(up.weight), down.weight, down.bias);
   const DType dtype = checked_type(x, up);
   checked_type(x, down);
   if (x.numel() == 0 || down.weight.numel() == 0) {
