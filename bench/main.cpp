@@ -16,8 +16,8 @@ int main(int argc, char** argv) try {
        {bench::train_workloads(), bench::startup_workloads(), bench::attention_workloads(),
         bench::option_workloads(), bench::score_workloads(), bench::pattern_workloads(),
         bench::selected_workloads(), bench::matmul_workloads(), bench::stream_workloads(),
-        bench::fuse_workloads(), bench::decode_workloads(), bench::scaling_workloads(),
-        bench::cpu_workloads()}) {
+        bench::fuse_workloads(), bench::decode_workloads(), bench::sparse_weight_workloads(),
+        bench::scaling_workloads(), bench::cpu_workloads()}) {
     for (const auto& [name, run, needs] : family) {
       if (!std::regex_search(name + "/ours", chosen)) continue;
       ++matches;

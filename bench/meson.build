@@ -19,10 +19,11 @@ executable(
   'scaling.cpp',
   'scores.cpp',
   'selected.cpp',
+  'sparse_weights.cpp',
   'startup.cpp',
   'stream.cpp',
   'train.cpp',
   link_with: [bench_support, lm_model],
   kwargs: bench_settings,
 )
-executable('blksprs-time-calls', 'time_calls.cpp', 'time_dense_calls.cpp', link_with: bench_support, kwargs: bench_settings)
+executable('blksprs-time-calls', 'time_calls.cpp', 'time_dense_calls.cpp', 'time_sparse_calls.cpp', link_with: bench_support, kwargs: bench_settings)

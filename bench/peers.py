@@ -13,7 +13,18 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from peer_workloads import attention, cpu, fuse, matmul, options, scores, selected, stream, train
+from peer_workloads import (
+    attention,
+    cpu,
+    fuse,
+    matmul,
+    moe,
+    options,
+    scores,
+    selected,
+    stream,
+    train,
+)
 from peer_workloads.support import measure
 
 COMPILE_NOTHING = "^cpu/|cudnn|flash2|sdpa|cublas|copy"
@@ -37,7 +48,7 @@ def main() -> None:
     )
     parser.add_argument("regex", nargs="?", default="", help="the workload/peer pairs to time")
     arguments = parser.parse_args()
-    families = (attention, cpu, fuse, options, scores, selected, matmul, stream, train)
+    families = (attention, cpu, fuse, options, scores, selected, matmul, moe, stream, train)
     cases = {name: case for family in families for name, case in family.cases().items()}
     chosen = [name for name in cases if re.search(arguments.regex, name)]
     if not chosen:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Times random calls of attention or of the dense ops against PyTorch, and prints the worst first.
+"""Times random calls of one family of ops against PyTorch, and prints the worst first.
 
-Exits 1 if any takes over 1.5 times PyTorch's time. Needs PyTorch and a GPU.
+Exits 1 if any is slower than its family allows. Needs PyTorch and a GPU.
 """
 
 import argparse
@@ -11,10 +11,9 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from sweeps import PROCESSES, Times, attention, dense
+from sweeps import PROCESSES, Times, attention, dense, sparse
 
-MOST_RATIO = 1.5
-FAMILIES = {"attention": attention, "dense": dense}
+FAMILIES = {"attention": attention, "dense": dense, "sparse": sparse}
 
 
 def our_times(command: list[str], calls: Sequence[object]) -> list[Times]:
@@ -49,8 +48,8 @@ def main() -> int:
     print(f"ratio  {'':13} {'ours':>8} {'PyTorch':>8}  {' '.join(family.Call._fields)}")
     for ratio, part, ours, theirs, call in sorted(rows, reverse=True):
         print(f"{ratio:5.2f}  {part:13} {ours:8.4f} {theirs:8.4f}  {call}")
-    slow = sum(row[0] > MOST_RATIO for row in rows)
-    print(f"{slow} of {len(rows)} times are over {MOST_RATIO} times PyTorch's")
+    slow = sum(row[0] > family.MOST_RATIO for row in rows)
+    print(f"{slow} of {len(rows)} times are over {family.MOST_RATIO} times PyTorch's")
     return 1 if slow else 0
 
 

@@ -1,6 +1,7 @@
-// blksprs-time-calls attention|dense: times the calls that sweep.py describes, one on each line of
+// blksprs-time-calls FAMILY: times the calls that sweep.py describes, one on each line of
 // the input. It answers each with the forward time, and the time with backward if there is one.
 #include <iostream>
+#include <map>
 #include <sstream>
 
 #include "attention_setup.hpp"
@@ -57,11 +58,13 @@ void print_times(const Call& call) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::string family = argc == 2 ? argv[1] : "";
-  if (family != "attention" && family != "dense")
-    throw Error("usage: blksprs-time-calls attention|dense");
-  for (std::string line; std::getline(std::cin, line);)
-    family == "dense" ? bench::print_dense_times(line) : print_times(Call(line));
+  const std::map<std::string, void (*)(const std::string&)> families{
+      {"attention", [](const std::string& line) { print_times(Call(line)); }},
+      {"dense", bench::print_dense_times},
+      {"sparse", bench::print_sparse_times}};
+  if (argc != 2 || !families.contains(argv[1]))
+    throw Error("usage: blksprs-time-calls attention|dense|sparse");
+  for (std::string line; std::getline(std::cin, line);) families.at(argv[1])(line);
 } catch (const std::exception& error) {
   std::cerr << "blksprs-time-calls: " << error.what() << '\n';
   return 1;

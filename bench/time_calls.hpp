@@ -1,4 +1,4 @@
-// What the two families of blksprs-time-calls share.
+// What the families of blksprs-time-calls share.
 #pragma once
 
 #include <iostream>
@@ -29,5 +29,6 @@ inline void print_times(const std::function<blksprs::Tensor()>& forward,
 }
 
 void print_dense_times(const std::string& line);
+void print_sparse_times(const std::string& line);
 
 }  // namespace bench

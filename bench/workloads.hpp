@@ -25,6 +25,7 @@ std::vector<Workload> pattern_workloads();
 std::vector<Workload> scaling_workloads();
 std::vector<Workload> score_workloads();
 std::vector<Workload> selected_workloads();
+std::vector<Workload> sparse_weight_workloads();
 std::vector<Workload> startup_workloads();
 std::vector<Workload> stream_workloads();
 std::vector<Workload> train_workloads();

@@ -26,7 +26,7 @@ example_programs += executable(
   install: true,
   install_rpath: library_from_programs,
 )
-foreach name : ['composed_attention', 'custom_op', 'long_range_retrieval', 'mixture_of_experts']
+foreach name : ['composed_attention', 'custom_op', 'long_range_retrieval', 'mixture_of_experts', 'rewiring']
   example_programs += executable(name, name + '.cpp', dependencies: blksprs_dep)
 endforeach
 

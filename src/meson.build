@@ -38,6 +38,7 @@ cpu_sources = files(
   'cpu/backend.cpp',
   'cpu/dense/elementwise.cpp',
   'cpu/dense/fusion.cpp',
+  'cpu/dense/grouped.cpp',
   'cpu/dense/indexing.cpp',
   'cpu/dense/matmul.cpp',
   'cpu/dense/normalization.cpp',
@@ -183,6 +184,7 @@ cold_sources = files(
   'nn/capturable_update.cpp',
   'nn/decoder.cpp',
   'nn/loss_scaler.cpp',
+  'nn/mlps.cpp',
   'nn/module.cpp',
   'nn/muon.cpp',
   'nn/native_sparse_attention.cpp',
@@ -191,12 +193,14 @@ cold_sources = files(
   'nn/saved_state.cpp',
   'nn/schedule.cpp',
   'nn/self_attention.cpp',
+  'nn/sparse_linear.cpp',
   'ops/attention/alibi.cpp',
   'ops/attention/pages.cpp',
   'ops/attention/weights.cpp',
   'ops/checking/gradcheck.cpp',
   'ops/checking/reference_check.cpp',
   'ops/checking/support.cpp',
+  'ops/dense/matmul/grouped.cpp',
   'ops/dense/multinomial.cpp',
 )
 
@@ -231,13 +235,16 @@ library_settings = {
 }
 # A small op is mostly calls between the library's own functions, which need not go through the PLT.
 library_arguments = cpu_arguments + cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt')
+if joined != []
+  library_arguments += cpp.get_supported_arguments('-Wno-subobject-linkage') # GCC takes each file for a header
+endif
 
 cpu_library = static_library(
   'blksprs-cpu',
   cpu_sources,
   cpp_pch: 'pch/cpu_pch.hpp',
   cpp_args: library_arguments,
-  override_options: library_options + joined,
+  override_options: library_options,
   kwargs: library_settings,
 )
 

@@ -32,6 +32,7 @@ test_sources = files(
   'nn/own_optimizer_test.cpp',
   'nn/paged_cache_test.cpp',
   'nn/parameters_test.cpp',
+  'nn/sparse_weights_test.cpp',
   'op_table/calls.cpp',
   'op_table/checks.cpp',
   'op_table/every_op_test.cpp',
@@ -85,7 +86,7 @@ tested_programs = []
 tested_libraries = [internal_library]
 
 pages = files('../README.md')
-foreach name : ['attention', 'compiling', 'decoding', 'embedding', 'files', 'fuse', 'kernels', 'patterns', 'scores', 'selection', 'sparse', 'tensors', 'training', 'tutorial']
+foreach name : ['attention', 'compiling', 'decoding', 'embedding', 'files', 'fuse', 'kernels', 'patterns', 'scores', 'selection', 'sparse', 'sparse-weights', 'tensors', 'training', 'tutorial']
   pages += files(f'../docs/@name@.md')
 endforeach
 doc_samples = static_library(

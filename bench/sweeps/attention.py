@@ -26,6 +26,8 @@ MOST_PAIRS = {"bf16": 2**29, "f16": 2**29, "f32": 2**27, "f64": 2**25}
 # Beyond this the unfused back end is tried only where no other takes the call.
 MOST_UNFUSED_PAIRS = 2**25
 
+MOST_RATIO = 1.5
+
 
 class Call(NamedTuple):
     dtype: str

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from . import Times
 
+MOST_RATIO = 1.5
+
 
 class Call(NamedTuple):
     op: str

@@ -24,7 +24,11 @@ class Gpt : public nn::Module {
     for (int64_t layer = 0; layer < shape.layers; ++layer) {
       const std::string name = "blocks." + std::to_string(layer);
       if (shape.attention == "nsa") {
-        add_block(add_module(name, NsaBlock(shape)), residual_spread);
+        add_block(add_module(name, ComposedBlock(shape, native_sparse_attention(shape))),
+                  residual_spread);
+      } else if (shape.experts > 0) {
+        add_block(add_module(name, ComposedBlock(shape, multi_head_attention(shape))),
+                  residual_spread);
       } else {
         add_block(add_module(name, transformer_block(shape)), residual_spread);
       }
@@ -41,6 +45,15 @@ class Gpt : public nn::Module {
     Tensor x = embedded(ids, 0);
     for (const Block& block : blocks_) x = block(x, visible, nullptr);
     return linear(norm_(x), tokens_);
+  }
+
+  /// Adds what keeps the experts' load even, for the last call.
+  Tensor with_balance_losses(Tensor loss) {
+    for_each_module([&](const std::string&, nn::Module& module) {
+      if (auto* experts = dynamic_cast<nn::MixtureOfExperts*>(&module))
+        loss = loss + 0.01 * experts->take_balance_loss();
+    });
+    return loss;
   }
 
   using Caches = std::vector<nn::KeyValueCache>;
@@ -62,22 +75,31 @@ class Gpt : public nn::Module {
   using Block = std::function<Tensor(const Tensor& x, const Pattern&, nn::KeyValueCache*)>;
 
   void add_block(auto& block, double residual_spread) {
-    redraw(block.attention.qkv, kSpread);
-    redraw(block.attention.output, residual_spread);
-    redraw(block.up, kSpread);
-    redraw(block.down, residual_spread);
+    redraw(block.attention.qkv.weight, kSpread);
+    redraw(block.attention.output.weight, residual_spread);
+    const auto [up, down] = mlp_weights(block);
+    redraw(up, kSpread);
+    redraw(down, residual_spread);
     blocks_.push_back([&block](const Tensor& x, const Pattern& visible, nn::KeyValueCache* cache) {
       return cache != nullptr ? block(x, visible, *cache) : block(x, visible);
     });
+  }
+
+  static std::pair<Tensor, Tensor> mlp_weights(const nn::TransformerBlock& block) {
+    return {block.up.weight, block.down.weight};
+  }
+  template <class Attention>
+  static std::pair<Tensor, Tensor> mlp_weights(const ComposedBlock<Attention>& block) {
+    if (block.experts != nullptr) return {block.experts->gate_and_up, block.experts->down};
+    return {block.up->weight, block.down->weight};
   }
 
   Tensor embedded(const Tensor& ids, int64_t first) const {
     return dropout_(embedding(tokens_, ids) + positions_.slice(0, first, first + ids.size(1)));
   }
 
-  static void redraw(nn::Linear& layer, double spread) {
-    const NoGrad no_grad;
-    layer.weight.copy_(Tensor::randn(layer.weight.shape()) * spread);
+  static void redraw(const Tensor& weight, double spread) {
+    weight.detach().copy_(Tensor::randn(weight.shape()) * spread);
   }
 
   /// Positions start as waves. From noise, each of a long context's positions would have to learn

@@ -36,6 +36,8 @@ void add_flags(CLI::App& app, Settings& settings) {
       ->check(CLI::IsMember({"dense", "moba", "nsa"}));
   count("--block-size", settings.model.block_size, "Characters in such a block");
   count("--blocks", settings.model.blocks, "How many of them a character sees");
+  count("--experts", settings.model.experts, "Experts in each MLP, of which a character takes two")
+      ->default_str("none");
   app.add_option("--dropout", settings.model.dropout, "The share of activations dropped");
   app.add_option("--lr", settings.learning_rate, "The peak learning rate; it ends at a tenth");
 }
@@ -52,6 +54,7 @@ void check_flags(const Settings& settings) {
   require(model.width / model.heads <= 256, "--width / --heads must be at most 256");
   require(model.attention != "nsa" || model.block_size % 4 == 0,
           "--attention nsa needs a --block-size that 4 divides");
+  require(model.experts != 1, "--experts must be at least 2");
   require(model.dropout >= 0 && model.dropout < 1, "--dropout must be at least 0 and below 1");
   require(settings.learning_rate > 0 && std::isfinite(settings.learning_rate),
           "--lr must be a positive number");
@@ -63,10 +66,11 @@ std::string Settings::lasting_flags() const {
   return fmt::format(
       "--steps={} --save-every={} --seed={} --layers={} --heads={} --width={} --context={} "
       "--batch={} --dropout={} --lr={} --deterministic={} --attention={} --block-size={} "
-      "--blocks={}{}",
+      "--blocks={}{}{}",
       steps, save_interval, seed, model.layers, model.heads, model.width, model.context, batch,
       model.dropout, learning_rate, deterministic, model.attention, model.block_size, model.blocks,
-      model.window > 0 ? fmt::format(" --window={}", model.window) : "");
+      model.window > 0 ? fmt::format(" --window={}", model.window) : "",
+      model.experts > 0 ? fmt::format(" --experts={}", model.experts) : "");
 }
 
 std::optional<Settings> parse_settings(const std::string& earlier, int argc, char** argv) {

@@ -130,7 +130,7 @@ Tensor Trainer::loss_on(const Batch& batch, Reduction reduction) const {
 Tensor Trainer::learn_from(const Batch& batch) {
   optimizer_.zero_grad();
   Tensor loss = loss_on(batch, Reduction::mean);
-  loss.backward();
+  model_.with_balance_losses(loss).backward();
   nn::clip_grad_norm(model_.parameters(), 1);
   optimizer_.step();
   return loss;

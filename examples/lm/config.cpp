@@ -90,7 +90,7 @@ Config llama_in(const Setting& keys, const std::string& type) {
                 .positions = keys["max_position_embeddings"].count(type == "llama" ? 2048 : 32768),
                 .is_tied = keys["tie_word_embeddings"].flag_or(false)};
   if (type != "llama") refuse_sliding_layers(keys, config.layers);
-  auto& [attention, mlp, norm] = config.block;
+  auto& [attention, mlp, norm, experts] = config.block;
   norm.eps = keys["rms_norm_eps"].number(1e-6);
   mlp = {type == "llama" && keys["mlp_bias"].flag_or(false),
          activation_in(keys["hidden_act"], "silu")};

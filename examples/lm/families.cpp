@@ -63,9 +63,9 @@ class Llama : public Model {
         add_weights(all, name + "self_attn.k_norm", attention.k_norm->weight);
       }
       add_weights(all, name + "post_attention_layernorm", block.mlp_norm.weight);
-      add_parts(all, name + "mlp.", block.mlp.gate_and_up,
+      add_parts(all, name + "mlp.", block.mlp->gate_and_up,
                 {{"gate_proj", config().hidden}, {"up_proj", config().hidden}});
-      add_weights(all, name + "mlp.down_proj", block.mlp.down.weight, block.mlp.down.bias);
+      add_weights(all, name + "mlp.down_proj", block.mlp->down.weight, block.mlp->down.bias);
     }
     return all;
   }

@@ -10,6 +10,7 @@ const AttentionKernels& attention_kernels();
 const BlockKernels& block_kernels();
 const ElementwiseKernels& elementwise_kernels();
 const FusionKernels& fusion_kernels();
+const GroupedKernels& grouped_kernels();
 const IndexingKernels& indexing_kernels();
 const LayoutKernels& layout_kernels();
 const MatmulKernels& matmul_kernels();

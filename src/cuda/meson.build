@@ -98,6 +98,7 @@ kernels = [
   'attention/streamed/backward',
   'attention/streamed/forward',
   'dense/fusion/fusion',
+  'dense/grouped/grouped',
   'dense/indexing/indexing',
   'dense/matmul/one_row',
   'dense/matmul/hopper_gelu',
@@ -115,6 +116,7 @@ kernels = [
   'sparse/matmul/matmul',
   'sparse/matmul/squares',
   'sparse/matmul/strip_list',
+  'sparse/matmul/through_dense',
   'sparse/matmul/transposed_copy',
   'sparse/rows',
   'tile/aligned_rows',
@@ -173,6 +175,7 @@ kernel_files = files(
   'attention/selected/merges.cuh',
   'attention/selected/ranking.cuh',
   'attention/selected/redo.cuh',
+  'dense/grouped/hopper.cuh',
 )
 cuda_launchers = []
 foreach name : kernels

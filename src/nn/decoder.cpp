@@ -1,8 +1,6 @@
 #include "blksprs/nn/decoder.hpp"
 
 #include "blksprs/ops/arithmetic.hpp"
-#include "blksprs/ops/fuse.hpp"
-#include "blksprs/ops/joining.hpp"
 
 namespace blksprs::nn {
 namespace {
@@ -17,29 +15,23 @@ Tensor decoded(const DecoderBlock& block, const Tensor& x, Arguments&... argumen
 
 }  // namespace
 
-GatedMlp::GatedMlp(int64_t width, int64_t hidden, const GatedMlpOptions& options)
-    : gate_and_up(add_module("gate_and_up", Linear(width, 2 * hidden, {.bias = options.bias}))),
-      down(add_module("down", Linear(hidden, width, {.bias = options.bias}))),
-      activation_(options.activation ? options.activation : silu<Expr>) {}
-
-Tensor GatedMlp::operator()(const Tensor& x) const {
-  const std::vector<Tensor> halves = chunk(gate_and_up(x), 2, -1);
-  const auto gated = [&](const Expr& gate, const Expr& up) { return activation_(gate) * up; };
-  return down(fuse(gated, halves[0], halves[1]));
-}
-
 DecoderBlock::DecoderBlock(int64_t width, int64_t heads, int64_t hidden,
                            const DecoderBlockOptions& options)
     : attention_norm(add_module("attention_norm", RMSNorm(width, options.norm))),
       attention(add_module("attention", MultiHeadAttention(width, heads, options.attention))),
-      mlp_norm(add_module("mlp_norm", RMSNorm(width, options.norm))),
-      mlp(add_module("mlp", GatedMlp(width, hidden, options.mlp))) {}
+      mlp_norm(add_module("mlp_norm", RMSNorm(width, options.norm))) {
+  if (options.experts) {
+    experts = &add_module("experts", MixtureOfExperts(width, hidden, *options.experts));
+  } else {
+    mlp = &add_module("mlp", GatedMlp(width, hidden, options.mlp));
+  }
+}
 
 Residual DecoderBlock::operator()(const Residual& x,
                                   const std::function<Tensor(const Tensor&)>& attend) const {
   const auto [stream, normed] = attention_norm(x.stream, x.branch);
   const auto [sum, input] = mlp_norm(stream, attend(normed));
-  return {sum, mlp(input)};
+  return {sum, mlp != nullptr ? (*mlp)(input) : (*experts)(input)};
 }
 
 Tensor DecoderBlock::operator()(const Tensor& x, const Pattern& pattern,

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "autograd/node.hpp"
+#include "blksprs/autograd.hpp"
 #include "blksprs/ops/arithmetic.hpp"
 #include "blksprs/ops/dropout.hpp"
 #include "blksprs/ops/indexing.hpp"
@@ -11,28 +11,11 @@
 #include "blksprs/sparse/elementwise.hpp"
 #include "blksprs/sparse/matmul.hpp"
 #include "blksprs/sparse/rows.hpp"
-#include "core/layout/layout_impl.hpp"
 #include "core/runtime/fail.hpp"
 #include "core/tensor/checks.hpp"
+#include "nn/initial_values.hpp"
 
 namespace blksprs::nn {
-
-namespace {
-
-/// `draw(device)`, unless the Placement wants no initial values.
-Tensor drawn(const Shape& shape, const std::function<Tensor(Device)>& draw) {
-  const auto [device, dtype, initialises] = Placement::current().value_or(PlacementOptions());
-  return initialises ? draw(device) : Tensor::empty(shape, {dtype, device});
-}
-
-/// Uniform values for a layer in which each output has `inputs` inputs.
-Tensor initial_values(const Shape& shape, double inputs) {
-  return drawn(shape, [&](Device device) {
-    return (2 * Tensor::rand(shape, device) - 1) * (1 / std::sqrt(inputs));
-  });
-}
-
-}  // namespace
 
 Linear::Linear(int64_t in, int64_t out, const LinearOptions& options) {
   check_positive("Linear", "in", in);
@@ -82,25 +65,6 @@ Tensor Linear::corrected_weight() const {
   const Autocast exact(std::nullopt);
   const DType wide = weight.dtype() == DType::f64 ? DType::f64 : DType::f32;
   return (weight + matmul(lora_up.to(wide) * lora_scale_, lora_down.to(wide))).to(weight.dtype());
-}
-
-SparseLinear::SparseLinear(const Layout& layout, const LinearOptions& options) : layout_(layout) {
-  check_defined("SparseLinear", "layout", layout);
-  if (layout.shape().size() != 2)
-    fail("SparseLinear", "expected a layout [out, in], got {}", layout.shape());
-  const double inputs = std::max(layout.density() * static_cast<double>(layout.shape()[1]), 1.0);
-  values_ =
-      add_parameter("weight", BlksprsTensor(layout, initial_values(values_shape(layout), inputs)));
-  bias =
-      add_parameter("bias", options.bias ? initial_values({layout.shape()[0]}, inputs) : Tensor(),
-                    &SparseLinear::bias);
-}
-
-BlksprsTensor SparseLinear::weight() const { return sparse_over(layout_, values_); }
-
-Tensor SparseLinear::operator()(const Tensor& x) const {
-  // The constructor zeroes the padding, which whoever sets the parameter may have overwritten.
-  return linear(x, BlksprsTensor(layout_, values_), bias);
 }
 
 Embedding::Embedding(int64_t count, int64_t width) {

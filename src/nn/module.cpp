@@ -4,6 +4,7 @@
 
 #include "autograd/node.hpp"
 #include "core/runtime/fail.hpp"
+#include "core/runtime/replay_setup.hpp"
 #include "core/tensor/checks.hpp"
 #include "core/tensor/tensor_impl.hpp"
 #include "nn/distinct.hpp"
@@ -93,6 +94,35 @@ Tensor Module::add_parameter(const std::string& name, const BlksprsTensor& tenso
   Tensor values = add_parameter(name, tensor.values());
   parameters_.back().layout = tensor.layout();
   return values;
+}
+
+Tensor Module::add_changing_parameter(const std::string& name, const BlksprsTensor& tensor) {
+  Tensor values = add_parameter(name, tensor);
+  parameters_.back().may_change_layout = true;
+  return values;
+}
+
+size_t Module::sparse_place(const std::string& name) const {
+  const auto found = std::ranges::find(parameters_, name, &Parameter::name);
+  if (found == parameters_.end() || !found->layout.defined())
+    fail("Module", "there is no sparse parameter \"{}\"", name);
+  return found - parameters_.begin();
+}
+
+BlksprsTensor Module::sparse_parameter(const std::string& name) const {
+  const Parameter& parameter = parameters_[sparse_place(name)];
+  return sparse_over(parameter.layout, parameter.tensor);
+}
+
+void Module::replace_parameter(const std::string& name, const BlksprsTensor& tensor) {
+  constexpr auto kOp = "Module::replace_parameter";
+  refuse_capture(kOp, "replays would keep the old layout");
+  check_floating(kOp, name, tensor);
+  Parameter& parameter = parameters_[sparse_place(name)];
+  const Tensor values =
+      tensor.values().detach().set_requires_grad(parameter.tensor.requires_grad());
+  impl_of(parameter.tensor) = impl_of(values);
+  parameter.layout = tensor.layout();
 }
 
 Tensor Module::add_buffer(const std::string& name, const Tensor& tensor,
@@ -207,17 +237,40 @@ LoadReport Module::load_from(const Archive& archive, const std::string& prefix,
   std::vector<NamedParameter> all;
   collect("", is_saved, all);
   check_names_differ(all);
+  struct Owned {
+    Module* module;
+    std::string name;
+  };
+  std::map<std::string, Owned> changing;
+  for_each_module([&](const std::string& path, Module& module) {
+    for (const Parameter& own : module.parameters_) {
+      if (own.may_change_layout && !options.partial)
+        changing[path.empty() ? own.name : path + "." + own.name] = {&module, own.name};
+    }
+  });
   std::vector<Wanted> wanted;
   std::map<const detail::TensorImpl*, size_t> places;
   for (const NamedParameter& named : all) {
     check_writable(kOp, named.tensor);
     const auto [place, is_new] = places.emplace(&impl_of(named.tensor), wanted.size());
-    if (is_new) wanted.push_back({{}, detached(named)});
+    if (is_new)
+      wanted.push_back({.names = {},
+                        .like = detached(named),
+                        .takes_any_layout = changing.contains(named.name)});
     wanted[place->second].names.push_back(named.name);
   }
   Fetched found = fetch(kOp, wanted, archive, prefix, options);
   for (NamedParameter& named : all) {
-    if (const auto copy = found.copies.extract(named.name)) named.tensor.copy_(copy.mapped());
+    const auto copy = found.copies.extract(named.name);
+    if (!copy) continue;
+    const auto owner = changing.find(named.name);
+    const Layout layout =
+        owner != changing.end() ? archive.sparse.at(prefix + named.name).layout() : Layout();
+    if (layout.defined() && layout != named.layout) {
+      owner->second.module->replace_parameter(owner->second.name, {layout, copy.mapped()});
+    } else {
+      named.tensor.copy_(copy.mapped());
+    }
   }
   return std::move(found.left_out);
 }

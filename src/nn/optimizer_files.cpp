@@ -39,7 +39,8 @@ Tensor zero_moment(const Tensor& parameter) {
 
 /// In place where that is possible, since a captured step may know the memory.
 void restore(Tensor& kept, const Tensor& loaded) {
-  if (kept.defined() && kept.device() == loaded.device() && kept.dtype() == loaded.dtype()) {
+  if (kept.defined() && kept.device() == loaded.device() && kept.dtype() == loaded.dtype() &&
+      kept.shape() == loaded.shape()) {
     kept.copy_(loaded);
   } else {
     kept = loaded;
@@ -92,7 +93,7 @@ void Optimizer::load_from(const Archive& archive, const Module& model, const std
     if (found.contains(unrounded_of(names[n]))) {
       restore(entry.unrounded, found.at(unrounded_of(names[n])));
     } else if (entry.unrounded.defined()) {
-      entry.unrounded.fill_(0);
+      restore(entry.unrounded, zero_moment(entry.parameter).clone());
     }
   }
 }

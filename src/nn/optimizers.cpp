@@ -46,6 +46,12 @@ void update_all(const std::vector<Entry*>& due, const double& learning_rate, Rat
 /// Makes `kept` zeros at first, and later follows a parameter that its module has moved.
 void keep_beside(const Tensor& parameter, Tensor& kept) {
   const Options options{compute_type(parameter.dtype()), parameter.device()};
+  if (kept.defined() && kept.shape() != parameter.shape()) {
+    fail("Optimizer::step",
+         "a parameter of shape {} now has {}; give the optimiser to whatever changes it, or load "
+         "its state too",
+         kept.shape(), parameter.shape());
+  }
   if (kept.defined() && kept.dtype() == options.dtype && kept.device() == options.device) return;
   refuse_any_capture(options.device, "Optimizer::step",
                      "a parameter is new since the step's first call");
@@ -102,6 +108,25 @@ void Optimizer::set_learning_rate(double rate) {
   check_non_negative("Optimizer", "learning_rate", rate);
   refuse_capture("set_learning_rate", "replays would keep this rate; set it before each call");
   state().learning_rate = rate;
+}
+
+void Optimizer::move_state(const Tensor& parameter,
+                           const std::function<Tensor(const Tensor&)>& move) {
+  constexpr auto kOp = "Optimizer::move_state";
+  refuse_capture(kOp, "replays would keep the old state");
+  check_defined(kOp, "parameter", parameter);
+  const auto entry = std::ranges::find_if(state().entries, [&](const Entry& own) {
+    return &impl_of(own.parameter) == &impl_of(parameter);
+  });
+  if (entry == state().entries.end()) fail(kOp, "this optimiser does not have the parameter");
+  const NoGrad no_grad;
+  const auto moved = [&](const Tensor& kept) {
+    return kept.defined() ? move(kept).contiguous() : kept;
+  };
+  std::vector<Tensor> moments = entry->moments;
+  for (Tensor& moment : moments) moment = moved(moment);
+  entry->unrounded = moved(entry->unrounded);
+  entry->moments = std::move(moments);
 }
 
 void Optimizer::zero_grad() {

@@ -29,15 +29,18 @@ NamedTensors under(const std::string& prefix, const Archive& archive) {
 }
 
 /// Empty if `got` can stand for `wanted`.
-std::string misfit(const AnyTensor& wanted, const AnyTensor& got) {
+std::string misfit(const AnyTensor& wanted, const AnyTensor& got, bool takes_any_layout) {
   if (got.shape() != wanted.shape())
     return formatted("expected shape {}, got {}", wanted.shape(), got.shape());
   if (is_floating(got.dtype()) != is_floating(wanted.dtype()))
     return formatted("expected {}, got {}", wanted.dtype(), got.dtype());
   if (got.is_sparse() != wanted.is_sparse())
     return got.is_sparse() ? "expected a dense tensor" : "expected a sparse tensor";
-  return got.is_sparse() && got.sparse().layout() != wanted.sparse().layout() ? "another layout"
-                                                                              : "";
+  if (!got.is_sparse()) return "";
+  const Layout own = wanted.sparse().layout();
+  const Layout other = got.sparse().layout();
+  if (takes_any_layout) return own.block_size() == other.block_size() ? "" : "another block size";
+  return own == other ? "" : "another layout";
 }
 
 bool have_equal_values(const AnyTensor& first, const AnyTensor& second) {
@@ -60,7 +63,8 @@ class Matcher {
       auto found = unclaimed_.extract(name);
       if (!found) continue;
       is_named = true;
-      if (const std::string problem = misfit(wanted.like, found.mapped()); !problem.empty()) {
+      if (const std::string problem = misfit(wanted.like, found.mapped(), wanted.takes_any_layout);
+          !problem.empty()) {
         note(left_out_.mismatched, name, problem);
       } else if (!source) {
         source = std::move(found);

@@ -23,6 +23,8 @@ struct Wanted {
   /// Gives the shape, layout, type and device.
   AnyTensor like;
   bool is_optional = false;
+  /// With the same shape and block size.
+  bool takes_any_layout = false;
 };
 
 struct Fetched {

@@ -79,6 +79,19 @@ GPU_TEST("in brief: one row times weights") {
   }
 }
 
+GPU_TEST("in brief: routed products whose rings wrap") {
+  const Options options{DType::bf16, Device::cuda()};
+  const auto f = [](const Tensor& x, const Tensor& weights, const Tensor& choices) {
+    const Routing routing(choices, 2);
+    return routing.combine(routing.dispatch(x, weights), weights.transpose(1, 2));
+  };
+  on_kernels({{}, {0, true}}, [&] {
+    check_ok(check_against_reference(f, Tensor::randn({330, 328}, options),
+                                     Tensor::randn({2, 328, 72}, options),
+                                     (Tensor::rand({330, 2}, options.device) * 2).to(DType::i32)));
+  });
+}
+
 GPU_TEST("in brief: attention in splits, in joined groups and on strands") {
   const auto check = [](const Shape& q, const Shape& kv, const Pattern& pattern, DType dtype) {
     const Options options{dtype, Device::cuda()};

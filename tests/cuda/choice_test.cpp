@@ -188,6 +188,37 @@ HOPPER_TEST("each of the tests' choices runs a different product") {
                                  "sparse_matmul_squares<f16, 64, false, true>"});
 }
 
+GPU_TEST("in brief: many small blocks take the dense product, and absent ones still take no part") {
+  const double infinity = std::numeric_limits<double>::infinity();
+  const auto check = [&](const Shape& of_a, const Shape& of_b, int64_t line, DType dtype) {
+    Tensor a = Tensor::randn(of_a, dtype);
+    Tensor b = Tensor::randn(of_b, dtype);
+    a.select(-2, line).select(-1, 7).fill_(infinity);
+    b.select(-1, line).select(-1, 90).fill_(std::nan(""));
+    const Layout left = random_layout(of_a, 2, 0.6);
+    const Layout right = random_layout(of_b, 2, 0.6);
+    const Layout out = random_layout(matmul(a, b).shape(), 2, 0.9);
+    const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>> forms{
+        [&](const Tensor& x, const Tensor& y) { return matmul(to_sparse(x, left), y); },
+        [&](const Tensor& x, const Tensor& y) { return matmul(x, to_sparse(y, right)); },
+        [&](const Tensor& x, const Tensor& y) {
+          return matmul(transpose(to_sparse(y, right)), x.transpose(-1, -2));
+        },
+        [&](const Tensor& x, const Tensor& y) {
+          return matmul(to_sparse(x, left), to_sparse(y, right), out).values();
+        }};
+    for (const auto& form : forms) {
+      Tensor got;
+      const auto on_gpu = [&] { got = form(a.to(Device::cuda()), b.to(Device::cuda())); };
+      CHECK(kernels_of("sparse_matmul", on_gpu).starts_with("sparse_matmul_mend"));
+      check_close(got, form(a, b), dtype == DType::bf16 ? 1e-2 : 1e-4);
+    }
+  };
+  check({301, 333}, {333, 315}, 0, DType::f32);
+  check({2, 301, 333}, {333, 315}, 5, DType::bf16);
+  check({2, 1, 301, 333}, {2, 333, 315}, 0, DType::f64);
+}
+
 GPU_TEST("products pick their kernel by type, block size and extent") {
   const auto sparse = [](int size) {
     const auto a = BlksprsTensor::randn(Layout::full({64, 64}, size), Device::cuda());
@@ -213,6 +244,17 @@ GPU_TEST("a decoding step reads its pages and its weights in place") {
   const auto step = [&] { layer(learned({1, 1, 64}), Pattern::full(1, 9), cache.pages(0)); };
   CHECK(kernels_of("attention_decode", step).starts_with("attention_decode<bf16, 64"));
   CHECK(kernels_of("matmul", step) == "matmul_one_row<bf16, true>");
+}
+
+HOPPER_TEST("grouped products in half types take wgmma, and read their weights as they lie") {
+  const auto product = [](DType dtype) {
+    return kernels_of("grouped_matmul", [&] {
+      grouped_matmul(learned({8, 64}, dtype), learned({1, 64, 64}, dtype).transpose(1, 2),
+                     integers({8}).to(Device::cuda()));
+    });
+  };
+  CHECK(product(DType::bf16) == "grouped_matmul_wgmma<bf16, GroupedForm::by_rows_turned>");
+  CHECK(product(DType::f32) == "grouped_matmul_tiles<f32, GroupedForm::by_rows_turned>");
 }
 
 HOPPER_TEST("a narrow layer works out GELU inside its products") {

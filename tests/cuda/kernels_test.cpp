@@ -26,6 +26,17 @@ GPU_TEST("every attention kernel takes more rows than the GPU holds at once") {
   }
 }
 
+GPU_TEST("grouped products take more tiles than the GPU holds at once") {
+  const Tensor counts = (Tensor::rand({150}) * 200).to(DType::i64);
+  const auto f = [](const Tensor& x, const Tensor& weights, const Tensor& own) {
+    return grouped_matmul(x, weights, own);
+  };
+  on_kernels({{}, {0, true}}, [&] {
+    check_ok(check_against_reference(f, halves({sum(counts).item<int64_t>(), 136}),
+                                     halves({150, 136, 264}), counts.to(Device::cuda())));
+  });
+}
+
 GPU_TEST("every attention kernel takes a few full rows and columns among short ones") {
   const Pattern pattern = Pattern::global(Tensor::arange(2100) == 700) |
                           Pattern(random_layout({1, 3, 2100, 2100}, 16, 0.002));

@@ -49,8 +49,9 @@ DEVICE_TEST("blksprs-char-lm learns a text") {
   CHECK(result.output.find_first_of("\r\033") == std::string::npos);
 }
 
-DEVICE_TEST("blksprs-char-lm learns with MoBA and with NSA, and a checkpoint keeps the choice") {
-  for (const std::string method : {"moba", "nsa"}) {
+DEVICE_TEST(
+    "blksprs-char-lm learns with MoBA, NSA and experts, and a checkpoint keeps the choice") {
+  for (const std::string method : {"moba", "nsa", "moba --experts 4"}) {
     const TemporaryFolder folder;
     const std::string where =
         " --checkpoint " + folder / "run" + " --device " + (device.is_cpu() ? "cpu" : "cuda");

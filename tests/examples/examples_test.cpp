@@ -6,6 +6,7 @@ using namespace blksprs::testing;
 
 DEVICE_TEST("the examples pass their own checks") {
   for (const auto& [name, text] : {std::pair("composed_attention", "agrees with the fused op"),
+                                   {"rewiring", "rewiring beats the fixed layout"},
                                    {"mixture_of_experts", "agrees with a loop over the experts"},
                                    {"long_range_retrieval", "find what the window cannot see"},
                                    {"custom_op", "with the mistake: failed"}}) {

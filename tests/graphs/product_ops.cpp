@@ -76,6 +76,21 @@ bool is_factor(const Value& x) {
          batch_of(x.shape()).numel() <= 16;
 }
 
+Value grouped_product(Builder& g, const Value& x) {
+  const int64_t groups = g.between(1, 6);
+  const Tensor owners = sort(g.indices({x.size(0)}, groups)).values;
+  const Value weights = g.dense({groups, x.size(1), g.extent()});
+  const auto twin = [=](Args a) {
+    return matmul(a[0].unsqueeze(1), index_select(a[1], 0, owners)).squeeze(1);
+  };
+  return g.add(maybe_under_autocast(g, {"grouped_matmul",
+                                        {x, weights, g.input(bincount(owners, groups))},
+                                        [](Args a) { return grouped_matmul(a[0], a[1], a[2]); },
+                                        twin}));
+}
+
+bool is_rows(const Value& x) { return is_factor(x) && !x.is_sparse() && x.dim() == 2; }
+
 }  // namespace
 
 Step maybe_under_autocast(Builder& g, Step step) {
@@ -94,7 +109,10 @@ Step maybe_under_autocast(Builder& g, Step step) {
 }
 
 Recipes product_recipes() {
-  return {{10, is_factor, product}, {1, has_axes, product_with_vector}, {3, is_factor, layer}};
+  return {{10, is_factor, product},
+          {1, has_axes, product_with_vector},
+          {3, is_factor, layer},
+          {2, is_rows, grouped_product}};
 }
 
 }  // namespace blksprs::testing::graphs

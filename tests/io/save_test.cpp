@@ -188,8 +188,8 @@ TEST_CASE("a mismatch is listed in full, and changes nothing") {
   archive.tensors["spare"] = archive.tensors.extract("unused").mapped();
   Model model(kLayout);
   const Numbers before = weights_of(model);
-  for (const char* line : {"unused: missing", "spare: extra", "sparse.weight: another layout",
-                           "dense.weight: expected shape [3, 10], got [4, 10]"}) {
+  for (const char* line :
+       {"unused: missing", "spare: extra", "dense.weight: expected shape [3, 10], got [4, 10]"}) {
     CHECK_ERROR(line, model.load_from(archive));
   }
   CHECK(weights_of(model) == before);

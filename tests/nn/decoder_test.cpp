@@ -40,8 +40,8 @@ DEVICE_TEST("a decoder block with all its options is its definition") {
   const Tensor mixed = attention(turned(0, 4, *layer.q_norm), turned(4, 6, *layer.k_norm),
                                  heads.slice(0, 6, 8), causal);
   const Tensor y = x + layer.output(mixed.transpose(0, 1).flatten(1));
-  const Tensor both = block.mlp.gate_and_up(block.mlp_norm(y));
-  const Tensor expected = y + block.mlp.down(silu(both.slice(1, 0, 5)) * both.slice(1, 5, 10));
+  const Tensor both = block.mlp->gate_and_up(block.mlp_norm(y));
+  const Tensor expected = y + block.mlp->down(silu(both.slice(1, 0, 5)) * both.slice(1, 5, 10));
   check_close(block(x, causal), expected, 1e-10);
   check_ok(gradcheck([&](const Tensor& input) { return block(input, causal); }, x));
 

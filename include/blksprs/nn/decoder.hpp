@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "blksprs/expr.hpp"
+#include "blksprs/nn/mlps.hpp"
 #include "blksprs/nn/transformer.hpp"
 
 #pragma GCC visibility push(default)
@@ -13,36 +13,14 @@ namespace blksprs::nn {
 /// @addtogroup layers
 /// @{
 
-/// The settings of a GatedMlp.
-struct GatedMlpOptions {
-  /// Whether both projections add a learned bias.
-  bool bias = false;
-  /// The function of the gate, as `fuse` takes it. The default is `silu`, which gives SwiGLU.
-  std::function<Expr(const Expr&)> activation{};
-};
-
-/// Computes `down(activation(gate(x)) × up(x))`.
-class GatedMlp : public Module {
- public:
-  /// Makes a layer for vectors of `width` elements, with `hidden` elements in the gate.
-  GatedMlp(int64_t width, int64_t hidden, const GatedMlpOptions& options = {});
-  /// Transforms x, [..., width], and returns the same shape.
-  Tensor operator()(const Tensor& x) const;
-
-  Linear&
-      gate_and_up;  ///< The projection that gives the gate and what it multiplies, side by side.
-  Linear& down;     ///< The projection back from the hidden layer.
-
- private:
-  std::function<Expr(const Expr&)> activation_;
-};
-
 /// The settings of a DecoderBlock.
 struct DecoderBlockOptions {
   /// Those of the attention. By default it has no biases, and has rotary embeddings.
   MultiHeadAttentionOptions attention{.bias = false, .rotary = RotaryOptions()};
   GatedMlpOptions mlp{};  ///< Those of the MLP.
   RMSNormOptions norm{};  ///< Those of the norms before both.
+  /// If this is set, a MixtureOfExperts stands in for the MLP.
+  std::optional<MixtureOfExpertsOptions> experts{};
 };
 
 /// A sum that is not yet computed. The next norm computes it on the way, which saves a pass over
@@ -74,10 +52,11 @@ class DecoderBlock : public Module {
   /// gets the normed input, and calls this block's `attention` in any of its forms.
   Residual operator()(const Residual& x, const std::function<Tensor(const Tensor&)>& attend) const;
 
-  RMSNorm& attention_norm;        ///< The norm before attention.
-  MultiHeadAttention& attention;  ///< The first branch.
-  RMSNorm& mlp_norm;              ///< The norm before the second branch.
-  GatedMlp& mlp;                  ///< The second branch.
+  RMSNorm& attention_norm;              ///< The norm before attention.
+  MultiHeadAttention& attention;        ///< The first branch.
+  RMSNorm& mlp_norm;                    ///< The norm before the second branch.
+  GatedMlp* mlp = nullptr;              ///< The second branch, or null if there are experts.
+  MixtureOfExperts* experts = nullptr;  ///< The experts, or null if there are none.
 };
 
 /// @}

@@ -55,7 +55,14 @@ class Linear : public Module {
   double lora_scale_ = 1;
 };
 
-/// A fully connected layer whose weight matrix is block-sparse.
+class Optimizer;
+
+/// A fully connected layer whose weight matrix is block-sparse. Its layout can change as it learns,
+/// and `load_from` gives it that of the archive, unless the load is partial.
+///
+/// The functions that change the layout keep handles to the parameter valid, and drop its gradient.
+/// Give them the layer's optimiser, if it has one, so that the state of each kept block moves with
+/// it. A CapturedStep of the old layout then throws an Error, so make a new one.
 class SparseLinear : public Module {
  public:
   /// Makes a layer whose weight has the blocks of `layout`, of shape [out, in].
@@ -65,11 +72,25 @@ class SparseLinear : public Module {
   /// The weight matrix. It shares its values and their gradient with the parameter named "weight".
   BlksprsTensor weight() const;
 
+  /// Takes another layout of the same shape and block size. Blocks that stay keep their weights,
+  /// and new ones start as zeros.
+  void set_layout(const Layout& layout, Optimizer* optimizer = nullptr);
+  /// Drops this share of the blocks: those whose weights have the smallest norms.
+  void prune(double share, Optimizer* optimizer = nullptr);
+  /// Makes backward also compute the gradient of the absent blocks, for the calls from now until
+  /// `rewire`. That takes a dense product each time, so call it just before the step that precedes
+  /// `rewire`.
+  void watch_gradient();
+  /// Prunes this share of the blocks, and grows as many of the absent ones: those whose watched
+  /// gradients have the largest norms. This is RigL, from Evci and others (2020).
+  void rewire(double share, Optimizer* optimizer = nullptr);
+
   Tensor bias;  ///< The learned bias, [out], or undefined if there is none.
 
  private:
-  Layout layout_;
   Tensor values_;
+  /// Null unless it is watched. It holds the dense gradient once there is one.
+  std::shared_ptr<Tensor> watched_;
 };
 
 /// A table of learned vectors, looked up by id.

@@ -155,6 +155,14 @@ class Module {
   /// Registers and returns a sparse tensor's values, which are then saved with its layout.
   Tensor add_parameter(const std::string& name, const BlksprsTensor& tensor);
 
+  /// The same for a parameter whose layout may change, also through `load_from`. Ask
+  /// `sparse_parameter` for it in each call.
+  Tensor add_changing_parameter(const std::string& name, const BlksprsTensor& tensor);
+  /// A sparse parameter of this module itself, with its present layout.
+  BlksprsTensor sparse_parameter(const std::string& name) const;
+  /// Makes a sparse parameter hold `tensor` instead. Handles to it stay valid.
+  void replace_parameter(const std::string& name, const BlksprsTensor& tensor);
+
   /// Registers and returns a buffer, which may have any type.
   Tensor add_buffer(const std::string& name, const Tensor& tensor,
                     const BufferOptions& options = {});
@@ -172,6 +180,7 @@ class Module {
     Member member{};
     /// Set for a buffer.
     std::optional<BufferOptions> buffer{};
+    bool may_change_layout = false;
   };
   using Filter = bool (*)(const std::optional<BufferOptions>& buffer);
 
@@ -180,6 +189,7 @@ class Module {
   void take_name(const std::string& name);
   const Tensor& tensor_of(const Parameter& parameter) const;
   void collect(const std::string& prefix, Filter wanted, std::vector<NamedParameter>& found) const;
+  size_t sparse_place(const std::string& name) const;
   std::vector<NamedParameter> distinct(Filter wanted) const;
 
   std::unordered_set<std::string> names_;

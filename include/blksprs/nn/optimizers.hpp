@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -43,6 +44,10 @@ class Optimizer {
   /// Sets the learning rate. Call it outside a CapturedStep: each replay takes the rate that was
   /// set before it.
   void set_learning_rate(double rate);
+
+  /// For a parameter whose elements are about to move, as when its layout changes. Replaces each
+  /// tensor that the optimiser keeps in the parameter's shape with what `move` makes of it.
+  void move_state(const Tensor& parameter, const std::function<Tensor(const Tensor&)>& move);
 
   /// Saves the learning rate, and each parameter's step count and moments under its name in
   /// `model`. Betas and weight decay are not saved, since the constructor sets them.

@@ -14,6 +14,7 @@ class AttentionKernels;
 class BlockKernels;
 class ElementwiseKernels;
 class FusionKernels;
+class GroupedKernels;
 class IndexingKernels;
 class LayoutKernels;
 class MatmulKernels;
@@ -35,6 +36,7 @@ struct Backend {
   const BlockKernels& blocks;
   const ElementwiseKernels& elementwise;
   const FusionKernels& fusion;
+  const GroupedKernels& grouped;
   const IndexingKernels& indexing;
   const LayoutKernels& layouts;
   const MatmulKernels& matmul;

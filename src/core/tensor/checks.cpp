@@ -110,6 +110,13 @@ void check_representable(std::string_view op, double number, DType dtype) {
   }
 }
 
+void fail_counts(int64_t count, int64_t group, int64_t rows) {
+  fail("grouped_matmul",
+       "expected counts of 0 or more that add up to the {} rows, but they go wrong at group {}, "
+       "with {}",
+       rows, group, count);
+}
+
 void fail_index(std::string_view op, int64_t index, int64_t position, int64_t extent) {
   fail(op, "expected an index in [0, {}), got {} at position {}", extent, index, position);
 }

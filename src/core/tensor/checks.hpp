@@ -31,6 +31,9 @@ void check_positive(std::string_view op, std::string_view name, int64_t value);
 /// An integer type holds `number` exactly; a floating one holds any.
 void check_representable(std::string_view op, double number, DType dtype);
 
+/// Throws for the `count` of a group, which with those before it gives too many rows or too few.
+[[noreturn]] void fail_counts(int64_t count, int64_t group, int64_t rows);
+
 /// Throws for an index that a kernel found outside [0, extent).
 [[noreturn]] void fail_index(std::string_view op, int64_t index, int64_t position, int64_t extent);
 

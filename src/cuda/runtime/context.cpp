@@ -56,6 +56,16 @@ int Context::attribute(cudaDeviceAttr which) const {
   return value;
 }
 
+size_t Context::total_memory() const {
+  thread_local std::pair<int, size_t> last{-1, 0};  // with its device
+  if (last.first != device_.index()) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, device_.index()), "cudaGetDeviceProperties");
+    last = {device_.index(), properties.totalGlobalMem};
+  }
+  return last.second;
+}
+
 int Context::capability() const {
   thread_local std::pair<int, int> last{-1, 0};  // with its device
   if (last.first != device_.index()) {

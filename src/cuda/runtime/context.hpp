@@ -65,6 +65,8 @@ class Context {
   /// The key of the pool from which the work takes its memory: its graph's, or else its stream's.
   uintptr_t pool() const;
   int attribute(cudaDeviceAttr which) const;
+  /// In bytes.
+  size_t total_memory() const;
   /// The compute capability, such as 86 for 8.6.
   int capability() const;
   /// Waits for the stream.

@@ -28,6 +28,7 @@ void IndexFaults::rethrow(const Context& context) {
   reopen(context);
   if (fault.kind == IndexFault::kDivision) fail_division();
   if (fault.kind == IndexFault::kLookup) fail_lookup(fault.index, fault.position, fault.extent);
+  if (fault.kind == IndexFault::kCount) fail_counts(fault.index, fault.position, fault.extent);
   fail_index(fault.op, fault.index, fault.position, fault.extent);
 }
 

@@ -5,8 +5,8 @@
 namespace blksprs::cuda {
 
 struct IndexFault {
-  /// An op's index, or a lookup or a division in an expression.
-  enum Kind { kNone, kIndex, kLookup, kDivision };
+  /// An op's index, a lookup or a division in an expression, or a group's count.
+  enum Kind { kNone, kIndex, kLookup, kDivision, kCount };
 
   Kind kind = kNone;
   int64_t index = 0;

@@ -26,7 +26,13 @@ struct Contender {
   std::function<Variants()> kernels;
 };
 
-enum class Tuned : int64_t { attention_forward, attention_backward, product, dense_product };
+enum class Tuned : int64_t {
+  attention_forward,
+  attention_backward,
+  product,
+  product_or_dense,
+  dense_product
+};
 
 /// Calls of one kind whose extents and estimates are about the same share a winner. So a layout
 /// that changes with every step is not timed anew.

@@ -19,6 +19,7 @@ constexpr Kernel<WordLayout, int64_t, const void*, WordStrides, bool, void*> kTa
 constexpr Kernel<WordLayout, int64_t, int64_t, const void*, u128, void*> kWriteDense(kFile,
                                                                                      "write_dense",
                                                                                      any_word);
+constexpr Kernel<WordLayout, int64_t, const void*, void*> kPut(kFile, "put_blocks", any_word);
 constexpr Kernel<const int32_t*, int64_t, int, const void*, void*> kTranspose(
     kFile, "transpose_blocks", [](int) {
       return every({element_words(), {false, true}});
@@ -28,7 +29,7 @@ constexpr Kernel<const Piece*, int64_t, int, int, int, const void*, void*> kCopy
                                                                                  any_word);
 constexpr Kernel<const Piece*, const int64_t*, int64_t, int, int, Floats, Floats> kSum(
     kFile, "sum_rectangles");
-const Listed kListed{&kTake, &kWriteDense, &kTranspose, &kCopy, &kSum};
+const Listed kListed{&kTake, &kWriteDense, &kPut, &kTranspose, &kCopy, &kSum};
 
 WordLayout in_words(const Context& context, const Layout& layout, int elements_per_word) {
   LayoutView view(context, layout);
@@ -76,10 +77,18 @@ class Blocks : public BlockKernels {
     Tensor dense = context.allocate({impl.batch_count, impl.rows(), impl.cols()}, values.dtype());
     const Word word(values.dtype(), alignment_of(layout, values));
     const int per_word = word.bytes / element_size(values.dtype());
+    const WordLayout view = in_words(context, layout, per_word);
+    // Searching for each tiny block would cost more than writing the result twice.
+    if (view.log_size == view.log_strip) {
+      blksprs::fill(dense, fill);
+      const int64_t items = values.numel() / per_word >> view.log_strip;
+      launch(context, kPut(word.name()), thread_per_item(items), view, items, context.use(values),
+             context.use(dense));
+      return dense;
+    }
     u128 fill_bits{};
     std::memcpy(&fill_bits, filled({per_word}, fill, values.dtype(), Device::cpu()).data<void>(),
                 word.bytes);
-    const WordLayout view = in_words(context, layout, per_word);
     const int64_t strips = ceil_div(view.rows, 1 << view.log_strip);
     const int64_t items = impl.batch_count * strips * view.cols;
     launch(context, kWriteDense(word.name()), thread_per_item(items), view, items, strips,

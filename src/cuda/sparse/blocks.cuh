@@ -3,8 +3,9 @@
 // blocks.
 //
 // Tiling: a thread moves one word, of 16 bytes where alignment allows, in each of a few rows, and
-// every result is written in one pass. A transpose goes through shared memory, 4,096 elements at a
-// time. Copied pieces have threads of their own; summed ones are walked by the target's threads.
+// every result is written in one pass, unless its blocks are tiny. A transpose goes through shared
+// memory, 4,096 elements at a time. Copied pieces have threads of their own; summed ones are walked
+// by the target's threads.
 #pragma once
 
 #include "core/kernels/sparse/blocks.cuh"
@@ -67,6 +68,24 @@ __global__ void write_dense(WordLayout layout, int64_t items, int64_t strips, co
 #pragma unroll
   for (int r = 0; r < kRowsPerThread; ++r) {
     if (r < count) dense[(batch * layout.rows + row + r) * layout.cols + col] = words[r];
+  }
+}
+
+/// The reverse of `take_blocks`, for blocks so small that a thread takes a whole column of one.
+template <class Word>
+__global__ void put_blocks(WordLayout layout, int64_t items, const Word* values, Word* dense) {
+  const int64_t item = item_index();
+  if (item >= items) return;
+  const int j = item & ((1 << layout.log_width) - 1);
+  const int64_t position = item >> layout.log_width;
+  const auto block = layout.block(position);
+  const int64_t row = block.row << layout.log_size;
+  const int64_t col = (block.col << layout.log_width) + j;
+#pragma unroll
+  for (int r = 0; r < kRowsPerThread; ++r) {
+    if (r < layout.size() && row + r < layout.rows && col < layout.cols)
+      dense[(block.batch * layout.rows + row + r) * layout.cols + col] =
+          values[layout.offset(position, r, j)];
   }
 }
 

@@ -26,8 +26,8 @@ using Maybe = std::conditional_t<kIsThere, Member, Absent>;
 template <int kStages>
 class Ring {
  public:
-  __device__ void initialise(int consumer_warps) {
-    for (Barrier& barrier : filled_) barrier.initialise(1);
+  __device__ void initialise(int consumer_warps, int producer_arrivals = 1) {
+    for (Barrier& barrier : filled_) barrier.initialise(producer_arrivals);
     for (Barrier& barrier : released_) barrier.initialise(32 * consumer_warps);
   }
 

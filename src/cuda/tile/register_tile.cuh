@@ -136,8 +136,8 @@ struct RegisterTile {
 
 /// Calls `f(pair, r, c)` on this lane's pairs of neighbours in the top left 16 × kCols that lie
 /// inside the matrix.
-template <int kCols, class Pair, class T, class F>
-__device__ void for_each_pair(const GlobalMatrix<T>& matrix, F f) {
+template <int kCols, class Pair, template <class> class Matrix, class T, class F>
+__device__ void for_each_pair(const Matrix<T>& matrix, F f) {
   using Layout = Accumulator<16, kCols>;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
@@ -186,9 +186,11 @@ __device__ void transpose_in_quad(Pack<Word, 4>& words) {
   }
 }
 
-/// A warp rounds 16 rows and writes them, likewise.
-template <Reuse kReuse = Reuse::likely, int kCols, class T, class Scalar>
-__device__ void write_fragments(const GlobalMatrix<T>& target,
+/// A warp rounds 16 rows and writes them, likewise. The target is anything with a GlobalMatrix's
+/// `from`.
+template <Reuse kReuse = Reuse::likely, int kCols, template <class> class Matrix, class T,
+          class Scalar>
+__device__ void write_fragments(const Matrix<T>& target,
                                 const Accumulator<16, kCols, Scalar>& sums) {
   if constexpr (sizeof(T) == 2 && kCols % 32 == 0) {
     // Memory is slow for pairs, so the lanes of a row trade theirs for runs of eight.

@@ -45,13 +45,14 @@ struct HeldRows {
   TileView<Tile, false> rest;
 };
 
-// An asm statement must spell out each register, so macros write the sixteen forms.
+// An asm statement must spell out each register, so macros write the twenty forms.
 // clang-format off
 #define BLKSPRS_SUMS_8(c) "+f"(d[0][c]), "+f"(d[0][c + 1]), "+f"(d[1][c]), "+f"(d[1][c + 1])
 #define BLKSPRS_SUMS_16(c) BLKSPRS_SUMS_8(c), BLKSPRS_SUMS_8(c + 2)
 #define BLKSPRS_SUMS_32(c) BLKSPRS_SUMS_16(c), BLKSPRS_SUMS_16(c + 4)
 #define BLKSPRS_SUMS_64(c) BLKSPRS_SUMS_32(c), BLKSPRS_SUMS_32(c + 8)
 #define BLKSPRS_SUMS_128(c) BLKSPRS_SUMS_64(c), BLKSPRS_SUMS_64(c + 16)
+#define BLKSPRS_SUMS_256(c) BLKSPRS_SUMS_128(c), BLKSPRS_SUMS_128(c + 32)
 #define BLKSPRS_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define BLKSPRS_NAMES_32 BLKSPRS_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define BLKSPRS_NAMES_64 BLKSPRS_NAMES_32 \
@@ -59,6 +60,11 @@ struct HeldRows {
 #define BLKSPRS_NAMES_128 BLKSPRS_NAMES_64 \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define BLKSPRS_NAMES_256 BLKSPRS_NAMES_128 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define BLKSPRS_OPCODE(N, TYPE) \
   "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE " {" BLKSPRS_NAMES_##N "}, "
 #define BLKSPRS_WGMMA(N, TYPE, B, ADD, TB, A0, A1, A2, A3)                                       \
@@ -85,6 +91,7 @@ __device__ void wgmma(Accumulator<16, kCols>& sums, const Left& a, const Right& 
   BLKSPRS_WGMMA_OF_WIDTH(32, 16, 17, 18, 19, 20, 21, 22)
   BLKSPRS_WGMMA_OF_WIDTH(64, 32, 33, 34, 35, 36, 37, 38)
   BLKSPRS_WGMMA_OF_WIDTH(128, 64, 65, 66, 67, 68, 69, 70)
+  BLKSPRS_WGMMA_OF_WIDTH(256, 128, 129, 130, 131, 132, 133, 134)
 }
 // clang-format on
 
@@ -147,7 +154,17 @@ __device__ void start_adding(Accumulator<16, kCols>& sums, const Left& a, const 
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/// The same, for a bᵀ alone.
+/// The same for 256 columns at a time, which reads the left side half as often.
+template <int kDepth, class Left, class Right>
+__device__ void start_adding_widely(Accumulator<16, 256>& sums, const Left& a, const Right& b) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int k = 0; k < kDepth; k += 16)
+    wgmma<typename Right::Element, true, 0, 256>(sums, operand(a, k), operand(b, k));
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Starts a bᵀ alone.
 template <int kDepth, int kCols, class Left, class Right>
 __device__ Accumulator<16, kCols> start_product(const Left& a, const Right& b) {
   Accumulator<16, kCols> sums(Unset{});

@@ -2,6 +2,58 @@
 
 namespace blksprs::testing {
 
+namespace {
+
+/// The inputs are x, the weights and the counts.
+Tensor group_by_group(Args x) {
+  std::vector<Tensor> parts = split_with_sizes(x[0], x[2].to_vector<int64_t>(), 0);
+  for (int64_t n = 0; n < std::ssize(parts); ++n) parts[n] = matmul(parts[n], x[1][n]);
+  return cat(parts);
+}
+
+/// The inputs are x, two sets of weights, the choices and their gates.
+Tensor routed(Args x) {
+  const Routing routing(x[3], x[1].size(0));
+  return routing.combine(routing.dispatch(x[0], x[1]) * routing.sorted(x[4]).unsqueeze(1), x[2]);
+}
+
+Tensor each_for_all(Args x) {
+  const Tensor gates = sum(one_hot(x[3], x[1].size(0)) * x[4].unsqueeze(-1), 1);
+  return sum(matmul(matmul(x[0], x[1]), x[2]) * gates.transpose(0, 1).unsqueeze(-1), 0);
+}
+
+void add_grouped_rows(OpTable& table) {
+  const auto groups = [](const Numbers& counts, int64_t in, int64_t out) -> std::vector<Input> {
+    return {normal({sum(integers(counts)).item<int64_t>(), in}),
+            normal({std::ssize(counts), in, out}), [=] { return integers(counts); }};
+  };
+  table.row("grouped_matmul", [](Args x) { return grouped_matmul(x[0], x[1], x[2]); })
+      .gives({values({1, 2, 3}, {3, 1}), values({10, 20, 30}, {3, 1, 1}), integers({2, 0, 1})},
+             values({10, 20, 90}, {3, 1}))
+      .equals(group_by_group)
+      .on(groups({2, 0, 3}, 3, 2))
+      .on(groups({0, 130, 1, 0, 64, 257, 0}, 328, 264))
+      .on(groups({0, 70, 0}, 37, 19))
+      .on(groups(Numbers(40, 3), 16, 16))
+      .on(groups({0, 0}, 3, 2))
+      .on(groups({1, 2}, 0, 2))
+      .on_every({{}, {0, true}});
+  const auto tokens = [](int64_t count, int64_t chosen, int64_t width,
+                         int64_t hidden) -> std::vector<Input> {
+    return {normal({count, width}), normal({5, width, hidden}), normal({5, hidden, width}),
+            indices({count, chosen}, 5), normal({count, chosen})};
+  };
+  table.row("a Routing's dispatch and combine", routed)
+      .equals(each_for_all)
+      .on(tokens(3, 2, 2, 3))
+      .on(tokens(300, 3, 264, 136))
+      .on(tokens(45, 1, 21, 9))
+      .on(tokens(0, 2, 4, 4))
+      .on_every({{}, {0, true}});
+}
+
+}  // namespace
+
 void add_matmul_rows(OpTable& table) {
   const Tensor a = values({1, 2, 3, 4, 5, 6}, {2, 3});
   table.row("matmul", [](Args x) { return matmul(x[0], x[1]); })
@@ -25,6 +77,7 @@ void add_matmul_rows(OpTable& table) {
       .on({normal({40}), normal({1, 40}), normal({1})})
       .on({normal({0, 3}), normal({4, 3}), normal({4})})
       .on({normal({2, 0}), normal({4, 0}), normal({4})});
+  add_grouped_rows(table);
 }
 
 }  // namespace blksprs::testing

@@ -2,6 +2,7 @@
 
 #include "cuda/sparse/matmul/product.cuh"
 #include "cuda/tile/threads.cuh"
+#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 
@@ -94,5 +95,22 @@ class DepthWalk {
   int found_ = 0;
   uint32_t matches_ = 0;
 };
+
+/// One element of the result, by one thread.
+template <class T>
+__device__ T product_at(const ProductView& product, const ResultTile& element, const Floats& a,
+                        const Floats& b) {
+  const int size = 1 << product.log_size;
+  DepthWalk<false> walk(product, element);
+  T sum = 0;
+  for (Part of_a, of_b;
+       sum == sum && walk.next(size, of_a, of_b) && of_a.rows > 0 && of_b.rows > 0;) {
+    for (int k = 0; k < min(size, min(of_a.cols, of_b.cols)); ++k) {
+      sum += a.get<T>(of_a.offset + k * product.a.col_stride) *
+             b.get<T>(of_b.offset + k * product.b.col_stride);
+    }
+  }
+  return sum;
+}
 
 }  // namespace blksprs::cuda

@@ -152,16 +152,8 @@ __global__ void sparse_matmul_elements(const __grid_constant__ ProductView produ
                                        Floats a, Floats b, Floats c) {
   if (item_index() >= count) return;
   const ResultTile element = product.tile(item_index(), 1);
-  const int size = 1 << product.log_size;
-  DepthWalk<false> walk(product, element);
-  T sum = 0;
-  for (Part of_a, of_b; walk.next(size, of_a, of_b) && of_a.rows > 0 && of_b.rows > 0;) {
-    for (int k = 0; k < min(size, min(of_a.cols, of_b.cols)); ++k) {
-      sum += a.get<T>(of_a.offset + k * product.a.col_stride) *
-             b.get<T>(of_b.offset + k * product.b.col_stride);
-    }
-  }
-  write_element(product, element, 0, 0, sum, [&](int64_t at, T value) { c.set(at, value); });
+  write_element(product, element, 0, 0, product_at<T>(product, element, a, b),
+                [&](int64_t at, T value) { c.set(at, value); });
 }
 
 }  // namespace blksprs::cuda
