@@ -171,6 +171,7 @@ void PagedCache::apply(const char* op, const std::vector<Change>& changes) {
   });
 
   std::vector<int32_t> pairs;
+  pairs.reserve(2 * written.size());
   for (const auto& [place, value] : written) pairs.push_back(static_cast<int32_t>(place));
   for (const auto& [place, value] : written) pairs.push_back(static_cast<int32_t>(value));
   const Tensor sent = Tensor::from_vector(pairs, {2, written.size()}, state_.options());

@@ -87,8 +87,8 @@ Tensor sample_tokens(const Tensor& logits, const SamplingOptions& options) {
   check_positive(kSample, "the vocabulary", logits.size(-1));
   check_non_negative(kSample, "temperature", options.temperature);
   check_positive(kSample, "top_k", options.top_k.value_or(1));
-  if (!(options.top_p > 0 && options.top_p <= 1))
-    fail(kSample, "expected a top_p above 0 and at most 1, got {}", options.top_p);
+  const bool is_share = options.top_p > 0 && options.top_p <= 1;  // NaN is not
+  if (!is_share) fail(kSample, "expected a top_p above 0 and at most 1, got {}", options.top_p);
   const NoGrad no_grad;
   const int64_t count = std::min(options.top_k.value_or(INT64_MAX), logits.size(-1));
   if (options.temperature < std::numeric_limits<float>::min()) return argmax(logits, -1);
