@@ -57,7 +57,7 @@ Tensor Model::states(const Tensor& ids) const {
 Tensor Model::states(const Tensor& ids, const std::function<KeyPages(int64_t)>& pages,
                      int64_t longest) const {
   const Tensor lengths = pages(0).lengths();
-  const Pattern pattern = sparsity_.pattern(longest).last_queries(ids.size(1), lengths);
+  const Pattern pattern = sparsity_.pattern(longest).last_queries_at(ids.size(1), lengths);
   return transform(tokens_(ids), lengths,
                    [&](int64_t layer, const auto& attention, const Tensor& x) {
                      return attention(x, pattern, pages(layer));

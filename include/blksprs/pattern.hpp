@@ -114,7 +114,7 @@ class Pattern {
   /// The same for sequences of unequal `lengths`, [batch...]. Each gets the rows of its own last
   /// `count` tokens, and no key beyond its end. If it has fewer tokens, its first rows show
   /// nothing. The lengths are copied, and those of a CUDA tensor stay on the GPU.
-  Pattern last_queries(int64_t count, const Tensor& lengths) const;
+  Pattern last_queries_at(int64_t count, const Tensor& lengths) const;
   /// The layout of the blocks that hold at least one visible pair.
   Layout layout(int block_size) const;
   /// The pattern as a boolean CPU tensor of `shape()`, in which true means visible.

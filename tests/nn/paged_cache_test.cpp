@@ -54,7 +54,7 @@ DEVICE_TEST("under a window, a thousand steps stay within a few pages") {
   CapturedStep step(
       [&](const std::vector<Tensor>& token) {
         cache.pages(0).write(token[0], token[0]);
-        return attention(token[0], cache.pages(0), visible.last_queries(1, cache.lengths()));
+        return attention(token[0], cache.pages(0), visible.last_queries_at(1, cache.lengths()));
       },
       device);
   cache.join();
@@ -91,7 +91,7 @@ DEVICE_TEST("sequences that join and leave a captured step each decode as if alo
                           .device = device});
     CapturedStep step(
         [&](const std::vector<Tensor>& x) {
-          return block(x[0], pattern(kLongest).last_queries(1, cache.lengths()), cache.pages(0),
+          return block(x[0], pattern(kLongest).last_queries_at(1, cache.lengths()), cache.pages(0),
                        options);
         },
         device);
@@ -158,8 +158,9 @@ DEVICE_TEST("bad pages and lengths are errors") {
   CHECK_ERROR("table to be i32", KeyPages(x, x, x, x));
   CHECK_ERROR("q to be [1, heads, queries, d]", attention(x[0], pages, causal));
   CHECK_ERROR("v of shape", pages.write(x, x.slice(2, 0, 1)));
-  CHECK_ERROR("last_queries", causal.last_queries(1, pages.lengths() + 1).mask());
-  CHECK_ERROR("already", causal.last_queries(5, pages.lengths()).last_queries(1, pages.lengths()));
+  CHECK_ERROR("last_queries", causal.last_queries_at(1, pages.lengths() + 1).mask());
+  CHECK_ERROR("already",
+              causal.last_queries_at(5, pages.lengths()).last_queries_at(1, pages.lengths()));
   pages.table()[0][1] = 3;
   CHECK_ERROR("KeyPages", numbers_of(attention(x, pages, causal)));
   CHECK_ERROR("KeyPages", (pages.write(x, x), synchronize(device)));

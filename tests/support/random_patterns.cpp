@@ -153,7 +153,7 @@ Expected random_pattern(std::mt19937& random, int trial, Device device) {
   const int64_t heads = whole.mask.dim() > 2 ? whole.mask.size(-3) : 1;
   const Tensor mask =
       gather(whole.mask.expand({2, heads, n, n}), 2, maximum(rows, 0).expand({2, heads, count, n}));
-  return {whole.pattern.last_queries(count, lengths.to(device)),
+  return {whole.pattern.last_queries_at(count, lengths.to(device)),
           mask & (rows >= 0) & (key_index(n) < ends)};
 }
 

@@ -49,8 +49,8 @@ class KeyPages {
 
 /// Computes attention over keys and values in pages. q is [batch, heads, queries, d], and holds
 /// each sequence's last tokens; a score's `position` and ALiBi count from there. The pattern, such
-/// as one from `last_queries(queries, pages.lengths())`, may have any number of keys. Absent ones
-/// are hidden.
+/// as one from `last_queries_at(queries, pages.lengths())`, may have any number of keys. Absent
+/// ones are hidden.
 Tensor attention(const Tensor& q, const KeyPages& pages, const Pattern& pattern,
                  const AttentionOptions& options = {});
 

@@ -265,9 +265,9 @@ Pattern Pattern::last_queries(int64_t count) const {
                      node.term_count + 1});
 }
 
-Pattern Pattern::last_queries(int64_t count, const Tensor& lengths) const {
-  constexpr auto kOp = "Pattern::last_queries";
-  const OpScope scope("last_queries", lengths);
+Pattern Pattern::last_queries_at(int64_t count, const Tensor& lengths) const {
+  constexpr auto kOp = "Pattern::last_queries_at";
+  const OpScope scope("last_queries_at", lengths);
   const PatternNode& node = node_of(*this);
   check_pattern_lengths(kOp, count, 0);
   check_integer(kOp, "lengths", lengths);

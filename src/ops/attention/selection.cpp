@@ -56,7 +56,7 @@ Pattern moba_pattern(std::string_view op, const Tensor& q, const Tensor& k, int6
       fail(op, "expected q of four axes with a length each, got {} and {}", q.shape(),
            lengths.shape());
   }
-  Pattern causal = lengths.defined() ? Pattern::causal(length).last_queries(queries, lengths)
+  Pattern causal = lengths.defined() ? Pattern::causal(length).last_queries_at(queries, lengths)
                                      : Pattern::causal(queries, length);
   if (count >= blocks) return causal;
 

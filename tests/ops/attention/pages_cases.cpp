@@ -11,7 +11,7 @@ Pattern window_and_first(int64_t keys) {
 }
 
 Tensor through_pages(Args x, const AttentionOptions& options) {
-  const Pattern pattern = window_and_first(x[1].size(2)).last_queries(x[0].size(2), x[3]);
+  const Pattern pattern = window_and_first(x[1].size(2)).last_queries_at(x[0].size(2), x[3]);
   return attention(x[0], in_pages(x[1], x[2], x[1].size(2) > 9 ? 12 : 2, x[3]), pattern, options);
 }
 
