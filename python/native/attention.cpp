@@ -66,7 +66,8 @@ void bind_attention(nb::module_& module, Steps& steps) {
               return choose_blocks(q, k, pattern, count,
                                    {scale, of_pair(score), by_group, rows_per_block, span, always});
             });
-  steps.add("moba_pattern", &moba_pattern);
+  steps.add("moba_pattern", [](const Tensor& q, const Tensor& k, int64_t block_size,
+                               int64_t count) { return moba_pattern(q, k, block_size, count); });
   steps.add("to_boxes", &to_boxes);
   steps.add("from_boxes", &from_boxes);
 }

@@ -178,6 +178,7 @@ def test_smollm2_matches_sdpa(device):
         for name in ("blksprs", "sdpa")
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
+    tokenizer.pad_token = tokenizer.eos_token
     texts = [
         "The capital of France is",
         "Sparse attention lets each token look at only a few of the",
