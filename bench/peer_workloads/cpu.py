@@ -52,7 +52,6 @@ def window() -> Figures:
     return {"fwd_ms": forward, "fwd_bwd_ms": both}
 
 
-@torch.inference_mode()
 def decode(dtype: torch.dtype) -> Figures:
     """A bare loop over transformers' model, without the cost of its `generate`."""
     import transformers  # which no other workload needs
@@ -68,14 +67,16 @@ def decode(dtype: torch.dtype) -> Figures:
         tie_word_embeddings=True,
     )
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
-    last = model(torch.randint(vocabulary, (1, 128)))
+    with torch.inference_mode():
+        last = model(torch.randint(vocabulary, (1, 128)))
 
     def steps() -> None:
         nonlocal last
         for _ in range(STEPS):
             last = model(last.logits[:, -1:].argmax(-1), past_key_values=last.past_key_values)
 
-    return {"fwd_ms": wall_ms(steps) / STEPS}
+    with torch.inference_mode():
+        return {"fwd_ms": wall_ms(steps) / STEPS}
 
 
 def peak_mib(model: torch.nn.Module, profile: torch.profiler.profile) -> int:

@@ -112,7 +112,8 @@ class Gpt2 : public Model {
     for (int64_t n = 0; n < blocks_.size(); ++n) {
       const Gpt2Block& block = blocks_[n];
       x = x + attend(n, block.attention, block.attention_norm(x));
-      x = x + block.down(fuse(config().block.mlp.activation, block.up(block.mlp_norm(x))));
+      x = x +
+          block.down(fuse(std::cref(config().block.mlp.activation), block.up(block.mlp_norm(x))));
     }
     return norm_(x);
   }
