@@ -18,14 +18,20 @@ struct {
 } totals;
 
 unsigned matching_tests = 0;
+/// A shard's log names each test with its time, so that a slow or a stuck one can be found.
+bool logs_tests = false;
 
 /// Seeds each test, so that it runs alone as it does in the suite, and keeps the totals.
 struct Listener : blksprs::testing::QuietListener {
   using QuietListener::QuietListener;
 
-  void test_case_start(const doctest::TestCaseData& /*test*/) override { blksprs::manual_seed(1); }
+  void test_case_start(const doctest::TestCaseData& test) override {
+    blksprs::manual_seed(1);
+    if (logs_tests) std::cout << "@ " << test.m_name << std::endl;
+  }
   void test_case_end(const doctest::CurrentTestCaseStats& stats) override {
     ++(stats.failure_flags == 0 ? totals.passed : totals.failed);
+    if (logs_tests) std::cout << "@ " << stats.seconds << " s" << std::endl;
   }
   void test_case_skipped(const doctest::TestCaseData& /*test*/) override { ++totals.skipped; }
   void test_run_end(const doctest::TestRunStats& stats) override {
@@ -36,6 +42,7 @@ struct Listener : blksprs::testing::QuietListener {
 /// Goes through the tests of one filter after the other, and runs each that no other process has
 /// claimed in the folder.
 int run_unclaimed(const std::filesystem::path& claims, std::span<char*> filters) {
+  logs_tests = true;
   int status = 0;
   for (size_t group = 0; group < filters.size(); ++group) {
     const auto run = [&](unsigned number) {
