@@ -68,9 +68,11 @@ class Rows {
 
 /// From [outer, extent, inner] to the matrix [outer × inner, extent], and back to that `shape`.
 inline Tensor rows_along_middle(const Tensor& x) {
+  if (x.size(2) == 1) return reshaped(x, {x.size(0), x.size(1)});
   return reshaped(transposed_view(x, 1, 2), {x.size(0) * x.size(2), x.size(1)});
 }
 inline Tensor stack_of_rows(const Tensor& rows, const Shape& shape) {
+  if (shape[2] == 1) return contiguous_of(reshaped(rows, shape));
   return contiguous_of(transposed_view(reshaped(rows, {shape[0], shape[2], shape[1]}), 1, 2));
 }
 
