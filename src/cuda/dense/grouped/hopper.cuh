@@ -92,11 +92,16 @@ class Producer {
     const auto own_row = [&](const IndexedRows<T>& side, int first, int col) {
       return side.part(first, at.end, col).from(16 * warp_ + lane_index() % 16, 0);
     };
+    GlobalMatrix<T> next_of_a = own_row(product.a, at.first, at.top);
+    GlobalMatrix<T> next_of_b = own_row(product.b, at.first, at.left);
     for (int first = at.first; first < at.end; first += kDepth, ++item_) {
       const bool gathers_a = product.a.index != nullptr || first + kDepth > at.end;
       const bool gathers_b = product.b.index != nullptr || first + kDepth > at.end;
-      const GlobalMatrix<T> of_a = own_row(product.a, first, at.top);
-      const GlobalMatrix<T> of_b = own_row(product.b, first, at.left);
+      const GlobalMatrix<T> of_a = next_of_a;
+      const GlobalMatrix<T> of_b = next_of_b;
+      // Reading an index takes about as long as a step, so it starts a step ahead.
+      next_of_a = own_row(product.a, first + kDepth, at.top);
+      next_of_b = own_row(product.b, first + kDepth, at.left);
       Barrier& arrival = shared_.ring.acquire(item_);
       if (is_leader_) {
         arrival.arrive_and_expect((gathers_a ? 0 : C::A::kBytes) + (gathers_b ? 0 : C::B::kBytes));
@@ -126,11 +131,27 @@ __device__ auto side_from(const Tile& tile, int outer) {
   }
 }
 
+/// The two rows of a warp's 16 that this lane writes.
+template <class T>
+struct LaneRows {
+  __device__ explicit LaneRows(const IndexedRows<T>& rows)
+      : upper(rows.from(lane_index() / 4, 0)), lower(rows.from(lane_index() / 4 + 8, 0)) {}
+
+  __device__ GlobalMatrix<T> from(int row, int col) const {
+    return row < 8 ? upper.from(0, col) : lower.from(0, col);
+  }
+
+  GlobalMatrix<T> upper;
+  GlobalMatrix<T> lower;
+};
+
 template <class C>
 __device__ void consume(const GroupedProduct<typename C::T>& product, SharedMemory<C>& shared,
                         int warp) {
   uint32_t item = 0;
   for_each_tile<C>(product, [&](const GroupedTile& at, int steps) {
+    // Their index arrives while the products run.
+    const LaneRows target(product.target(C::kForm, at, 16 * warp));
     Accumulator<16, kCols> sums;
     pin(sums);
     for (int step = 0; step < steps; ++step, ++item) {
@@ -144,7 +165,7 @@ __device__ void consume(const GroupedProduct<typename C::T>& product, SharedMemo
     }
     await_products(sums);
     if (steps > 0) shared.ring.release(item - 1);
-    write_fragments<Reuse::none>(product.target(C::kForm, at, 16 * warp), sums);
+    write_fragments<Reuse::none>(target, sums);
   });
 }
 
