@@ -113,21 +113,33 @@ Shape shape_of(const Shape& call, bool has_columns) {
 
 bool has_columns(const Tensor& x) { return x.dim() > 0 && x.size(-1) != 1; }
 
-/// Where the inputs are the columns of one tensor, so are their gradients, which spares joining
+/// The tensor whose columns they are, or an undefined one.
+Tensor joined_columns(const Tensor& left, const Tensor& right) {
+  if (left.dim() == 0 || left.dim() != right.dim() || left.dtype() != right.dtype()) return {};
+  return joined_view(std::array{left, right}, left.dim() - 1);
+}
+
+/// Where some inputs are the columns of one tensor, so are their gradients, which spares joining
 /// them.
 std::vector<Tensor> room_for_gradients(std::vector<Tensor> inputs) {
-  const auto is_like_first = [&](const Tensor& x) {
-    return x.dim() == inputs[0].dim() && x.dtype() == inputs[0].dtype();
-  };
-  const bool may_join =
-      inputs.size() > 1 && inputs[0].dim() > 0 && std::ranges::all_of(inputs, is_like_first);
-  if (const Tensor all = may_join ? joined_view(inputs, inputs[0].dim() - 1) : Tensor();
-      all.defined()) {
-    std::vector<int64_t> widths(inputs.size());
-    std::ranges::transform(inputs, widths.begin(), [](const Tensor& x) { return x.size(-1); });
-    return split_view(allocate_like(all), all.dim() - 1, widths);
+  std::vector<Tensor*> by_address(inputs.size());
+  std::ranges::transform(inputs, by_address.begin(), [](Tensor& x) { return &x; });
+  std::ranges::sort(by_address, {}, [](const Tensor* x) { return impl_of(*x).data; });
+  for (auto first = by_address.begin(); first != by_address.end();) {
+    Tensor all = **first;
+    auto end = first + 1;
+    for (; end != by_address.end(); ++end) {
+      const Tensor more = joined_columns(all, **end);
+      if (!more.defined()) break;
+      all = more;
+    }
+    const Tensor room = allocate_like(all);
+    if (end - first == 1) **first++ = room;
+    for (int64_t column = 0; first != end; ++first) {
+      **first = slice_view(room, room.dim() - 1, column, (*first)->size(-1));
+      column += (*first)->size(-1);
+    }
   }
-  std::ranges::transform(inputs, inputs.begin(), allocate_like);
   return inputs;
 }
 
