@@ -111,6 +111,7 @@ if have_cuda
     'cuda/choice_test.cpp',
     'cuda/fusion_test.cpp',
     'cuda/kernels_test.cpp',
+    'cuda/sparse_products_test.cpp',
     'cuda/runtime/block_pools_test.cpp',
     'cuda/runtime/compiler_test.cpp',
     'cuda/runtime/graph_test.cpp',

@@ -1,17 +1,14 @@
 // That each call runs the kernel that it is meant to, by the names that the Profiler shows.
 #include <regex>
-#include <set>
 #include <sstream>
 
 #include "cuda/runtime/tuning.hpp"
-#include "support/support.hpp"
+#include "kernel_names.hpp"
 
 using namespace blksprs;
 using namespace blksprs::testing;
 
 namespace {
-
-using Names = std::set<std::string>;
 
 bool on_hopper() { return cuda_available() && cuda::uses_hopper(cuda::Context(Device::cuda())); }
 
@@ -19,22 +16,6 @@ bool on_hopper() { return cuda_available() && cuda::uses_hopper(cuda::Context(De
 
 Tensor learned(const Shape& shape, DType dtype = DType::bf16) {
   return Tensor::randn(shape, {dtype, Device::cuda(), true});
-}
-
-/// Those whose name holds `part`, in one line. The redo that ends every backward is left out,
-/// unless it is asked for.
-std::string kernels_of(const std::string& part, const std::function<void()>& call) {
-  const Profiler profiler(Device::cuda());
-  call();
-  Names names;
-  for (const KernelProfile& kernel : profiler.kernels()) {
-    const bool is_redo = kernel.name.starts_with("attention_redo");
-    if (kernel.name.find(part) != std::string::npos && is_redo == (part == "redo"))
-      names.insert(kernel.name);
-  }
-  std::string line;
-  for (const std::string& name : names) line += (line.empty() ? "" : " + ") + name;
-  return line;
 }
 
 void differentiate(const Tensor& y) { y.backward(y.detach()); }
@@ -188,46 +169,15 @@ HOPPER_TEST("each of the tests' choices runs a different product") {
                                  "sparse_matmul_squares<f16, 64, false, true>"});
 }
 
-GPU_TEST("in brief: many small blocks take the dense product, and absent ones still take no part") {
-  const double infinity = std::numeric_limits<double>::infinity();
-  const auto check = [&](const Shape& of_a, const Shape& of_b, int64_t line, DType dtype) {
-    Tensor a = Tensor::randn(of_a, dtype);
-    Tensor b = Tensor::randn(of_b, dtype);
-    a.select(-2, line).select(-1, 7).fill_(infinity);
-    b.select(-1, line).select(-1, 90).fill_(std::nan(""));
-    const Layout left = random_layout(of_a, 2, 0.6);
-    const Layout right = random_layout(of_b, 2, 0.6);
-    const Layout out = random_layout(matmul(a, b).shape(), 2, 0.9);
-    const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>> forms{
-        [&](const Tensor& x, const Tensor& y) { return matmul(to_sparse(x, left), y); },
-        [&](const Tensor& x, const Tensor& y) { return matmul(x, to_sparse(y, right)); },
-        [&](const Tensor& x, const Tensor& y) {
-          return matmul(transpose(to_sparse(y, right)), x.transpose(-1, -2));
-        },
-        [&](const Tensor& x, const Tensor& y) {
-          return matmul(to_sparse(x, left), to_sparse(y, right), out).values();
-        }};
-    for (const auto& form : forms) {
-      Tensor got;
-      const auto on_gpu = [&] { got = form(a.to(Device::cuda()), b.to(Device::cuda())); };
-      CHECK(kernels_of("sparse_matmul", on_gpu).starts_with("sparse_matmul_mend"));
-      check_close(got, form(a, b), dtype == DType::bf16 ? 1e-2 : 1e-4);
-    }
-  };
-  check({301, 333}, {333, 315}, 0, DType::f32);
-  check({2, 301, 333}, {333, 315}, 5, DType::bf16);
-  check({2, 1, 301, 333}, {2, 333, 315}, 0, DType::f64);
-}
-
 GPU_TEST("products pick their kernel by type, block size and extent") {
   const auto sparse = [](int size) {
     const auto a = BlksprsTensor::randn(Layout::full({64, 64}, size), Device::cuda());
     return kernels_of("matmul", [&] { matmul(a, a); });
   };
   CHECK(sparse(8) == "sparse_matmul_elements<f32>");
-  CHECK(sparse(32) == "sparse_matmul_tiles<f32, 32, FusedMultiplyAdds>");
+  CHECK(sparse(32) == "sparse_matmul_squares<f32, 32, false, true>");
   const Enabled tf32(set_tf32);
-  CHECK(sparse(32) == "sparse_matmul_tiles<f32, 32, Tf32Sums>");
+  CHECK(sparse(32) == "sparse_matmul_squares<f32, 32, false, true, Digits::tf32>");
   const auto dense = [](int side) {
     return kernels_of("", [x = learned({side, side})] { matmul(x, x); });
   };
@@ -255,6 +205,15 @@ HOPPER_TEST("grouped products in half types take wgmma, and read their weights a
   };
   CHECK(product(DType::bf16) == "grouped_matmul_wgmma<bf16, GroupedForm::by_rows_turned>");
   CHECK(product(DType::f32) == "grouped_matmul_tiles<f32, GroupedForm::by_rows_turned>");
+}
+
+GPU_TEST("the gradients of a tensor's halves need no joining, whatever else learns") {
+  const std::vector<Tensor> halves = chunk(learned({300, 512}), 2, -1);
+  const auto gated = [](const Expr& factor, const Expr& up, const Expr& gate) {
+    return factor * up * silu(gate);
+  };
+  const Tensor y = fuse(gated, learned({300, 1}), halves[1], halves[0]);
+  CHECK(kernels_of("join", [&] { differentiate(y); }).empty());
 }
 
 HOPPER_TEST("a narrow layer works out GELU inside its products") {

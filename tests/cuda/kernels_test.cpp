@@ -121,6 +121,7 @@ GPU_TEST("products take full rows and columns among nearly empty ones") {
     const auto g = [](const BlksprsTensor& x) { return matmul(x, x); };
     const Tensor b = Tensor::randn({1100, 1100}, a.values().options()) / 32;
     on_kernels(kProductKernels, [&] { check_ok(check_against_reference(f, a, b)); });
+    const TileGuard by_blocks(size);
     check_ok(check_against_reference(g, a));
   }
 }

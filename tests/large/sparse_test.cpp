@@ -78,6 +78,8 @@ LARGE_TEST("sparse products") {
   on_kernels(size.device.is_cpu() ? std::vector<KernelChoice>(1) : kProductKernels, [&] {
     for (const int block_size : {kBlock, 16}) check_products(DType::bf16, block_size);
   });
+  check_products(DType::bf16, 16);  // by way of the dense product
+  const TileGuard by_blocks(kBlock);
   check_products(DType::f32, kBlock);
   check_sparse(size, "sparse times sparse",
                [](const BlksprsTensor& x) { return matmul(x, x, x.layout()); });

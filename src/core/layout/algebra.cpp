@@ -206,4 +206,22 @@ Layout stacked_rows(const Layout& layout) {
   });
 }
 
+Layout coarsened(const Layout& layout, int block_size) {
+  const auto& impl = impl_of(layout);
+  const int shift = log2_of(block_size / impl.block_size);
+  const auto append = [&](int64_t batch, int64_t row, Columns& out) {
+    const auto start = std::ssize(out);
+    for (int64_t own = row << shift; own < std::min((row + 1) << shift, impl.block_rows); ++own) {
+      const auto middle = std::ssize(out);
+      for (const int32_t col : impl.row(batch, own)) {
+        if (std::ssize(out) == middle || out.back() != col >> shift) out.push_back(col >> shift);
+      }
+      std::inplace_merge(out.begin() + start, out.begin() + middle, out.end());
+      out.erase(std::unique(out.begin() + start, out.end()), out.end());
+    }
+  };
+  return derived_layout({kCoarsened, impl.id, block_size},
+                        [&] { return layout_from_rows("matmul", impl.shape, block_size, append); });
+}
+
 }  // namespace blksprs

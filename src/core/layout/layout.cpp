@@ -179,6 +179,19 @@ Layout layout_from_numbers(std::string_view op, const Shape& shape, int block_si
   return finished(op, impl, numbers.numel());
 }
 
+int64_t LayoutImpl::longest_column() const {
+  if (is_on_gpu) return std::min(block_rows, block_count());
+  if (known_longest_column < 0) {
+    std::vector<int32_t> counts(batch_count * block_cols);
+    int32_t most = 0;
+    for_each_row([&](int64_t batch, int64_t, std::span<const int32_t> cols, int64_t) {
+      for (const int32_t col : cols) most = std::max(most, ++counts[batch * block_cols + col]);
+    });
+    known_longest_column = most;
+  }
+  return known_longest_column;
+}
+
 BlockIndex block_index(const Layout& layout, Device device, bool transposed) {
   const auto& impl = impl_of(layout);
   const Backend& kernels = backend(device);

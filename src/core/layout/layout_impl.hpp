@@ -45,6 +45,8 @@ struct detail::LayoutImpl : BlockGrid {
   bool is_counted() const { return count >= 0; }
   /// The most blocks in one block row; for a layout born on a GPU, a bound.
   int64_t longest_row() const { return is_on_gpu ? std::min(block_cols, block_count()) : longest; }
+  /// The same for block columns.
+  int64_t longest_column() const;
 
   /// For a layout born on a GPU, the first call copies it to the host.
   const CompressedRows& host() const;
@@ -80,6 +82,7 @@ struct detail::LayoutImpl : BlockGrid {
   /// Negative until it is known.
   mutable std::atomic<int64_t> count = -1;
   int64_t longest = 0;
+  mutable std::atomic<int64_t> known_longest_column = -1;
   /// For a layout born of a grid, the words of a PackedMask [batch, block rows, block cols]. Plans
   /// are made from them, so that attention needs neither the number of blocks nor their list.
   SealedTensor bits;
@@ -130,6 +133,7 @@ enum Derivation : int64_t {
   kTranspose,
   kFilledRows,
   kStackedRows,
+  kCoarsened,
   kProduct,
   kFastProduct,
   kOuterProduct,
@@ -147,6 +151,8 @@ Layout expanded(std::string_view op, const Layout& layout, const Shape& shape);
 Layout filled_rows(const Layout& layout, int64_t cols, bool all_rows);
 /// The block rows that are not empty, one below the other: [1, rows, cols].
 Layout stacked_rows(const Layout& layout);
+/// The larger blocks that hold the layout's.
+Layout coarsened(const Layout& layout, int block_size);
 
 /// The table of the layout's blocks, or of its transpose's, for this thread's stream on `device`.
 BlockIndex block_index(const Layout& layout, Device device, bool transposed = false);

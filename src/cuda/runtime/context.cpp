@@ -6,6 +6,17 @@
 #include "cuda/runtime/callers_graph.hpp"
 
 namespace blksprs::cuda {
+namespace {
+
+/// Asks only if this thread's last call from the same place was for another device.
+template <class Ask>
+auto remembered(Device device, Ask ask) {
+  thread_local std::pair<int, decltype(ask())> last{-1, {}};
+  if (last.first != device.index()) last = {device.index(), ask()};
+  return last.second;
+}
+
+}  // namespace
 
 void check(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
@@ -57,22 +68,18 @@ int Context::attribute(cudaDeviceAttr which) const {
 }
 
 size_t Context::total_memory() const {
-  thread_local std::pair<int, size_t> last{-1, 0};  // with its device
-  if (last.first != device_.index()) {
+  return remembered(device_, [&] {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, device_.index()), "cudaGetDeviceProperties");
-    last = {device_.index(), properties.totalGlobalMem};
-  }
-  return last.second;
+    return properties.totalGlobalMem;
+  });
 }
 
 int Context::capability() const {
-  thread_local std::pair<int, int> last{-1, 0};  // with its device
-  if (last.first != device_.index()) {
-    last = {device_.index(), 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
-                                 attribute(cudaDevAttrComputeCapabilityMinor)};
-  }
-  return last.second;
+  return remembered(device_, [&] {
+    return 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+           attribute(cudaDevAttrComputeCapabilityMinor);
+  });
 }
 
 void Context::synchronize(const char* op) const {

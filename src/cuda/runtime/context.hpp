@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "blksprs/error.hpp"
 #include "blksprs/tensor.hpp"
 
 namespace blksprs {
@@ -16,6 +17,11 @@ class ReplaySetup;
 namespace blksprs::cuda {
 
 class CallersGraph;
+
+class OutOfGpuMemory : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Throws an Error unless a CUDA call succeeded.
 void check(cudaError_t status, const char* what);

@@ -14,8 +14,6 @@ namespace {
 
 /// How far estimates are trusted, as a ratio.
 constexpr double kDoubt = 1.4;
-/// Shorter calls are bound by the host, and timing them would measure that.
-constexpr double kFewestMicroseconds = 15;
 
 /// A hash. A collision costs only speed.
 CacheKey key_of(const Situation& situation, const std::vector<Contender>& contenders) {

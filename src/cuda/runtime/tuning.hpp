@@ -13,6 +13,9 @@ namespace blksprs::cuda {
 // What an H100 delivers, for estimates.
 constexpr double kL2BytesPerMicrosecond = 7.5e6;
 constexpr double kMemoryBytesPerMicrosecond = 2.7e6;
+constexpr double kLaunchMicroseconds = 3;
+/// Shorter calls are bound by the host, and timing them would measure that.
+constexpr double kFewestMicroseconds = 15;
 
 /// Whether the kernels for sm_90 apply, and are allowed.
 bool uses_hopper(const Context& context);
@@ -26,13 +29,7 @@ struct Contender {
   std::function<Variants()> kernels;
 };
 
-enum class Tuned : int64_t {
-  attention_forward,
-  attention_backward,
-  product,
-  product_or_dense,
-  dense_product
-};
+enum class Tuned : int64_t { attention_forward, attention_backward, product, dense_product };
 
 /// Calls of one kind whose extents and estimates are about the same share a winner. So a layout
 /// that changes with every step is not timed anew.

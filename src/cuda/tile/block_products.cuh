@@ -3,47 +3,11 @@
 // those of wide_products.cuh.
 #pragma once
 
+#include "cuda/tile/padded_tile.cuh"
 #include "cuda/tile/wgmma.cuh"
 #include "cuda/tile/wide_products.cuh"
 
 namespace blksprs::cuda::tile {
-
-/// A SharedTile's stand-in for f32 and f64. The padding moves each row to other banks.
-template <class T, int kRows, int kCols>
-class PaddedTile {
- public:
-  using Element = T;
-  static constexpr int kPitch = kCols * sizeof(T) + 16;
-  static constexpr int kBytes = kRows * kPitch;
-
-  template <bool kTransposed>
-  struct View {
-    __device__ T at(int row, int col) const {
-      return shared_at<T>(
-          PaddedTile(corner).address(kTransposed ? col : row, kTransposed ? row : col));
-    }
-
-    uint32_t corner;
-  };
-
-  __device__ explicit PaddedTile(uint32_t base) : base_(base) {}
-
-  __device__ View<false> view(int row = 0, int col = 0) const { return {address(row, col)}; }
-  __device__ View<true> transposed(int row = 0, int col = 0) const { return {address(row, col)}; }
-
-  __device__ uint32_t address(int row, int col, int lane_row = 0, int lane_col = 0) const {
-    return base_ + (row + lane_row) * kPitch + (col + lane_col) * int{sizeof(T)};
-  }
-
-  __device__ void store(int first_row, Accumulator<16, kCols, T> rows) const {
-    rows.for_each([&](T x, int r, int c) {
-      shared_at<T>(address(first_row, rows.col_step(c), rows.row(r), rows.first_col())) = x;
-    });
-  }
-
- private:
-  uint32_t base_;
-};
 
 /// A warp starts copying `kRows` rows into a tile, from `first_row` down. Lane n has the address of
 /// the n-th, and knows whether it `exists`. Zeros stand for the others, and follow the first `cols`
@@ -146,21 +110,16 @@ struct BlockProducts {
 #pragma unroll(kIsInRegisters ? kDepth / kSliceDepth : 1)
     for (int first = 0; first < kDepth; first += kSliceDepth) {
       const auto depth = [&](int n) { return first + sums.first_col() + sums.col_step(n); };
-      const LeftSlice<T, Digits::all> left([&](int r, int n) {
-        if constexpr (kIsInRegisters) {
-          return a.values[r][first / 4 + n];
-        } else {
-          return a.at(sums.row(r), depth(n));
-        }
-      });
-#pragma unroll
-      for (int col = 0; col < kCols; col += kSliceWidth) {
-        RightSlice<T> right;
-#pragma unroll
-        for (int n = 0; n < kSliceWidth; ++n)
-          right[n / 8][n % 8] = b.at(col + sums.row(n / 8), depth(n % 8));
-        left.add_product(sums, col, right);
-      }
+      multiply_slices<kSliceDepth, Digits::all>(
+          sums,
+          [&](int r, int n) {
+            if constexpr (kIsInRegisters) {
+              return a.values[r][first / 4 + n];
+            } else {
+              return a.at(sums.row(r), depth(n));
+            }
+          },
+          [&](int row, int n) { return b.at(row, depth(n)); });
     }
   }
 };

@@ -61,10 +61,10 @@ __device__ void in_parts(const Accumulator<kRows, kCols>& sums, F f) {
 }
 
 /// Zeroes all but the first rows and columns: padding must be zero even if a factor is not finite.
-template <int kRows, int kCols>
-__device__ void clear_outside(Accumulator<kRows, kCols>& sums, int rows, int cols) {
+template <int kRows, int kCols, class Scalar>
+__device__ void clear_outside(Accumulator<kRows, kCols, Scalar>& sums, int rows, int cols) {
   if (rows >= kRows && cols >= kCols) return;
-  sums.for_each([&](float& sum, int r, int c) {
+  sums.for_each([&](Scalar& sum, int r, int c) {
     if (sums.row(r) >= rows || sums.first_col() + sums.col_step(c) >= cols) sum = 0;
   });
 }

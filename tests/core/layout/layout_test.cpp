@@ -1,3 +1,4 @@
+#include "core/layout/layout_impl.hpp"
 #include "support/support.hpp"
 
 using namespace blksprs;
@@ -147,4 +148,13 @@ DEVICE_TEST("top_k keeps the highest blocks of each row") {
   CHECK_ERROR("0 or more blocks", Layout::top_k(scores.to(device), -1, 16));
   CHECK_ERROR("scores", Layout::top_k(scores.to(device), 1, 16, {65, 64}));
   CHECK_ERROR("scores", Layout::top_k(scores.to(DType::i32), 1, 16));
+}
+
+TEST_CASE("a layout knows its longest column, and the larger blocks that hold its own") {
+  for (const double density : {0.0, 0.002, 0.3}) {
+    const Layout layout = random_layout({2, 3, 75, 130}, 2, density);
+    CHECK(impl_of(layout).longest_column() == impl_of(layout.transposed()).longest_row());
+    for (const int size : {4, 16, 128})
+      CHECK(coarsened(layout, size) == Layout::adaption(layout, size));
+  }
 }

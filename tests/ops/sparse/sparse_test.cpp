@@ -226,6 +226,7 @@ DEVICE_TEST("in brief: gather and scatter along rows of thousands of block colum
 }
 
 GPU_TEST("sparse products use TF32 only on request") {
+  const TileGuard by_blocks(64);
   for (const int size : {16, 32, 64}) {
     const BlksprsTensor a =
         BlksprsTensor::randn(random_layout({2, 200, 150}, size, 0.7), Device::cuda());

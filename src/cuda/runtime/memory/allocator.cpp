@@ -114,8 +114,9 @@ Allocator::Block Allocator::take_from_driver(size_t bytes, size_t size, uintptr_
   }
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
-    fail("allocate", "out of GPU memory: asked for {} bytes with {} bytes in use", bytes,
-         stats_.in_use);
+    throw OutOfGpuMemory(
+        formatted("allocate: out of GPU memory: asked for {} bytes with {} bytes in use", bytes,
+                  stats_.in_use));
   }
   check(status, "allocate");
   stats_.reserved += segment_size;

@@ -2,7 +2,6 @@
 
 #include "cuda/sparse/matmul/product.cuh"
 #include "cuda/tile/threads.cuh"
-#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 
@@ -15,6 +14,17 @@ class DepthWalk {
       : product_(product),
         a_(product, product.a, product.a_batch(static_cast<uint32_t>(tile.batch)), tile.top),
         b_(product, product.b, product.b_batch(static_cast<uint32_t>(tile.batch)), tile.left) {}
+
+  /// Before the first step: it takes only these entries of the one sparse factor.
+  __device__ void keep_to(LayoutView::Entries entries) {
+    if (product_.a.is_sparse) {
+      a_.at = entries.begin;
+      a_.end = entries.end;
+    } else {
+      b_.at = entries.begin;
+      b_.end = entries.end;
+    }
+  }
 
   /// The next `step` of the depth, which divides the block size. False at the end.
   __device__ bool next(int step, Part& a, Part& b) {
@@ -98,16 +108,15 @@ class DepthWalk {
 
 /// One element of the result, by one thread.
 template <class T>
-__device__ T product_at(const ProductView& product, const ResultTile& element, const Floats& a,
-                        const Floats& b) {
+__device__ T product_at(const ProductView& product, const ResultTile& element) {
   const int size = 1 << product.log_size;
   DepthWalk<false> walk(product, element);
   T sum = 0;
   for (Part of_a, of_b;
        sum == sum && walk.next(size, of_a, of_b) && of_a.rows > 0 && of_b.rows > 0;) {
     for (int k = 0; k < min(size, min(of_a.cols, of_b.cols)); ++k) {
-      sum += a.get<T>(of_a.offset + k * product.a.col_stride) *
-             b.get<T>(of_b.offset + k * product.b.col_stride);
+      sum += product.a.values.get<T>(of_a.offset + k * product.a.col_stride) *
+             product.b.values.get<T>(of_b.offset + k * product.b.col_stride);
     }
   }
   return sum;

@@ -7,7 +7,7 @@ namespace blksprs::cuda {
 
 ProductMatrices::ProductMatrices(const Context& context, const Tensor& data, const Layout& blocks,
                                  bool transposed)
-    : memory(context.use(data)),
+    : values(context, data),
       is_sparse(blocks.defined()),
       layout(is_sparse ? LayoutView(context, blocks, transposed) : LayoutView()),
       first_stride(data.strides()[0]),

@@ -4,6 +4,7 @@
 
 #include "core/tensor/strided_loop.cuh"
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
 
@@ -25,7 +26,7 @@ struct ProductMatrices {
     return {matrix * first_stride + row * row_stride + col * col_stride, rows - row, cols - col};
   }
 
-  void* memory;
+  Floats values;
   bool is_sparse;
   LayoutView layout;
   int64_t first_stride;
@@ -40,7 +41,7 @@ struct ResultTile {
   int batch;
   int top;
   int left;
-  Part part;
+  Part part{};
 };
 
 struct ProductView {
@@ -65,6 +66,16 @@ struct ProductView {
     const int top = ((a.is_sparse ? n : n / block_cols) % block_rows << log_size) + i;
     const int left = ((a.is_sparse ? n / block_rows : n) % block_cols << log_size) + j;
     return {batch, top, left, c.part(batch, top, left)};
+  }
+
+  /// The element at that offset in a contiguous result.
+  __device__ ResultTile element(int64_t offset) const {
+    if (c.is_sparse) return tile(offset, 1);
+    const int64_t line = offset / cols;
+    return {static_cast<int>(line / rows),
+            static_cast<int>(line % rows),
+            static_cast<int>(offset % cols),
+            {offset, 1, 1}};
   }
 
   ProductMatrices a;

@@ -3,13 +3,12 @@
 #include "core/tensor/tensor_impl.hpp"
 #include "cuda/dense/sorting/radix_sort.hpp"
 #include "cuda/runtime/launch.hpp"
-#include "cuda/sparse/matmul/half_products.hpp"
+#include "cuda/sparse/matmul/operands.hpp"
+#include "cuda/sparse/matmul/strip_geometry.cuh"
 
 namespace blksprs::cuda {
 namespace {
 
-using hopper::narrow_factor;
-using hopper::wide_factor;
 using Header = SparseResultStrips::Header;
 using ListedStrip = SparseResultStrips::ListedStrip;
 static_assert(sizeof(Header) == sizeof(int64_t) && sizeof(ListedStrip) == sizeof(int64_t));
@@ -48,7 +47,7 @@ StripGeometry::StripGeometry(const Context& context, const SparseProduct& produc
       layout(narrow_layout(context, product)),
       wide_batch(wide_factor(product).batch),
       narrow_batch(narrow_factor(product).batch),
-      wide_extent(static_cast<int>(turned_result ? product.cols : product.rows)),
+      wide_extent(static_cast<int>(wide_extent_of(product))),
       narrow_extent(static_cast<int>(turned_result ? product.rows : product.cols)),
       depth(static_cast<int>(product.depth)) {}
 

@@ -13,7 +13,7 @@ namespace blksprs::cuda {
 /// Takes `count` lines of each matrix, from the line `first` on.
 template <class T>
 __global__ void sparse_matmul_mend(const __grid_constant__ ProductView product, bool takes_rows,
-                                   int first, int count, Floats a, Floats b, Floats c) {
+                                   int first, int count) {
   await_last_kernel();
   const int batch = blockIdx.x / count;
   const int line = first + blockIdx.x % count;
@@ -22,9 +22,9 @@ __global__ void sparse_matmul_mend(const __grid_constant__ ProductView product, 
     const int left = takes_rows ? along : line;
     return ResultTile{batch, top, left, product.c.part(batch, top, left)};
   };
-  if (__syncthreads_and(::isfinite(c.get<T>(entry(0).part.offset)))) return;
+  if (__syncthreads_and(::isfinite(product.c.values.get<T>(entry(0).part.offset)))) return;
   for (int n = threadIdx.x; n < (takes_rows ? product.cols : product.rows); n += blockDim.x)
-    c.set(entry(n).part.offset, product_at<T>(product, entry(n), a, b));
+    product.c.values.set(entry(n).part.offset, product_at<T>(product, entry(n)));
 }
 
 }  // namespace blksprs::cuda
