@@ -97,6 +97,8 @@ std::vector<Workload> matmul_workloads() {
   for (const int size : {16, 32, 64, 128}) workloads.push_back(densities(size));
   for (const std::string kind : {"sdd", "dsd"}) {
     workloads.push_back(other_shape(kind, "f16", {kSide, 64}, DType::f16));
+    workloads.push_back(other_shape(kind, "f32", {kSide, 64}, DType::f32));
+    workloads.push_back(other_shape(kind, "small", {kSide, 8}));
     workloads.push_back(other_shape(kind, "5056", {5056, 64}));
     workloads.push_back(other_shape(kind, "full-rows", {kSide, 64, 1, 10, 2}));
   }

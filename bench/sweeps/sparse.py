@@ -1,6 +1,7 @@
-"""Sparse products, against PyTorch's dense one of the same extents."""
+"""Sparse ops, against PyTorch's dense ones of the same extents."""
 
 import random
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,10 +10,20 @@ from peer_workloads.support import TYPES, median_ms
 from . import Times
 
 MOST_RATIO = 1.3
+# Whether the result and each factor is sparse or dense.
+PRODUCTS = ["dsd", "dds", "sdd"] * 2 + ["sss"]
+OTHERS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "softmax": lambda x: x.softmax(-1),
+    "rms_norm": lambda x: torch.nn.functional.rms_norm(x, x.shape[-1:]),
+    "row_sum": lambda x: x.sum(-1, keepdim=True),
+    "transpose": lambda x: x.mT.contiguous(),
+    "scale": lambda x: x * 3,
+}
 
 
 class Call(NamedTuple):
-    form: str  # whether the result and each factor is sparse or dense
+    op: str
+    home: str  # where the layouts are made
     dtype: str
     block: int
     density: float
@@ -29,7 +40,8 @@ def random_call(dice: random.Random) -> Call:
         return dice.choice([2048, 4096, 8192, 8 * round(2 ** dice.uniform(8, 10))])
 
     return Call(
-        dice.choice(["dsd", "dds", "sdd"] * 2 + ["sss"]),
+        dice.choice(PRODUCTS * 2 + list(OTHERS)),
+        dice.choice(["cpu", "cuda"]),
         dice.choice(["bf16"] * 4 + ["f32"] * 2 + ["f16", "f64"]),
         dice.choice([1, 2, 4, 8, 16, 16, 32, 32, 64, 64, 128]),
         dice.choice(
@@ -47,9 +59,12 @@ def pytorch_times(calls: list[Call]) -> list[Times]:
             torch.randn(shape, device="cuda", dtype=TYPES[call.dtype])
             for shape in ((call.rows, call.depth), (call.depth, call.cols), (call.rows, call.cols))
         )
-        return [
-            median_ms(step, rounds=5, spin_ms=1.5)
-            for step in (lambda: a @ b, lambda: (a @ b, dout @ b.mT, a.mT @ dout))
-        ]
+        steps: list[Callable[[], object]]
+        if op := OTHERS.get(call.op):
+            dy = op(a.requires_grad_()).detach()
+            steps = [lambda: op(a.detach()), lambda: torch.autograd.grad(op(a), a, dy)]
+        else:
+            steps = [lambda: a @ b, lambda: (a @ b, dout @ b.mT, a.mT @ dout)]
+        return [median_ms(step, rounds=5, spin_ms=1.5) for step in steps]
 
     return [times(call) for call in calls]
