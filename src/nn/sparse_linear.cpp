@@ -16,6 +16,7 @@
 #include "core/runtime/fail.hpp"
 #include "core/runtime/replay_setup.hpp"
 #include "core/tensor/checks.hpp"
+#include "core/tensor/type_rules.hpp"
 #include "nn/initial_values.hpp"
 
 namespace blksprs::nn {
@@ -25,8 +26,7 @@ constexpr auto kSparseLinear = "SparseLinear";
 constexpr auto kWeight = "weight";
 
 Shape grid_of(const Layout& layout) {
-  return {ceil_div(layout.shape()[0], layout.block_size()),
-          ceil_div(layout.shape()[1], layout.block_size())};
+  return grid_shape(kSparseLinear, layout.shape(), layout.block_size());
 }
 
 /// Of each present block, counted along the grid's rows.
@@ -44,7 +44,7 @@ Layout layout_like(const Layout& layout, const Tensor& places) {
 
 Tensor squared_norms(const BlksprsTensor& x) {
   const auto of_block = [&](const Expr& value) {
-    const Expr wide = value.to(x.dtype() == DType::f64 ? DType::f64 : DType::f32);
+    const Expr wide = value.to(compute_type(x.dtype()));
     return sum(wide * wide, -1, true);
   };
   return fuse(of_block, x.values().flatten(1)).flatten();
