@@ -221,6 +221,24 @@ DEVICE_TEST("a query that sees nothing gives all its weight to the sink") {
   }
 }
 
+DEVICE_TEST("a query that sees only its sink passes nothing of its result's gradient to that") {
+  const auto check = [&](Options options) {
+    const Tensor x = Tensor::randn({2, 130, 64}, options);
+    const Tensor sinks = values({0.5, -2}).to(device).set_requires_grad();
+    const auto dsinks_with = [&](double first_of_dy) {
+      Tensor dy = Tensor::ones(x.shape(), options);
+      dy.slice(1, 0, 1).fill_(first_of_dy);
+      // The first query sees no key.
+      const Tensor kv = x.slice(1, 1, 130);
+      return gradients(attention(x, kv, kv, Pattern::causal(130, 129), {.sinks = sinks}), {sinks},
+                       dy)[0];
+    };
+    for (const double spoiled : {NAN, INFINITY})
+      check_close(dsinks_with(spoiled), dsinks_with(0), 1e-4);
+  };
+  in_every_kernel(device, check, DType::f16);
+}
+
 DEVICE_TEST("a large soft cap leaves small scores as they are") {
   const auto f = [](const Tensor& x) {
     return attention(x[0] * 2, x[1], x[2], Pattern::causal(200), {.soft_cap = 1000});

@@ -26,7 +26,8 @@ __device__ QueryNote<Scalar> quick_note(const AttentionArguments<T>& args,
   grads.notes[index] = note;
   if (grads.dsinks != nullptr)
     grads.dsinks[index] = -::exp(args.sinks[head] - note.shift) * note.delta;
-  if (!is_trusted) *needs_redo = 1;
+  // With a δ of NaN, the query may see nothing but its sink.
+  if (!is_trusted || (grads.dsinks != nullptr && dot != dot)) *needs_redo = 1;
   return note;
 }
 
