@@ -98,6 +98,7 @@ struct detail::LayoutImpl : BlockGrid {
   /// Tables live as long as their layout, so that a fresh one each step leaves nothing behind.
   mutable Cache<BlockIndex> indices;
   mutable Cache<CachedTensor> strip_lists;
+  mutable Cache<CachedTensor> ranks;
 };
 
 /// Throws if the layout is undefined.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/tile/divisor.cuh"
 
 namespace blksprs::cuda {
 
@@ -15,6 +16,32 @@ struct WordLayout : LayoutView {
 
   int log_width;  ///< of a block
   int log_strip;  ///< of the rows that one thread takes
+};
+
+/// For 32 places of a block row: which have a block, and the position of the first of those.
+struct alignas(8) RankedBits {
+  uint32_t bits;
+  int32_t first;
+};
+
+/// Blocks of up to four rows, between their values and a dense tensor. All is counted in words.
+struct TinyBlocks {
+  static constexpr int kMostSize = 4;
+  /// What a thread has in flight.
+  static constexpr int columns_for(int word_bytes, int size) {
+    return std::min(64 / (word_bytes * size), 16);
+  }
+
+  const RankedBits* ranks;
+  int ranks_in_row;
+  int log_width;
+  int64_t warps;
+  Divisor warps_in_row;
+  Divisor rows_per_batch;
+  int64_t rows;
+  int64_t cols;
+  int64_t batch_stride;
+  int64_t row_stride;
 };
 
 struct WordStrides {

@@ -7,6 +7,7 @@
 #include "cuda/kernels.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/sparse/arguments.cuh"
+#include "cuda/sparse/tiny_blocks.hpp"
 #include "cuda/tile/values.hpp"
 
 namespace blksprs::cuda {
@@ -19,7 +20,6 @@ constexpr Kernel<WordLayout, int64_t, const void*, WordStrides, bool, void*> kTa
 constexpr Kernel<WordLayout, int64_t, int64_t, const void*, u128, void*> kWriteDense(kFile,
                                                                                      "write_dense",
                                                                                      any_word);
-constexpr Kernel<WordLayout, int64_t, const void*, void*> kPut(kFile, "put_blocks", any_word);
 constexpr Kernel<const int32_t*, int64_t, int, const void*, void*> kTranspose(
     kFile, "transpose_blocks", [](int) {
       return every({element_words(), {false, true}});
@@ -29,7 +29,7 @@ constexpr Kernel<const Piece*, int64_t, int, int, int, const void*, void*> kCopy
                                                                                  any_word);
 constexpr Kernel<const Piece*, const int64_t*, int64_t, int, int, Floats, Floats> kSum(
     kFile, "sum_rectangles");
-const Listed kListed{&kTake, &kWriteDense, &kPut, &kTranspose, &kCopy, &kSum};
+const Listed kListed{&kTake, &kWriteDense, &kTranspose, &kCopy, &kSum};
 
 WordLayout in_words(const Context& context, const Layout& layout, int elements_per_word) {
   LayoutView view(context, layout);
@@ -44,9 +44,25 @@ uintptr_t alignment_of(const Layout& layout, const Tensor& x) {
          address_of(x.data<void>());
 }
 
-Tensor take(const Tensor& source, const Layout& layout, bool from_values) {
-  const Context context(source.device());
-  Tensor values = context.allocate(values_shape(layout), source.dtype());
+/// A large source with one value for each row gets a word's worth of columns, so that it too moves
+/// in whole words.
+Tensor widened(const Tensor& source, const Layout& layout) {
+  const int per_word = Word::kMostBytes / element_size(source.dtype());
+  const bool pays = source.strides()[2] == 0 && values_shape(layout).numel() >= 1 << 20 &&
+                    (layout.block_size() | source.size(2)) % per_word == 0 &&
+                    source.size(0) * source.size(1) * per_word <= values_shape(layout).numel() / 4;
+  return pays ? contiguous_of(slice_view(source, 2, 0, per_word)) : source;
+}
+
+Tensor take(const Tensor& given, const Layout& layout, bool from_values) {
+  const Context context(given.device());
+  Tensor values = context.allocate(values_shape(layout), given.dtype());
+  if (!from_values && given.strides()[2] == 1 && has_tiny_blocks(layout) &&
+      layout.density() >= 0.125) {
+    tiny_blocks_from_dense(context, layout, given, values);
+    return values;
+  }
+  const Tensor source = widened(given, layout);
   const Shape& strides = source.strides();
   const int bytes = element_size(source.dtype());
   const uintptr_t alignment =
@@ -55,9 +71,9 @@ Tensor take(const Tensor& source, const Layout& layout, bool from_values) {
   const int per_word = word.bytes / bytes;
   const WordLayout view = in_words(context, layout, per_word);
   const int64_t items = values.numel() / per_word >> view.log_strip;
-  launch(context, kTake(word.name()), thread_per_item(items), view, items, context.use(source),
-         {strides[0] / per_word, strides[1] / per_word, strides[2]}, from_values,
-         context.use(values));
+  launch(context, kTake(word.name()), early(thread_per_item(items)), view, items,
+         context.use(source), {strides[0] / per_word, strides[1] / per_word, given.strides()[2]},
+         from_values, context.use(values));
   return values;
 }
 
@@ -77,21 +93,18 @@ class Blocks : public BlockKernels {
     Tensor dense = context.allocate({impl.batch_count, impl.rows(), impl.cols()}, values.dtype());
     const Word word(values.dtype(), alignment_of(layout, values));
     const int per_word = word.bytes / element_size(values.dtype());
-    const WordLayout view = in_words(context, layout, per_word);
-    // Searching for each tiny block would cost more than writing the result twice.
-    if (view.log_size == view.log_strip) {
-      blksprs::fill(dense, fill);
-      const int64_t items = values.numel() / per_word >> view.log_strip;
-      launch(context, kPut(word.name()), thread_per_item(items), view, items, context.use(values),
-             context.use(dense));
+    u128 fill_bits{};
+    const Tensor fills = filled({Word::kMostBytes / element_size(values.dtype())}, fill,
+                                values.dtype(), Device::cpu());
+    std::memcpy(&fill_bits, fills.data<void>(), sizeof(fill_bits));
+    if (has_tiny_blocks(layout)) {
+      tiny_blocks_to_dense(context, layout, values, fill_bits, dense);
       return dense;
     }
-    u128 fill_bits{};
-    std::memcpy(&fill_bits, filled({per_word}, fill, values.dtype(), Device::cpu()).data<void>(),
-                word.bytes);
+    const WordLayout view = in_words(context, layout, per_word);
     const int64_t strips = ceil_div(view.rows, 1 << view.log_strip);
     const int64_t items = impl.batch_count * strips * view.cols;
-    launch(context, kWriteDense(word.name()), thread_per_item(items), view, items, strips,
+    launch(context, kWriteDense(word.name()), early(thread_per_item(items)), view, items, strips,
            context.use(values), fill_bits, context.use(dense));
     return dense;
   }

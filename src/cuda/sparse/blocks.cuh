@@ -3,14 +3,14 @@
 // blocks.
 //
 // Tiling: a thread moves one word, of 16 bytes where alignment allows, in each of a few rows, and
-// every result is written in one pass, unless its blocks are tiny. A transpose goes through shared
+// every result is written in one pass. A transpose goes through shared
 // memory, 4,096 elements at a time. Copied pieces have threads of their own; summed ones are walked
 // by the target's threads.
 #pragma once
 
 #include "core/kernels/sparse/blocks.cuh"
 #include "cuda/sparse/arguments.cuh"
-#include "cuda/tile/threads.cuh"
+#include "cuda/tile/early_launch.cuh"
 #include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
@@ -21,6 +21,7 @@ constexpr int kRowsPerThread = 1 << WordLayout::kLogRowsPerThread;
 template <class Word>
 __global__ void take_blocks(WordLayout layout, int64_t items, const Word* source,
                             WordStrides strides, bool from_values, Word* values) {
+  await_last_kernel();
   const int64_t item = item_index();
   if (item >= items) return;
   const int j = item & ((1 << layout.log_width) - 1);
@@ -49,6 +50,7 @@ template <class Word>
 __global__ void write_dense(WordLayout layout, int64_t items, int64_t strips, const Word* values,
                             u128 fill_bits, Word* dense) {
   const Word fill = reinterpret_cast<const Word&>(fill_bits);
+  await_last_kernel();
   const int64_t item = item_index();
   if (item >= items) return;
   const int64_t col = item % layout.cols;
@@ -68,24 +70,6 @@ __global__ void write_dense(WordLayout layout, int64_t items, int64_t strips, co
 #pragma unroll
   for (int r = 0; r < kRowsPerThread; ++r) {
     if (r < count) dense[(batch * layout.rows + row + r) * layout.cols + col] = words[r];
-  }
-}
-
-/// The reverse of `take_blocks`, for blocks so small that a thread takes a whole column of one.
-template <class Word>
-__global__ void put_blocks(WordLayout layout, int64_t items, const Word* values, Word* dense) {
-  const int64_t item = item_index();
-  if (item >= items) return;
-  const int j = item & ((1 << layout.log_width) - 1);
-  const int64_t position = item >> layout.log_width;
-  const auto block = layout.block(position);
-  const int64_t row = block.row << layout.log_size;
-  const int64_t col = (block.col << layout.log_width) + j;
-#pragma unroll
-  for (int r = 0; r < kRowsPerThread; ++r) {
-    if (r < layout.size() && row + r < layout.rows && col < layout.cols)
-      dense[(block.batch * layout.rows + row + r) * layout.cols + col] =
-          values[layout.offset(position, r, j)];
   }
 }
 

@@ -39,7 +39,7 @@ const Listed kListed{&kMultiply<SparseResultStrips>, &kMultiply<SparseFactorStri
 /// Gathering small pieces along the adjacent axis would use a fraction of each cache line, so such
 /// a factor is transposed first.
 bool needs_turning(const SparseProduct& product) {
-  return product.block_size < kStep && is_turned(wide_factor(product)) == product.out.defined();
+  return product.block_size < kStep && is_cut_along_lines(product);
 }
 
 bool ends_up_turned(const SparseProduct& product) {

@@ -1,6 +1,7 @@
 // What the ways to a sparse product ask about its three matrices.
 #pragma once
 
+#include "blksprs/runtime.hpp"
 #include "core/kernels/sparse/matmul.hpp"
 #include "cuda/runtime/context.hpp"
 
@@ -10,6 +11,10 @@ namespace blksprs::cuda {
 inline bool is_turned(const Factor& factor) {
   if (factor.layout.defined()) return factor.transposed;
   return factor.data.strides()[1] == 1 && factor.data.strides()[2] != 1;
+}
+
+inline bool takes_tf32(const SparseProduct& product) {
+  return product.a.data.dtype() == DType::f32 && tf32_enabled();
 }
 
 inline bool has_one_sparse_matrix(const SparseProduct& product) {
@@ -22,6 +27,10 @@ inline const Factor& wide_factor(const SparseProduct& product) {
 }
 inline const Factor& narrow_factor(const SparseProduct& product) {
   return product.a.layout.defined() ? product.a : product.b;
+}
+/// Whether the blocks cut the wide factor into pieces along its adjacent axis.
+inline bool is_cut_along_lines(const SparseProduct& product) {
+  return is_turned(wide_factor(product)) == product.out.defined();
 }
 inline int64_t wide_extent_of(const SparseProduct& product) {
   return product.a.layout.defined() ? product.cols : product.rows;

@@ -42,7 +42,6 @@ struct RowCuts {
 
   /// In the second.
   __device__ Task before_cuts(const ProductView& product, const ResultTile& tile, int side) const {
-    if (length == 0) return {tile};
     const int narrow = product.a.is_sparse ? tile.top : tile.left;
     const int wide = product.a.is_sparse ? tile.left : tile.top;
     const int copy = copies > 1 ? tile.batch : 0;

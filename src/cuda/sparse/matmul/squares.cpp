@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "blksprs/runtime.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/runtime/tuning.hpp"
 #include "cuda/sparse/matmul/operands.hpp"
@@ -15,9 +14,14 @@ constexpr Kernel<ProductView, RowCuts> kSquares(
     "cuda/sparse/matmul/squares.cuh", "sparse_matmul_squares",
     [](int) {
       const Choices turns{false, true};
-      return joined({every({half_types(), {16, 32, 64, 128}, turns, turns}),
-                     every({wide_floats(), {16, 32, 64}, turns, turns}),
-                     every({{DType::f32}, {16, 32, 64}, turns, turns, {"Digits::tf32"}})});
+      const Choices sides{16, 32, 64};
+      const auto with = [&](auto... last) {
+        return joined({every({half_types(), {16, 32, 64, 128}, turns, turns, {last}...}),
+                       every({wide_floats(), sides, turns, turns, {last}...})});
+      };
+      return joined({with(), with("Digits::all", true),
+                     every({{DType::f32}, sides, turns, turns, {"Digits::tf32"}}),
+                     every({{DType::f32}, sides, turns, turns, {"Digits::tf32"}, {true}})});
     },
     kTiled);
 const Listed kListed{&kSquares};
@@ -29,15 +33,12 @@ int square_side(const SparseProduct& product) {
   return std::min(product.block_size, is_half(product.a.data.dtype()) ? 128 : 64);
 }
 
-bool takes_tf32(const SparseProduct& product) {
-  return product.a.data.dtype() == DType::f32 && tf32_enabled();
-}
-
-auto square_variant(const SparseProduct& product) {
-  const auto with = [&](auto... digits) {
+auto square_variant(const SparseProduct& product, bool has_cuts = false) {
+  const auto with = [&](auto... last) {
     return kSquares(product.a.data.dtype(), square_side(product), is_turned(product.a),
-                    is_turned(product.b), digits...);
+                    is_turned(product.b), last...);
   };
+  if (has_cuts) return with(takes_tf32(product) ? "Digits::tf32" : "Digits::all", true);
   return takes_tf32(product) ? with("Digits::tf32") : with();
 }
 
@@ -76,9 +77,9 @@ RowCuts row_cuts_for(const Context& context, const SparseProduct& product) {
 
 void fill_squares(const Context& context, const SparseProduct& product, const Tensor& c) {
   const ProductView view(context, product, c);
-  const auto kernel = square_variant(product);
   const int side = square_side(product);
   RowCuts cuts = row_cuts_for(context, product);
+  const auto kernel = square_variant(product, cuts.length > 0);
   Tensor sums;
   if (cuts.length > 0) {
     const int64_t slots =
@@ -100,10 +101,7 @@ double square_slowdown(const SparseProduct& product) {
     return (dtype == DType::f32 ? 1.5 : 1) * (side == 64 && !takes_tf32(product) ? 1.5 : 1);
   if (side == 128) return 1.4;
   // A small piece along the adjacent axis uses a fraction of each cache line.
-  return side < 64 && has_one_sparse_matrix(product) &&
-                 is_turned(wide_factor(product)) == product.out.defined()
-             ? 1.5
-             : 1;
+  return side < 64 && has_one_sparse_matrix(product) && is_cut_along_lines(product) ? 1.5 : 1;
 }
 
 }  // namespace

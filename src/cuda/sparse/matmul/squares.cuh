@@ -46,9 +46,12 @@ struct FactorTile {
   Tile tile;
 };
 
-template <class Element, int kTileSide, bool kTurnsA, bool kTurnsB, Digits kOwnDigits = Digits::all>
+template <class Element, int kTileSide, bool kTurnsA, bool kTurnsB, Digits kOwnDigits = Digits::all,
+          bool kHasCuts = false>
 struct Config {
   using T = Element;
+  /// Their few instructions would cost short tasks 4% of their time.
+  static constexpr bool kCuts = kHasCuts;
   static constexpr bool kIsWide = sizeof(T) > 2;
   static constexpr Digits kDigits = kOwnDigits;
   static constexpr int kSide = kTileSide;
@@ -144,17 +147,17 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
   };
   const auto a = [&](uint32_t step) { return A{typename A::Tile(stage(step))}; };
   const auto b = [&](uint32_t step) { return B{typename B::Tile(stage(step) + A::Tile::kBytes)}; };
-  const RowCuts::Task task =
-      cuts.is_first_launch
-          ? cuts.after_cut(product, blockIdx.x, C::kSide)
-          : cuts.before_cuts(product, product.tile(blockIdx.x, C::kSide), C::kSide);
+  const bool is_after_cut = C::kCuts && cuts.is_first_launch;
+  RowCuts::Task task = is_after_cut ? cuts.after_cut(product, blockIdx.x, C::kSide)
+                                    : RowCuts::Task{product.tile(blockIdx.x, C::kSide)};
+  if (C::kCuts && !is_after_cut) task = cuts.before_cuts(product, task.tile, C::kSide);
   const int row = warp_index() / C::kWarpsAcross * C::kWarpSide;
   const int col = warp_index() % C::kWarpsAcross * C::kWarpSide;
 
   DepthWalk walk(product, task.tile);
   if (task.entries.begin < task.entries.end) {
     walk.keep_to(task.entries);
-  } else if (cuts.is_first_launch) {
+  } else if (is_after_cut) {
     return;
   }
   uint32_t fetched = 0;
@@ -182,7 +185,7 @@ __global__ void __launch_bounds__(C::kThreads, C::kBlocks)
     multiply_step<C>(sums, a(step).rows_from(row), b(step).rows_from(col));
   }
 
-  if (cuts.is_first_launch) {
+  if (is_after_cut) {
     with_slot<C>(sums, cuts, blockIdx.x, [](auto sum, auto& kept) { kept = sum; });
   } else {
     write_square<C>(product, task.tile, row, col, sums);

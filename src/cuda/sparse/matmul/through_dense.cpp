@@ -1,5 +1,4 @@
 // A sparse product by way of the dense one, for layouts whose blocks are too many or too small.
-#include "blksprs/runtime.hpp"
 #include "core/kernels/dense/matmul.hpp"
 #include "core/kernels/sparse/blocks.hpp"
 #include "core/tensor/copy.hpp"
@@ -19,8 +18,8 @@ constexpr Kernel<ProductView, bool, int, int> kMend("cuda/sparse/matmul/through_
                                                     [](int) { return every({wide_floats()}); });
 const Listed kListed{&kMend};
 
-double dense_teraflops(DType dtype) {
-  return is_half(dtype) ? 720 : dtype == DType::f32 && tf32_enabled() ? 380 : 50;
+double dense_teraflops(const SparseProduct& product) {
+  return is_half(product.a.data.dtype()) ? 720 : takes_tf32(product) ? 380 : 50;
 }
 
 /// Whether one batched product can take both factors.
@@ -88,7 +87,7 @@ Way through_dense(const Context& context, const SparseProduct& product) {
   if (!has_room_for_copies(context, copied)) return {};
   const double launches =
       3 + (has_even_batches(product) ? 0 : 2 * static_cast<double>(product.batch_count));
-  return {dense_megaflops(product) / dense_teraflops(dtype) +
+  return {dense_megaflops(product) / dense_teraflops(product) +
               2 * copied / kMemoryBytesPerMicrosecond + launches * kLaunchMicroseconds,
           multiply_through_dense};
 }
