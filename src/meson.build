@@ -168,6 +168,7 @@ sources = files(
 cold_sources = files(
   'autograd/anomaly.cpp',
   'core/expr/print.cpp',
+  'core/kernels/dense/grouped.cpp',
   'core/pattern/shading.cpp',
   'core/runtime/disk/disk_cache.cpp',
   'core/runtime/disk/kernel_cache.cpp',

@@ -120,6 +120,7 @@ kernels = [
   'sparse/matmul/through_dense',
   'sparse/matmul/transposed_copy',
   'sparse/rows',
+  'sparse/tiny_blocks',
   'tile/aligned_rows',
 ]
 
@@ -140,6 +141,7 @@ cuda_host_sources = files(
   'dense/elementwise.cpp',
   'dense/fusion/row_writer.cpp',
   'dense/fusion/tiling.cpp',
+  'dense/grouped/activation_type.cpp',
   'dense/matmul/cublas.cpp',
   'dense/matmul/matmul.cpp',
   'dense/normalization.cpp',

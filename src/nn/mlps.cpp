@@ -49,7 +49,6 @@ MixtureOfExperts::MixtureOfExperts(int64_t width, int64_t hidden,
     : router(add_module("router",
                         Linear(width, checked_mixture(hidden, options).experts, {.bias = false}))),
       options_(options) {
-  if (!options_.activation) options_.activation = silu<Expr>;
   const auto matrices = [&](int64_t in, int64_t out) {
     return initial_values({options.experts, in, out}, static_cast<double>(in));
   };
@@ -84,14 +83,8 @@ ExpertChoice MixtureOfExperts::route(const Tensor& x) const {
 
 Tensor MixtureOfExperts::operator()(const Tensor& x, const ExpertChoice& choice) const {
   const Routing routing(choice.experts, options_.experts);
-  const std::vector<Tensor> halves = chunk(routing.dispatch(as_tokens(x), gate_and_up), 2, -1);
-  // The hidden layer is narrower than the result, so the gates are cheaper to apply here.
-  const auto gated = [&](const Expr& gate, const Expr& up, const Expr& factor) {
-    return (options_.activation(gate) * up * factor).to(halves[0].dtype());
-  };
-  const Tensor hidden =
-      fuse(gated, halves[0], halves[1], routing.sorted(choice.gates).unsqueeze(1));
-  Tensor y = routing.combine(hidden, down).reshape(x.shape());
+  Tensor y = routing.gated_mlp(as_tokens(x), gate_and_up, down, choice.gates, options_.activation)
+                 .reshape(x.shape());
   return shared != nullptr ? y + (*shared)(x) : y;
 }
 

@@ -92,6 +92,18 @@ GPU_TEST("in brief: routed products whose rings wrap") {
   });
 }
 
+GPU_TEST("in brief: gated experts, with several tiles for each block") {
+  const Options options{DType::bf16, Device::cuda()};
+  const auto f = [](const Tensor& x, const Tensor& up, const Tensor& down, const Tensor& gates,
+                    const Tensor& choices) {
+    return Routing(choices, 150).gated_mlp(x, up, down, gates);
+  };
+  check_ok(check_against_reference(
+      f, Tensor::randn({330, 72}, options), Tensor::randn({150, 72, 272}, options) / 8,
+      Tensor::randn({150, 136, 72}, options), Tensor::rand({330, 3}, options),
+      (Tensor::rand({330, 3}, options.device) * 150).to(DType::i32)));
+}
+
 GPU_TEST("in brief: attention in splits, in joined groups and on strands") {
   const auto check = [](const Shape& q, const Shape& kv, const Pattern& pattern, DType dtype) {
     const Options options{dtype, Device::cuda()};

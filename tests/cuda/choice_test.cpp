@@ -207,6 +207,22 @@ HOPPER_TEST("grouped products in half types take wgmma, and read their weights a
   CHECK(product(DType::f32) == "grouped_matmul_tiles<f32, GroupedForm::by_rows_turned>");
 }
 
+HOPPER_TEST("a mixture's products work out its gate, and add up each token's rows") {
+  const Routing routing(integers({0, 1, 1, 1, 0, 0}).reshape({2, 3}).to(Device::cuda()), 2);
+  const auto step = [&] {
+    differentiate(routing.gated_mlp(learned({2, 64}), learned({2, 64, 32}), learned({2, 16, 64}),
+                                    learned({2, 3})));
+  };
+  const std::string kernels = kernels_of("grouped_matmul", step);
+  CHECK(kernels.find("Gating::forward") != std::string::npos);
+  CHECK(kernels.find("Gating::backward") != std::string::npos);
+  const auto combine = [&] { routing.combine(learned({6, 16}), learned({2, 16, 64})); };
+  CHECK(kernels_of("fused_rows", combine).empty());
+  set_deterministic(true);
+  CHECK_FALSE(kernels_of("fused_rows", combine).empty());
+  set_deterministic(false);
+}
+
 GPU_TEST("the gradients of a tensor's halves need no joining, whatever else learns") {
   const std::vector<Tensor> halves = chunk(learned({300, 512}), 2, -1);
   const auto gated = [](const Expr& factor, const Expr& up, const Expr& gate) {

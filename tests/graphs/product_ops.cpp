@@ -89,6 +89,32 @@ Value grouped_product(Builder& g, const Value& x) {
                                         twin}));
 }
 
+/// [tokens, choices, in, out].
+Tensor chosen_matrices(const Tensor& weights, const Tensor& choices) {
+  return index_select(weights, 0, choices.flatten())
+      .reshape({choices.size(0), choices.size(1), weights.size(1), weights.size(2)});
+}
+
+Value gated_experts(Builder& g, const Value& x) {
+  const int64_t groups = g.between(1, 4);
+  const int64_t hidden = 4 * g.between(1, 4);
+  const Shape choices{x.size(0), g.between(1, 3)};
+  const auto op = [=](Args a) {
+    return Routing(a[4], groups).gated_mlp(a[0], a[1], a[2], a[3], sigmoid<Expr>);
+  };
+  const auto twin = [](Args a) {
+    const std::vector<Tensor> halves =
+        chunk(matmul(a[0].unsqueeze(1).unsqueeze(1), chosen_matrices(a[1], a[4])), 2, -1);
+    const Tensor gated = sigmoid(halves[0]) * halves[1] * a[3].unsqueeze(-1).unsqueeze(-1);
+    return sum(matmul(gated, chosen_matrices(a[2], a[4])), 1).squeeze(1);
+  };
+  return g.add({"Routing::gated_mlp",
+                {x, g.dense({groups, x.size(1), 2 * hidden}), g.dense({groups, hidden, g.extent()}),
+                 g.dense(choices), g.input(g.indices(choices, groups))},
+                op,
+                twin});
+}
+
 bool is_rows(const Value& x) { return is_factor(x) && !x.is_sparse() && x.dim() == 2; }
 
 }  // namespace
@@ -112,7 +138,8 @@ Recipes product_recipes() {
   return {{10, is_factor, product},
           {1, has_axes, product_with_vector},
           {3, is_factor, layer},
-          {2, is_rows, grouped_product}};
+          {2, is_rows, grouped_product},
+          {1, is_rows, gated_experts}};
 }
 
 }  // namespace blksprs::testing::graphs

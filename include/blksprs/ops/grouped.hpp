@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
+#include "blksprs/expr.hpp"
 #include "blksprs/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -10,7 +12,8 @@ namespace blksprs {
 
 /// @defgroup grouped Dense ops: products in groups
 /// Each group of rows has a matrix of its own, as each expert of a mixture has. None of these ops
-/// waits for the GPU, and each gives the same bits on every run.
+/// waits for the GPU. The sums over a token's choices give the same bits on every run only under
+/// `set_deterministic`.
 /// @{
 
 /// Multiplies each group of rows by its matrix. x, [rows, in], lies group after group, the integer
@@ -37,6 +40,14 @@ class Routing {
   /// Multiplies routed rows by their groups' matrices, and adds up those of each token, which gives
   /// [tokens, out].
   Tensor combine(const Tensor& rows, const Tensor& weights) const;
+
+  /// The function of a gate, as `fuse` takes it.
+  using Activation = std::function<Expr(const Expr&)>;
+  /// Gives each group a gated MLP. With g and u the two halves of `dispatch(x, gate_and_up)`, it is
+  /// `combine(activation(g) × u × gate, down)`, where `gates` is [tokens, choices of each]. The
+  /// default activation is `silu`. The products compute it themselves where they can.
+  Tensor gated_mlp(const Tensor& x, const Tensor& gate_and_up, const Tensor& down,
+                   const Tensor& gates, const Activation& activation = {}) const;
 
  private:
   Shape shape_;

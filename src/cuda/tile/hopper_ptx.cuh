@@ -143,6 +143,29 @@ __device__ inline void add_floats(void* target, uint32_t source, int bytes) {
       : "memory");
 }
 
+/// Adds four pairs of f16 or bf16 to global memory, each number atomically.
+template <class T>
+__device__ void add_halves(T* target, const uint32_t (&pairs)[4]) {
+#if __CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1
+  const auto& [a, b, c, d] = pairs;
+  if constexpr (std::is_same_v<T, f16>) {
+    asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(target), "r"(a),
+                 "r"(b), "r"(c), "r"(d));
+  } else {
+    asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(target), "r"(a),
+                 "r"(b), "r"(c), "r"(d));
+  }
+#else
+  for (int n = 0; n < 4; ++n) {
+    if constexpr (std::is_same_v<T, f16>) {
+      asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(target + 2 * n), "r"(pairs[n]));
+    } else {
+      asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(target + 2 * n), "r"(pairs[n]));
+    }
+  }
+#endif
+}
+
 /// Waits until the stores and additions of this warp's lanes have read their shared memory.
 __device__ inline void await_stores() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");

@@ -136,16 +136,22 @@ __device__ inline void await_copies() {
 /// Closes a group of this thread's copies. It may be empty.
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;"); }
 
+/// Waits for all of this thread's groups except the last `kPending`.
+template <int kPending>
+__device__ void await_own_commits() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
 /// Waits for the closed groups of this warp's lanes.
 __device__ inline void await_warp_commits() {
-  asm volatile("cp.async.wait_group 0;" ::: "memory");
+  await_own_commits<0>();
   __syncwarp();
 }
 
 /// `await_copies`, for all except the last `kPending` groups.
 template <int kPending>
 __device__ void await_commits() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  await_own_commits<kPending>();
   __syncthreads();
 }
 

@@ -17,9 +17,34 @@ Tensor routed(Args x) {
   return routing.combine(routing.dispatch(x[0], x[1]) * routing.sorted(x[4]).unsqueeze(1), x[2]);
 }
 
-Tensor each_for_all(Args x) {
-  const Tensor gates = sum(one_hot(x[3], x[1].size(0)) * x[4].unsqueeze(-1), 1);
-  return sum(matmul(matmul(x[0], x[1]), x[2]) * gates.transpose(0, 1).unsqueeze(-1), 0);
+/// Each token's factor for each group, [groups, tokens, 1].
+Tensor gates_by_group(Args x) {
+  return sum(one_hot(x[3], x[1].size(0)) * x[4].unsqueeze(-1), 1).transpose(0, 1).unsqueeze(-1);
+}
+
+Tensor each_for_all(Args x) { return sum(matmul(matmul(x[0], x[1]), x[2]) * gates_by_group(x), 0); }
+
+template <class Activation>
+void add_gated_row(OpTable& table, const std::string& name, Activation activation) {
+  const auto experts = [](int64_t count, int64_t chosen, int64_t width,
+                          int64_t hidden) -> std::vector<Input> {
+    return {normal({count, width}), normal({5, width, 2 * hidden}), normal({5, hidden, width}),
+            indices({count, chosen}, 5), normal({count, chosen})};
+  };
+  const auto scaled = [](const Tensor& x) { return x / std::sqrt(x.size(1)); };
+  table
+      .row("a Routing's gated_mlp, " + name,
+           [=](Args x) {
+             return Routing(x[3], 5).gated_mlp(scaled(x[0]), x[1], x[2], x[4], activation);
+           })
+      .equals([=](Args x) {
+        const std::vector<Tensor> halves = chunk(matmul(scaled(x[0]), x[1]), 2, -1);
+        return sum(matmul(activation(halves[0]) * halves[1], x[2]) * gates_by_group(x), 0);
+      })
+      .on(experts(3, 2, 2, 3))
+      .on(experts(300, 3, 200, 264))
+      .on(experts(45, 1, 21, 8))
+      .on(experts(0, 2, 4, 4));
 }
 
 void add_grouped_rows(OpTable& table) {
@@ -50,6 +75,9 @@ void add_grouped_rows(OpTable& table) {
       .on(tokens(45, 1, 21, 9))
       .on(tokens(0, 2, 4, 4))
       .on_every({{}, {0, true}});
+  add_gated_row(table, "with silu", [](const auto& x) { return silu(x); });
+  add_gated_row(table, "with a function of one's own",
+                [](const auto& x) { return x * sigmoid(1.702 * x) + 0.25; });
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Products in groups as their kernels see them: c = a bᵀ, tile by tile.
 #pragma once
 
+#include "cuda/expr/words.cuh"
 #include "cuda/tile/global_matrix.cuh"
 
 namespace blksprs::cuda {
@@ -11,6 +12,9 @@ enum class GroupedForm {
   by_rows_turned,  ///< x times weights that lie as [groups, out, in]
   by_depth         ///< aᵀ b
 };
+
+/// What a gated layer does to a product by rows on its way out. See exits.cuh.
+enum class Gating { none, forward, backward };
 
 /// The rows of a tile, by which GroupStarts count them.
 constexpr int kGroupedTileRows = 128;
@@ -58,29 +62,38 @@ struct GroupedTile {
 
 template <class T = void>
 struct GroupedProduct {
-  __device__ int64_t tile_count(GroupedForm form) const {
-    const int64_t down =
-        form == GroupedForm::by_depth ? int64_t{groups} * row_tiles : starts[groups].row_tile;
-    return down * col_tiles;
+  __device__ uint32_t tile_count(GroupedForm form) const {
+    return col_tiles * static_cast<uint32_t>(form == GroupedForm::by_depth
+                                                 ? groups * row_tiles
+                                                 : starts[groups].row_tile);
   }
 
-  /// Neighbouring tiles share a group's operands, so that those leave memory only once.
-  __device__ GroupedTile tile(GroupedForm form, int64_t index, int tile_cols) const {
-    const int64_t down = index / col_tiles;
-    const auto left = static_cast<int>(index - down * col_tiles) * tile_cols;
-    if (form == GroupedForm::by_depth) {
-      const auto group = static_cast<int>(down / row_tiles);
-      return {group, starts[group].row, starts[group + 1].row,
-              static_cast<int>(down % row_tiles) * kGroupedTileRows, left};
-    }
+  /// A group's tiles lie in bands, each of which is taken column by column. So the tiles that run
+  /// at once share their operands, and those leave memory seldom.
+  __device__ GroupedTile tile(GroupedForm form, uint32_t index, int tile_cols) const {
+    constexpr uint32_t kBand = 16;
+    const bool is_by_depth = form == GroupedForm::by_depth;
+    const uint32_t down = index / col_tiles;
+    const int group = is_by_depth ? down / row_tiles : group_of(down);
+    const GroupStart start = starts[group];
+    const GroupStart end = starts[group + 1];
+    const uint32_t first = is_by_depth ? group * row_tiles : start.row_tile;
+    const uint32_t band = (down - first) / kBand * kBand;
+    const uint32_t height = min(kBand, (is_by_depth ? row_tiles : end.row_tile - first) - band);
+    const uint32_t within = index - (first + band) * col_tiles;
+    return {
+        group, start.row, end.row,
+        (is_by_depth ? 0 : start.row) + static_cast<int>(band + within % height) * kGroupedTileRows,
+        static_cast<int>(within / height) * tile_cols};
+  }
+
+  __device__ int group_of(int row_tile) const {
     int group = 0;
     for (int high = groups; high - group > 1;) {
       const int middle = (group + high) / 2;
-      (starts[middle].row_tile <= down ? group : high) = middle;
+      (starts[middle].row_tile <= row_tile ? group : high) = middle;
     }
-    const GroupStart start = starts[group];
-    return {group, start.row, starts[group + 1].row,
-            start.row + static_cast<int>(down - start.row_tile) * kGroupedTileRows, left};
+    return group;
   }
 
   __device__ int depth(GroupedForm form, const GroupedTile& at) const {
@@ -109,11 +122,27 @@ struct GroupedProduct {
   int col_tiles;
 };
 
+using GateWords = Words<8>;
+
+template <class T = void>
+struct GateArguments {
+  /// Each row's gates and then what they multiply, contiguous. Forward it may be null.
+  T* before = nullptr;
+  /// One for each row, or null.
+  const float* factors = nullptr;
+  /// [column tiles, rows], or null.
+  float* dfactors = nullptr;
+  GateWords words{};
+};
+
 template <class T = void>
 struct WgmmaGroupedProduct {
   TensorMap a;
   TensorMap b;
   GroupedProduct<T> product;
+  /// Whether rows are added to the result, atomically, and not written.
+  bool adds;
+  GateArguments<T> gate;
 };
 
 }  // namespace blksprs::cuda

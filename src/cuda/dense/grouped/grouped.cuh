@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(kBlockThreads)
     return typename C::B(shared_memory() + step % C::kStages * C::kStageBytes + C::A::kBytes);
   };
   await_last_kernel();
-  for (int64_t index = blockIdx.x; index < args.tile_count(C::kForm); index += gridDim.x) {
+  for (uint32_t index = blockIdx.x; index < args.tile_count(C::kForm); index += gridDim.x) {
     const GroupedTile at = args.tile(C::kForm, index, kPlainTileCols);
     const int steps = ceil_div(args.depth(C::kForm, at), C::kDepth);
     const auto fetch = [&](int step) {
