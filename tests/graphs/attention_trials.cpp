@@ -59,7 +59,11 @@ Step with_hidden_poison(Builder& g, Step step, const Tensor& visible) {
     if (x.list[kBias].defined()) spoil(kBias, sum_to_size(counts, x.list[kBias].shape()) == 0);
     AnyTensor result = op(x);
     if (result.is_sparse()) return result;
-    return with_poisoned_gradient(result.dense(), idle_queries, poison);
+    Tensor places = idle_queries;
+    // The column after the values is the log-sum-exp, which an idle query has from its sink.
+    if (x.list[kSinks].defined() && x.list[kValue].defined())
+      places = places & (Tensor::arange(result.shape().back()) < x.list[kValue].shape().back());
+    return with_poisoned_gradient(result.dense(), places, poison);
   };
   return step;
 }
