@@ -41,4 +41,4 @@ foreach part : meson.is_subproject() ? [] : ['examples', 'bench', 'tests']
   endif
 endforeach
 
-summary({'CUDA': have_cuda}, bool_yn: true)
+summary({'CUDA': have_cuda, 'MPI': mpi.found(), 'NCCL': have_nccl}, bool_yn: true)

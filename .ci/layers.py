@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Checks that includes point one way: nn, io -> ops -> autograd -> core <- cpu, cuda.
+"""Checks that includes point one way.
 
+distributed -> nn, io -> ops -> autograd -> core <- cpu, cuda.
 Device code, in .cuh files, includes only device code.
 """
 
@@ -18,13 +19,15 @@ BELOW: dict[str, set[str]] = {
     "ops": {"autograd", "core"},
     "nn": {"ops", "autograd", "core"},
     "io": {"ops", "autograd", "core"},
-    "everything": {"nn", "io", "ops", "autograd", "core"},
+    "distributed": {"nn", "io", "ops", "autograd", "core"},
+    "everything": {"distributed", "nn", "io", "ops", "autograd", "core"},
     "pch": {"core"},  # every file of the library gets it
 }
 
 # The first match gives a public header's layer.
 PUBLIC_LAYERS = {
     r"blksprs\.hpp": "everything",
+    r"distributed/": "distributed",
     r"nn/": "nn",
     r"(io|dlpack|eigen|sparse/bsr)\.hpp": "io",
     r"ops/|sparse/|check\.hpp": "ops",

@@ -27,3 +27,4 @@ executable(
   kwargs: bench_settings,
 )
 executable('blksprs-time-calls', 'time_calls.cpp', 'time_dense_calls.cpp', 'time_sparse_calls.cpp', link_with: bench_support, kwargs: bench_settings)
+executable('blksprs-bench-ranks', 'ranks.cpp', link_with: bench_support, kwargs: bench_settings)

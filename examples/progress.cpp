@@ -26,11 +26,11 @@ void catch_interruptions() {
 
 int interruption() { return noted_signal; }
 
-Progress::Progress(int64_t steps_before, int64_t steps, int64_t tokens_per_step)
+Progress::Progress(int64_t steps_before, int64_t steps, int64_t tokens_per_step, bool is_plain)
     : steps_before_(steps_before),
       steps_(steps),
       tokens_per_step_(tokens_per_step),
-      in_terminal_(isatty(STDOUT_FILENO) != 0) {}
+      in_terminal_(!is_plain && isatty(STDOUT_FILENO) != 0) {}
 
 bool Progress::is_due(int64_t step) const {
   if (step == steps_before_ + 1 || step == steps_) return true;

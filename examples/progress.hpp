@@ -16,7 +16,8 @@ int interruption();
 /// Reports training: one line redrawn in a terminal, plain lines when piped.
 class Progress {
  public:
-  Progress(int64_t steps_before, int64_t steps, int64_t tokens_per_step);
+  /// mpirun passes for a terminal wherever its own output goes, so it needs `is_plain`.
+  Progress(int64_t steps_before, int64_t steps, int64_t tokens_per_step, bool is_plain = false);
 
   /// Whether to report this step. Reading a loss waits for the GPU, so few steps are.
   bool is_due(int64_t step) const;

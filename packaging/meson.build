@@ -16,7 +16,7 @@ configure_file(
       get_option('prefix') / get_option('includedir'),
       get_option('prefix') / get_option('libdir'),
     ),
-    'cuda_libraries': have_cuda ? f'-L@cuda_library_dir@;cudart_static;cublasLt;nvrtc;dl;rt' : '',
+    'cuda_libraries': have_cuda ? f'-L@cuda_library_dir@;cudart_static;cublasLt;nvrtc;rt' : '',
   },
   install_dir: cmake_dir,
   install_tag: 'devel',

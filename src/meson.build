@@ -83,6 +83,7 @@ sources = files(
   'core/layout/layout.cpp',
   'core/layout/rearrangement.cpp',
   'core/layout/top_k_and_random.cpp',
+  'core/pattern/excerpt.cpp',
   'core/pattern/intervals.cpp',
   'core/pattern/key_bits.cpp',
   'core/pattern/key_bounds.cpp',
@@ -205,6 +206,22 @@ cold_sources = files(
   'ops/dense/multinomial.cpp',
 )
 
+# The PyTorch package leaves several processes to PyTorch.
+if not get_option('python')
+  cold_sources += files(
+    'distributed/channels.cpp',
+    'distributed/collectives.cpp',
+    'distributed/data_parallel.cpp',
+    'distributed/launcher.cpp',
+    'distributed/peers.cpp',
+    'distributed/process_group.cpp',
+    'distributed/sequence/dealing.cpp',
+    'distributed/sequence/divided_sequence.cpp',
+    'distributed/sequence/itinerary.cpp',
+    'distributed/sequence/passes.cpp',
+  )
+endif
+
 # Before Meson 1.8 a subproject's default build type is ignored, and the parent's default is `debug`.
 library_options = []
 if meson.is_subproject() and meson.version().version_compare('<1.8') and get_option('optimization') == '0'
@@ -226,7 +243,7 @@ cold_options = library_options + (is_optimised ? ['optimization=1'] : [])
 
 subdir('cuda')
 
-link_deps = [dependency('openmp'), dependency('threads'), cuda_deps]
+link_deps = [dependency('openmp'), dependency('threads'), cpp.find_library('dl', required: false), cuda_deps]
 
 library_settings = {
   'include_directories': [public_includes, internal_includes, include_directories('pch')],
@@ -280,11 +297,26 @@ internal_library = static_library(
   kwargs: host_settings,
 )
 
+mpi = dependency('mpi', language: 'cpp', required: get_option('mpi').disable_auto_if(get_option('python')), include_type: 'system')
+mpi_module = []
+if mpi.found()
+  mpi_module = shared_module(
+    'blksprs-mpi',
+    'distributed/mpi/link.cpp',
+    include_directories: [public_includes, internal_includes],
+    cpp_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
+    dependencies: mpi,
+    gnu_symbol_visibility: 'hidden',
+    override_options: cold_options,
+    install: true,
+  )
+endif
+
 libblksprs = library(
   'blksprs',
   objects: internal_library.extract_all_objects(recursive: true),
   link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
-  link_depends: 'exports.map',
+  link_depends: ['exports.map', mpi_module], # so that building a program builds the module too
   dependencies: link_deps,
   link_language: 'cpp',
   version: meson.project_version(),

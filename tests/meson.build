@@ -20,6 +20,10 @@ test_sources = files(
   'core/tensor/tensor_test.cpp',
   'cpu/fork_test.cpp',
   'cpu/shared_work_test.cpp',
+  'distributed/collectives_test.cpp',
+  'distributed/data_parallel_test.cpp',
+  'distributed/launch_test.cpp',
+  'distributed/sequence_test.cpp',
   'docs/pictures_test.cpp',
   'io/load_test.cpp',
   'io/save_test.cpp',
@@ -82,11 +86,11 @@ test_sources = files(
   'support/selections.cpp',
   'support/support.cpp',
 )
-tested_programs = []
+tested_programs = [mpi_module]
 tested_libraries = [internal_library]
 
 pages = files('../README.md')
-foreach name : ['attention', 'compiling', 'decoding', 'embedding', 'files', 'fuse', 'kernels', 'patterns', 'scores', 'selection', 'sparse', 'sparse-weights', 'tensors', 'training', 'tutorial']
+foreach name : ['attention', 'compiling', 'decoding', 'distributed', 'embedding', 'files', 'fuse', 'kernels', 'patterns', 'scores', 'selection', 'sparse', 'sparse-weights', 'tensors', 'training', 'tutorial']
   pages += files(f'../docs/@name@.md')
 endforeach
 doc_samples = static_library(

@@ -80,14 +80,18 @@ class ComposedBlock : public nn::Module {
     }
   }
 
-  /// With or without a cache.
-  Tensor operator()(const Tensor& x, const Pattern& pattern, auto&... cache) const {
+  /// `last` is a cache, or attention's options.
+  template <class Last>
+  Tensor operator()(const Tensor& x, const Pattern& pattern, Last& last) const {
     Tensor y = attention_norm_(x);
-    if constexpr (std::is_same_v<Attention, nn::NativeSparseAttention>) {
-      y = x + dropout_(attention(y, cache...));  // it makes its own patterns
+    if constexpr (!std::is_same_v<Attention, nn::NativeSparseAttention>) {
+      y = attention(y, pattern, last);
+    } else if constexpr (std::is_same_v<Last, nn::KeyValueCache>) {
+      y = attention(y, last);  // it makes its own patterns
     } else {
-      y = x + dropout_(attention(y, pattern, cache...));
+      y = attention(y);
     }
+    y = x + dropout_(y);
     const Tensor normed = mlp_norm_(y);
     return y + dropout_(experts != nullptr ? (*experts)(normed) : (*down)(gelu((*up)(normed))));
   }

@@ -39,11 +39,14 @@ class Gpt : public nn::Module {
     return window_ > 0 ? Pattern::window(length, window_) : Pattern::causal(length);
   }
 
-  /// The logits of each next token: [batch, length] ids give [batch, length, vocabulary].
-  Tensor operator()(const Tensor& ids) const {
-    const Pattern visible = pattern(ids.size(1));
-    Tensor x = embedded(ids, 0);
-    for (const Block& block : blocks_) x = block(x, visible, nullptr);
+  /// The logits of each next token: [batch, length] ids give [batch, length, vocabulary]. With a
+  /// division, the ids are this process's part of each sequence.
+  Tensor operator()(const Tensor& ids, const SequenceDivision* division = nullptr) const {
+    const Pattern visible = pattern(division != nullptr ? division->length() : ids.size(1));
+    Tensor x =
+        embedded(ids, division != nullptr ? embedding(positions_, division->positions(ids.device()))
+                                          : positions_.slice(0, 0, ids.size(1)));
+    for (const Block& block : blocks_) x = block(x, visible, nullptr, {.division = division});
     return linear(norm_(x), tokens_);
   }
 
@@ -64,15 +67,16 @@ class Gpt : public nn::Module {
     caches.resize(blocks_.size());
     const int64_t first = caches.front().length();
     const Pattern visible = pattern(first + ids.size(1)).last_queries(ids.size(1));
-    Tensor x = embedded(ids, first);
-    for (size_t n = 0; n < blocks_.size(); ++n) x = blocks_[n](x, visible, &caches[n]);
+    Tensor x = embedded(ids, positions_.slice(0, first, first + ids.size(1)));
+    for (size_t n = 0; n < blocks_.size(); ++n) x = blocks_[n](x, visible, &caches[n], {});
     return linear(norm_(x), tokens_);
   }
 
  private:
   static constexpr double kSpread = 0.02;
 
-  using Block = std::function<Tensor(const Tensor& x, const Pattern&, nn::KeyValueCache*)>;
+  using Block = std::function<Tensor(const Tensor& x, const Pattern&, nn::KeyValueCache*,
+                                     const AttentionOptions&)>;
 
   void add_block(auto& block, double residual_spread) {
     redraw(block.attention.qkv.weight, kSpread);
@@ -80,8 +84,9 @@ class Gpt : public nn::Module {
     const auto [up, down] = mlp_weights(block);
     redraw(up, kSpread);
     redraw(down, residual_spread);
-    blocks_.push_back([&block](const Tensor& x, const Pattern& visible, nn::KeyValueCache* cache) {
-      return cache != nullptr ? block(x, visible, *cache) : block(x, visible);
+    blocks_.push_back([&block](const Tensor& x, const Pattern& visible, nn::KeyValueCache* cache,
+                               const AttentionOptions& options) {
+      return cache != nullptr ? block(x, visible, *cache) : block(x, visible, options);
     });
   }
 
@@ -94,8 +99,8 @@ class Gpt : public nn::Module {
     return {block.up->weight, block.down->weight};
   }
 
-  Tensor embedded(const Tensor& ids, int64_t first) const {
-    return dropout_(embedding(tokens_, ids) + positions_.slice(0, first, first + ids.size(1)));
+  Tensor embedded(const Tensor& ids, const Tensor& positions) const {
+    return dropout_(embedding(tokens_, ids) + positions);
   }
 
   static void redraw(const Tensor& weight, double spread) {

@@ -20,6 +20,10 @@ void add_flags(CLI::App& app, Settings& settings) {
                  "Continue this text from the checkpoint, and do not train");
   app.add_flag("--deterministic", settings.deterministic,
                "The same bits on every run; slower on cuda");
+  app.add_flag("--divide-context", settings.divides_context,
+               "Under mpirun, deal out each sequence's characters, and not the sequences");
+  app.add_option("--timeout", settings.timeout,
+                 "Under mpirun, seconds to wait for other processes");
   app.add_option("--device", settings.device, "cuda computes in bf16")
       ->check(CLI::IsMember({"cpu", "cuda"}));
   count("--steps", settings.steps, "Training steps");
@@ -28,7 +32,7 @@ void add_flags(CLI::App& app, Settings& settings) {
   count("--heads", settings.model.heads, "Attention heads; they divide the width");
   count("--width", settings.model.width, "The size of a token's vector");
   count("--context", settings.model.context, "Characters in a sequence");
-  count("--batch", settings.batch, "Sequences in a step");
+  count("--batch", settings.batch, "Sequences in a step, of all processes together");
   count("--window", settings.model.window, "How far back a character sees")
       ->default_str("no limit");
   app.add_option("--attention", settings.model.attention,
@@ -54,6 +58,9 @@ void check_flags(const Settings& settings) {
   require(model.width / model.heads <= 256, "--width / --heads must be at most 256");
   require(model.attention != "nsa" || model.block_size % 4 == 0,
           "--attention nsa needs a --block-size that 4 divides");
+  require(model.attention != "nsa" || !settings.divides_context,
+          "--divide-context does not work with --attention nsa");
+  require(settings.timeout > 0, "--timeout must be a positive number");
   require(model.experts != 1, "--experts must be at least 2");
   require(model.dropout >= 0 && model.dropout < 1, "--dropout must be at least 0 and below 1");
   require(settings.learning_rate > 0 && std::isfinite(settings.learning_rate),

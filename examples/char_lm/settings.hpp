@@ -21,6 +21,8 @@ struct Settings {
   int64_t batch = 12;
   double learning_rate = 1e-3;
   bool deterministic = false;
+  bool divides_context = false;
+  double timeout = distributed::ProcessGroupOptions().timeout;
   GptShape model;
 };
 

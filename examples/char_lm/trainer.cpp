@@ -21,17 +21,38 @@ nn::AdamW make_optimizer(const Gpt& model) {
   return optimizer;
 }
 
+Device device_for(const Settings& settings, const distributed::ProcessGroup& group) {
+  if (settings.device == "cpu") return Device::cpu();
+  return group.device().is_cuda() ? group.device()
+                                  : Device::cuda();  // which says why there is none
+}
+
+Gpt& moved_to(Device device, Gpt& model) {
+  model.to(device);
+  return model;
+}
+
 }  // namespace
 
-Trainer::Trainer(const Settings& settings, int64_t vocabulary)
+Trainer::Trainer(const Settings& settings, int64_t vocabulary,
+                 const distributed::ProcessGroup& group)
     : settings_(settings),
-      device_(settings.device == "cuda" ? Device::cuda() : Device::cpu()),
+      group_(group),
+      device_(device_for(settings, group)),
       model_(vocabulary, settings.model),
+      parallel_(group, moved_to(device_, model_)),
       optimizer_(make_optimizer(model_)),
       schedule_{settings.learning_rate, settings.learning_rate / 10, 100, settings.steps},
       random_(settings.seed),
       learn_([this](const Batch& batch) { return learn_from(batch); }, device_) {
-  model_.to(device_);
+  if (settings.divides_context) divided_.emplace(group, model_.pattern(settings.model.context));
+  draw_apart(generator_state());
+}
+
+/// Gives each process dropout masks of its own.
+void Trainer::draw_apart(GeneratorState generator) const {
+  generator.seed += group_.rank();
+  set_generator_state(generator);
 }
 
 Tensor Trainer::step(Ids text) {
@@ -51,9 +72,11 @@ double Trainer::validate(Ids text) {
     const auto left = static_cast<int64_t>(text.size() - 2 - next) / context + 1;
     const Batch batch = batch_of(text, std::min<int64_t>(settings_.batch, left),
                                  [&] { return std::exchange(next, next + context); });
-    total += loss_on({batch[0].to(device_), batch[1].to(device_)}, Reduction::sum);
+    if (batch[0].numel() > 0)
+      total += loss_on({batch[0].to(device_), batch[1].to(device_)}, Reduction::sum);
   }
-  const double loss = total.item<double>() / static_cast<double>(text.size() - 1);
+  const double loss =
+      distributed::all_reduce(group_, total).item<double>() / static_cast<double>(text.size() - 1);
   best_loss_ = std::min(best_loss_, loss);
   return loss;
 }
@@ -101,7 +124,7 @@ void Trainer::load_from(const Archive& archive) {
     throw std::runtime_error("the checkpoint's record of its progress is damaged");
   load_model_from(archive);
   optimizer_.load_from(archive, model_);
-  set_generator_state(generator);
+  draw_apart(generator);
 }
 
 void Trainer::load_model_from(const Archive& archive) { model_.load_from(archive, kModelPrefix); }
@@ -119,21 +142,29 @@ Trainer::Batch Trainer::batch_of(Ids text, int64_t rows,
       *target++ = at + 1 < text.size() ? text[at + 1] : kNoTarget;
     }
   }
-  return unbind(both);
+  if (divided_) return unbind(divided_->own_part(both, 2));
+  const distributed::Share own = group_.share_of(rows);
+  return unbind(both.slice(1, own.begin, own.end));
 }
 
 Tensor Trainer::loss_on(const Batch& batch, Reduction reduction) const {
-  return cross_entropy(model_(batch[0]), batch[1],
+  return cross_entropy(model_(batch[0], divided_ ? &*divided_ : nullptr), batch[1],
                        {.ignore_index = kNoTarget, .reduction = reduction});
 }
 
 Tensor Trainer::learn_from(const Batch& batch) {
   optimizer_.zero_grad();
   Tensor loss = loss_on(batch, Reduction::mean);
-  model_.with_balance_losses(loss).backward();
+  // The processes' parts of the batch may differ in size, and the mean is over all characters.
+  const double weight = static_cast<double>(batch[0].numel() * group_.size()) /
+                        static_cast<double>(settings_.batch * settings_.model.context);
+  if (weight != 1) loss = loss * weight;
+  parallel_.backward(model_.with_balance_losses(loss));
   nn::clip_grad_norm(model_.parameters(), 1);
   optimizer_.step();
-  return loss;
+  return group_.size() == 1
+             ? loss
+             : distributed::all_reduce(group_, loss.detach(), distributed::Reduce::mean);
 }
 
 }  // namespace char_lm

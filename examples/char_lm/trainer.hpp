@@ -11,10 +11,11 @@ namespace char_lm {
 
 using Ids = std::span<const int32_t>;
 
-/// A model and all that its training depends on.
+/// A model and all that its training depends on. Each process of the group has one, and they make
+/// the same calls, except to `sample` and `save_to`.
 class Trainer {
  public:
-  Trainer(const Settings& settings, int64_t vocabulary);
+  Trainer(const Settings& settings, int64_t vocabulary, const distributed::ProcessGroup& group);
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
 
@@ -34,16 +35,20 @@ class Trainer {
   void load_model_from(const Archive& archive);
 
  private:
-  /// The inputs and their targets.
+  /// This process's inputs and their targets.
   using Batch = std::vector<Tensor>;
 
   Batch batch_of(Ids text, int64_t rows, const std::function<size_t()>& next_start) const;
   Tensor loss_on(const Batch& batch, Reduction reduction) const;
+  void draw_apart(GeneratorState generator) const;
   Tensor learn_from(const Batch& batch);
 
   Settings settings_;
+  distributed::ProcessGroup group_;
   Device device_;
   Gpt model_;
+  distributed::DataParallel parallel_;
+  std::optional<distributed::DividedSequence> divided_;
   nn::AdamW optimizer_;
   nn::CosineSchedule schedule_;
   std::mt19937_64 random_;

@@ -8,6 +8,10 @@
 #include "blksprs/check.hpp"
 #include "blksprs/checkpoint.hpp"
 #include "blksprs/device.hpp"
+#include "blksprs/distributed/collectives.hpp"
+#include "blksprs/distributed/data_parallel.hpp"
+#include "blksprs/distributed/divided_sequence.hpp"
+#include "blksprs/distributed/process_group.hpp"
 #include "blksprs/dtype.hpp"
 #include "blksprs/error.hpp"
 #include "blksprs/expr.hpp"
@@ -67,7 +71,8 @@
 /// - @ref tensors and @ref sparse_tensors hold the data.
 /// - An *op* is a function on tensors. The [list of topics](modules.html) sorts the ops by family.
 /// - @ref attention_ops is the central op, and @ref patterns say which keys each query sees.
-/// - @ref autograd, @ref layers and @ref optimizers train a model.
+/// - @ref autograd, @ref layers and @ref optimizers train a model, and @ref distributed on many
+/// GPUs.
 ///
 /// Shapes are written in brackets. In `[batch..., rows, cols]`, `batch...` stands for any number of
 /// leading axes, the *batch axes*. A *host read* is a call that brings a value from the GPU to the

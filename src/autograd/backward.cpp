@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "autograd/anomaly.hpp"
 #include "autograd/captured_gradients.hpp"
@@ -55,10 +56,12 @@ class BackwardPass {
   /// Receives each finished gradient, before the node's closure does.
   using Observer = std::function<void(const Edge&, const Tensor&)>;
 
+  using FirstUses = std::map<const Node*, int64_t>;
+
   /// Sends `grad` back from `result`; an undefined one stands for 1. The pass stops at nodes whose
-  /// order is below `oldest`.
+  /// order is below `oldest`. A leaf among the `early` ones is visited right after its first use.
   static void run(std::string_view op, const Tensor& result, const Tensor& grad,
-                  const Observer& observe, int64_t oldest = 0) {
+                  const Observer& observe, int64_t oldest = 0, const FirstUses* early = nullptr) {
     check_defined(op, "the tensor", result);
     if (!result.requires_grad()) {
       fail(op, "the tensor is in no graph: no input required a gradient, or NoGrad was on");
@@ -71,10 +74,11 @@ class BackwardPass {
     }
     const SettingsScope settings(closure_settings());
     BackwardPass pass;
+    pass.early_ = early;
     pass.send({"the caller"}, edge_of(result),
               grad.defined() ? grad.detach()
                              : filled(result.shape(), 1, result.dtype(), result.device()));
-    while (!pass.pending_.empty() && pass.pending_.rbegin()->first >= oldest)
+    while (!pass.pending_.empty() && pass.pending_.rbegin()->first.first >= oldest)
       pass.visit_newest(observe);
     for (const auto& [order, beyond] : pass.pending_) {
       for (int slot = 0; slot < std::ssize(beyond.grads); ++slot)
@@ -88,12 +92,20 @@ class BackwardPass {
     std::vector<Tensor> grads;
   };
 
+  /// The largest comes next.
+  using Turn = std::pair<int64_t, int64_t>;
+
+  Turn turn_of(const Node& node) const {
+    const bool is_early = early_ != nullptr && early_->contains(&node);
+    return is_early ? Turn(early_->at(&node), -node.order) : Turn(node.order, 0);
+  }
+
   void send(const OpCall& sender, const Edge& edge, Tensor grad,
             const std::optional<Window>& window = {}) {
     const Slot& slot = edge.node->slots[edge.slot];
     if (grad.dtype() != slot.dtype) grad = copy_of(grad, slot.dtype);
     if (grad.requires_grad()) grad = grad.detach();
-    Pending& pending = pending_[edge.node->order];
+    Pending& pending = pending_[turn_of(*edge.node)];
     pending.node = edge.node;
     pending.grads.resize(edge.node->slots.size());
     if (window) {
@@ -157,7 +169,8 @@ class BackwardPass {
     return found;
   }
 
-  std::map<int64_t, Pending> pending_;
+  std::map<Turn, Pending> pending_;
+  const FirstUses* early_ = nullptr;
 };
 
 /// A gradient to hand to the caller, who may write to it.
@@ -166,12 +179,17 @@ Tensor owned(Tensor grad) {
   return copy_of(grad, grad.dtype());
 }
 
-void backward_into_leaves(const Tensor& result, const Tensor& grad) {
+/// `take` gets the gradients of the `early` leaves, which do not collect them.
+void backward_into_leaves(const Tensor& result, const Tensor& grad,
+                          const BackwardPass::FirstUses* early = nullptr,
+                          const BackwardPass::Observer& take = {}) {
   // Leaves change only after every closure has run, so that an exception leaves them as they were.
   std::vector<std::pair<Edge, Tensor>> arrived;
-  BackwardPass::run("backward", result, grad, [&](const Edge& edge, const Tensor& found) {
+  const auto observe = [&](const Edge& edge, const Tensor& found) {
+    if (early != nullptr && early->contains(edge.node.get())) return take(edge, found);
     if (edge.node->slots[edge.slot].collects) arrived.emplace_back(edge, found);
-  });
+  };
+  BackwardPass::run("backward", result, grad, observe, 0, early);
   const std::lock_guard lock(collected_gradients_mutex());
   for (auto& [edge, found] : arrived) {
     CapturedGradients::note(edge.node, CapturedGradients::Use::add);
@@ -194,6 +212,32 @@ std::vector<Tensor> gradients_at(const std::vector<Edge>& edges, int64_t oldest,
   };
   BackwardPass::run("gradients", result, grad, keep, oldest);
   return grads;
+}
+
+EarlyLeaves::EarlyLeaves(Tensor result, const std::vector<Tensor>& leaves)
+    : result_(std::move(result)) {
+  for (const Tensor& leaf : leaves) leaves_.push_back(edge_of(leaf).node.get());
+  const std::set wanted(leaves_.begin(), leaves_.end());
+  // Users are met from the newest to the oldest.
+  std::map<int64_t, const Node*> pending;
+  const auto meet = [&](const Edge& edge, int64_t user) {
+    if (edge.node) pending[edge.node->order] = edge.node.get();
+    if (wanted.contains(edge.node.get())) first_uses_[edge.node.get()] = user;
+  };
+  for (meet(edge_of(result_), next_node_order()); !pending.empty();) {
+    const Node& node = *pending.extract(std::prev(pending.end())).mapped();
+    for (const Edge& edge : node.inputs) meet(edge, node.order);
+  }
+}
+
+bool EarlyLeaves::reaches(size_t n) const { return first_uses_.contains(leaves_[n]); }
+
+void EarlyLeaves::run(const std::function<void(size_t, const Tensor&)>& take) const {
+  std::map<const Node*, size_t> numbers;
+  for (size_t n = 0; n < leaves_.size(); ++n) numbers[leaves_[n]] = n;
+  backward_into_leaves(result_, {}, &first_uses_, [&](const Edge& edge, const Tensor& grad) {
+    take(numbers.at(edge.node.get()), grad);
+  });
 }
 
 void Tensor::backward() const { backward_into_leaves(*this, {}); }

@@ -64,6 +64,12 @@ Edge edge_of(const Tensor& tensor) {
 
 Slot& slot_of(const Tensor& tensor) { return impl_of(tensor).node->slots[impl_of(tensor).slot]; }
 
+void replace_gradient(const Tensor& leaf, Tensor grad) {
+  CapturedGradients::note(impl_of(leaf).node, CapturedGradients::Use::drop);
+  const std::lock_guard lock(collected_gradients_mutex());
+  slot_of(leaf).grad = std::move(grad);
+}
+
 bool is_leaf(const Tensor& tensor) { return tensor.requires_grad() && slot_of(tensor).collects; }
 
 BlksprsTensor sparse_over(const Layout& layout, const Tensor& values) {
@@ -118,16 +124,11 @@ void Tensor::set_grad(const Tensor& grad) {
   copy_into(copy, grad);
   if (slot.padded_layout.defined())
     copy = backend(device()).blocks.zero_padding(copy, slot.padded_layout);
-  CapturedGradients::note(impl_->node, CapturedGradients::Use::drop);
-  const std::lock_guard lock(collected_gradients_mutex());
-  slot.grad = std::move(copy);
+  replace_gradient(*this, std::move(copy));
 }
 
 void Tensor::zero_grad() {
-  if (!impl_of(*this).node) return;
-  CapturedGradients::note(impl_->node, CapturedGradients::Use::drop);
-  const std::lock_guard lock(collected_gradients_mutex());
-  slot_of(*this).grad = {};
+  if (impl_of(*this).node) replace_gradient(*this, {});
 }
 
 }  // namespace blksprs

@@ -80,6 +80,8 @@ std::mutex& collected_gradients_mutex();
 Edge edge_of(const Tensor& tensor);
 /// For a tensor that requires a gradient.
 Slot& slot_of(const Tensor& tensor);
+/// Gives a leaf this very tensor, which may be undefined, as its gradient.
+void replace_gradient(const Tensor& leaf, Tensor grad);
 /// Whether `backward` leaves a gradient in the tensor.
 bool is_leaf(const Tensor& tensor);
 

@@ -12,6 +12,8 @@ const Backend& cuda_backend(int index) {
   fail("Device::cuda", "cannot use cuda:{}: blksprs was built without CUDA", index);
 }
 
+int gpu_count() { return 0; }
+
 std::optional<int> gpu_of_stream(CUstream_st*) { return {}; }
 
 KernelCounts kernel_counts() { return {}; }

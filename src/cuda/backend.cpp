@@ -43,6 +43,8 @@ const Gpus& gpus() {
 
 bool cuda_available() { return gpus().problem(0).empty(); }
 
+int gpu_count() { return static_cast<int>(gpus().major_versions.size()); }
+
 std::optional<int> gpu_of_stream(CUstream_st* stream) {
   if (cuda::is_built_in(stream) || gpus().major_versions.size() < 2) return {};
   return cuda::owner_of(stream);

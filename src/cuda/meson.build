@@ -13,7 +13,7 @@ if have_cuda
   endforeach
   cuda_library_dir = toolkit / (fs.is_dir(toolkit / 'lib64') ? 'lib64' : 'lib')
   # A static runtime, with NVRTC and cuBLAS shared, lets programs start on a machine without a driver.
-  cuda_deps = [cpp.find_library('dl', required: false), cpp.find_library('rt', required: false)]
+  cuda_deps = [cpp.find_library('rt', required: false)]
   foreach name : ['cudart_static', 'cublasLt', 'nvrtc']
     cuda_deps += cpp.find_library(name, dirs: cuda_library_dir, required: get_option('cuda'))
     have_cuda = have_cuda and cuda_deps[-1].found()
@@ -26,12 +26,14 @@ if have_cuda
   endif
 endif
 
+have_nccl = have_cuda and cpp.has_header('nccl.h', args: '-I' + toolkit / 'include', required: get_option('nccl'))
+
 if not have_cuda
   cuda_objects = []
   cuda_deps = []
   cuda_library_dir = ''
   cuda_host_arguments = []
-  cuda_host_sources = files('absent.cpp')
+  cuda_host_sources = files('absent.cpp', 'collectives/absent.cpp')
   cuda_launchers = []
   subdir_done()
 endif
@@ -172,6 +174,8 @@ cuda_host_sources = files(
   'tile/matrix_stack.cpp',
   'tile/values.cpp',
 )
+cuda_host_sources += have_nccl ? files('collectives/nccl.cpp', 'collectives/watchdog.cpp') : files('collectives/absent.cpp')
+
 # These share a launcher.
 kernel_files = files(
   'attention/selected/backward.cuh',

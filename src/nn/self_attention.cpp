@@ -7,12 +7,13 @@ namespace blksprs::nn {
 namespace {
 
 /// For [batch..., length, heads, size]. What they all have in common goes into `offset`.
-Tensor positions_of(const Tensor& all, const KeyPages* pages, int64_t& offset) {
+Tensor positions_of(const Tensor& all, const Tensor& given, const KeyPages* pages,
+                    int64_t& offset) {
   const int64_t length = all.size(-3);
   const auto count = [&] { return Tensor::arange(length, {DType::i32, all.device()}); };
   Shape shape(all.dim() - 1, 1);
   shape.end()[-2] = length;
-  if (pages == nullptr) return count().reshape(shape);
+  if (pages == nullptr) return (given.defined() ? given : count()).reshape(shape);
   offset -= length;
   const Tensor lengths = pages->lengths().reshape({-1, 1, 1});
   return length == 1 ? lengths : lengths + count().reshape(shape);
@@ -24,7 +25,8 @@ std::tuple<Tensor, Tensor, Tensor> operands_of(const Tensor& all, int64_t heads,
                                                KeyValueCache* cache, const KeyPages* pages) {
   const int64_t kv_heads = (all.size(-2) - heads) / 2;
   if (steps.turn && cache != nullptr) steps.turn->offset += cache->length();
-  const Tensor positions = steps.turn ? positions_of(all, pages, steps.turn->offset) : Tensor();
+  const Tensor positions =
+      steps.turn ? positions_of(all, steps.positions, pages, steps.turn->offset) : Tensor();
   // Turning the heads token by token leaves them in the order in which the products take them.
   const auto turned = [&](const Tensor& x) {
     if (!steps.turn) return x;

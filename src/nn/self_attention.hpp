@@ -28,6 +28,8 @@ struct HeadSteps {
   Tensor frequencies{};
   const RMSNorm* q_norm = nullptr;
   const RMSNorm* k_norm = nullptr;
+  /// [length], in place of 0, 1, ...
+  Tensor positions{};
 };
 
 /// From [batch..., length, all heads, size] to q, k and v, each [batch..., heads, length, size].

@@ -100,18 +100,31 @@ Tensor MultiHeadAttention::attend(const Tensor& x, const Pattern& pattern, KeyVa
   const Shape tokens = leading(x.shape(), 1);
   const int64_t size = options_.head_size.value_or(x.size(-1) / heads_);
   const int64_t all_heads = heads_ + 2 * options_.kv_heads.value_or(heads_);
+  const SequenceDivision* division = options.division;
+  const Tensor positions = division != nullptr ? division->positions(x.device()) : Tensor();
+  if (division != nullptr && (cache != nullptr || pages != nullptr))
+    fail(kAttention, "a divided sequence cannot be decoded through a cache");
+  if (division != nullptr && positions.numel() != tokens.back())
+    fail(kAttention, "expected this process's {} tokens, got {}", positions.numel(), x.shape());
   const auto [q, k, v] =
       operands_of(qkv(x).reshape(concatenated(tokens, {all_heads, size})), heads_,
-                  {options_.rotary, frequencies_, q_norm, k_norm}, cache, pages);
+                  {options_.rotary, frequencies_, q_norm, k_norm, positions}, cache, pages);
+  const auto merged = [&](const Tensor& mixed) {
+    return output(mixed.transpose(-3, -2).reshape(concatenated(tokens, {heads_ * size})));
+  };
+  if (division != nullptr) {
+    SequenceDivision::Select choose;
+    if (select) choose = [&](const Tensor& a, const Tensor& b) { return select(a, b, {}); };
+    return merged(division->attend(q, k, v, pattern, options, choose));
+  }
   Pattern visible = pattern;
   if (select) {
     visible = pattern & (pages != nullptr ? select(q, pages->gather_keys(pattern.shape().back()),
                                                    pages->lengths())
                                           : select(q, k, {}));
   }
-  const Tensor mixed = pages != nullptr ? attention(q, *pages, visible, options)
-                                        : attention(q, k, v, visible, options);
-  return output(mixed.transpose(-3, -2).reshape(concatenated(tokens, {heads_ * size})));
+  return merged(pages != nullptr ? attention(q, *pages, visible, options)
+                                 : attention(q, k, v, visible, options));
 }
 
 TransformerBlock::TransformerBlock(int64_t width, int64_t heads,

@@ -96,13 +96,28 @@ Value parted(Builder& g, const Value& x) {
        }});
 }
 
+/// A group of one changes nothing, so this tries the collectives on every kind of view.
+Value sent_round(Builder& g, const Value& x) {
+  const int split = g.dim(x.dim());
+  const int join = g.dim(x.dim());
+  return g.add({formatted("collectives along {} and {}", split, join),
+                {x},
+                [=](Args a) {
+                  using namespace distributed;
+                  const ProcessGroup group;
+                  return all_gather(group, all_to_all(group, broadcast(group, a[0]), split, join),
+                                    split);
+                },
+                [](Args a) { return a[0].clone(); }});
+}
+
 }  // namespace
 
 Recipes shape_recipes() {
-  return {{3, is_dense_matrix, permuted}, {3, is_dense_with_axes, sliced},
-          {2, is_dense, expanded},        {2, is_dense_with_axes, reshaped},
-          {1, is_dense, copied},          {2, is_dense, joined},
-          {2, is_dense_with_axes, parted}};
+  return {{3, is_dense_matrix, permuted},  {3, is_dense_with_axes, sliced},
+          {2, is_dense, expanded},         {2, is_dense_with_axes, reshaped},
+          {1, is_dense, copied},           {2, is_dense, joined},
+          {2, is_dense_with_axes, parted}, {1, is_dense_with_axes, sent_round}};
 }
 
 }  // namespace blksprs::testing::graphs

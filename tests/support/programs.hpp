@@ -18,12 +18,18 @@ struct ProgramRun {
   bool says(const std::string& text) const { return output.find(text) != std::string::npos; }
 };
 
-/// Runs a program from the build's examples folder. Once it has printed `cue`, it gets a Ctrl-C.
-inline ProgramRun run_example(const std::string& name, const std::string& flags,
-                              const std::string& cue = "") {
-  const auto program =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../examples" / name;
-  const std::string command = "echo $$; exec '" + program.string() + "' " + flags + " 2>&1";
+inline std::filesystem::path this_program() {
+  return std::filesystem::read_symlink("/proc/self/exe");
+}
+
+/// A program in the build's examples folder, quoted for a shell.
+inline std::string example_named(const std::string& name) {
+  return "'" + (this_program().parent_path() / "../examples" / name).string() + "'";
+}
+
+/// Once the program has printed `cue`, it gets a Ctrl-C.
+inline ProgramRun run_program(const std::string& line, const std::string& cue = "") {
+  const std::string command = "echo $$; exec " + line + " 2>&1";
   FILE* pipe = popen(command.c_str(), "r");
   REQUIRE(pipe != nullptr);
   std::string process;
@@ -36,6 +42,11 @@ inline ProgramRun run_example(const std::string& name, const std::string& flags,
   const int status = pclose(pipe);
   REQUIRE_MESSAGE(WIFEXITED(status), output);
   return {WEXITSTATUS(status), output};
+}
+
+inline ProgramRun run_example(const std::string& name, const std::string& flags,
+                              const std::string& cue = "") {
+  return run_program(example_named(name) + " " + flags, cue);
 }
 
 inline void check_refusal(const ProgramRun& result, const std::string& reason) {

@@ -81,6 +81,8 @@ class SparseLinear : public Module {
   /// `rewire`. That takes a dense product each time, so call it just before the step that precedes
   /// `rewire`.
   void watch_gradient();
+  /// The sum of those gradients so far, [out, in], or an undefined tensor.
+  Tensor watched_gradient() const { return watched_ ? *watched_ : Tensor(); }
   /// Prunes this share of the blocks, and grows as many of the absent ones: those whose watched
   /// gradients have the largest norms. This is RigL, from Evci and others (2020).
   void rewire(double share, Optimizer* optimizer = nullptr);

@@ -48,6 +48,8 @@ struct RelativeEmbeddings {
   std::vector<Relation> relations{};
 };
 
+class SequenceDivision;
+
 /// The settings of `attention`, which can all be combined. The score of the pair (i, j) is
 /// `soft_cap(scale × q[i] · k[j]) + bias + relative embeddings + ALiBi`, and `score` may then
 /// change that.
@@ -79,6 +81,28 @@ struct AttentionOptions {
   /// If this is false, the scores themselves weigh the values, as in sigmoid attention. There are
   /// then no sinks, and there is no log-sum-exp.
   bool softmax = true;
+  /// If this is set, q, k and v hold only this process's tokens of a longer sequence, and so does
+  /// the result. The pattern and the other options describe the whole sequence.
+  const SequenceDivision* division = nullptr;
+};
+
+/// What attention and the layers ask of a sequence that is divided among processes.
+/// `distributed::DividedSequence` is one.
+class SequenceDivision {
+ public:
+  /// Makes a pattern from some heads of q and k, which have all their tokens.
+  using Select = std::function<Pattern(const Tensor& q, const Tensor& k)>;
+
+  /// Ends the division.
+  virtual ~SequenceDivision() = default;
+  /// The number of tokens in the whole sequence.
+  virtual int64_t length() const = 0;
+  /// Where this process's tokens stand in it, in i64.
+  virtual Tensor positions(Device device) const = 0;
+  /// Computes attention for this process's tokens. If `select` is set, a pair is visible only if
+  /// its pattern shows it too.
+  virtual Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const Pattern& pattern,
+                        const AttentionOptions& options, const Select& select) const = 0;
 };
 
 /// Computes softmax(scores) v over the pairs that `pattern` shows, without storing the scores.

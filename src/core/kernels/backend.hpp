@@ -55,8 +55,9 @@ struct Backend {
 
 const Backend& cpu_backend();
 /// Throws, saying why, if there is no such GPU. A build without CUDA swaps the file that defines
-/// this, `gpu_of_stream` and `cuda_available`.
+/// this, `gpu_count`, `gpu_of_stream` and `cuda_available`.
 const Backend& cuda_backend(int index);
+int gpu_count();
 /// The index of the one GPU that a stream belongs to; none if it can stand for every GPU there is.
 std::optional<int> gpu_of_stream(CUstream_st* stream);
 

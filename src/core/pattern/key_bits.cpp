@@ -96,6 +96,20 @@ uint64_t term_bits(const EndingsTerm& term, const PatternNode& node, int64_t bat
   return key_bits(*term.operand, term.batch(batch), own, keys) & bit_range(0, length - keys.begin);
 }
 
+uint64_t term_bits(const ExcerptTerm& term, const PatternNode&, int64_t batch, int64_t query,
+                   Interval keys) {
+  uint64_t bits = 0;
+  term.keys.for_each_piece(keys, [&](int64_t place, Interval piece) {
+    for (int64_t first = piece.begin; first < piece.end;) {
+      const int64_t end = std::min(piece.end, first / 64 * 64 + 64);
+      const uint64_t own = key_bits(*term.operand, batch, term.queries[query], {first, end});
+      bits |= (own & bit_range(0, end - first)) << (place - keys.begin + first - piece.begin);
+      first = end;
+    }
+  });
+  return bits;
+}
+
 uint64_t term_bits(const NotTerm& term, const PatternNode&, int64_t batch, int64_t query,
                    Interval keys) {
   return ~key_bits(*term.operand, batch, query, keys);

@@ -133,6 +133,15 @@ KeyBounds bound_term(const EndingsTerm& term, const PatternNode& node, int64_t b
           own.begin < 0 ? Intervals() : intersected(whole.all, {{0, length}})};
 }
 
+KeyBounds bound_term(const ExcerptTerm& term, const PatternNode&, int64_t batch, Interval queries) {
+  KeyBounds whole{{}, {{0, term.operand->keys}}};
+  term.queries.for_each_piece(queries, [&](int64_t, Interval piece) {
+    const KeyBounds own = bound_keys(*term.operand, batch, piece);
+    whole = {united(whole.some, own.some), intersected(whole.all, own.all)};
+  });
+  return {term.keys.places_of(whole.some), term.keys.places_of(whole.all)};
+}
+
 KeyBounds bound_term(const NotTerm& term, const PatternNode& node, int64_t batch,
                      Interval queries) {
   const KeyBounds inner = bound_keys(*term.operand, batch, queries);

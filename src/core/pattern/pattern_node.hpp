@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "blksprs/pattern.hpp"
-#include "core/pattern/intervals.hpp"
+#include "core/pattern/excerpt.hpp"
 #include "core/pattern/neighborhood.cuh"
 #include "core/pattern/segments.hpp"
 #include "core/pattern/tiles.cuh"
@@ -22,7 +22,6 @@ namespace blksprs {
 
 using detail::PatternNode;
 
-struct GpuPlans;
 class MaskFunction;
 
 /// Positions, rounded up to whole tiles, stay within 32 bits in the kernels.
@@ -127,8 +126,8 @@ struct BinaryTerm {
 
 struct detail::PatternNode {
   using Term = std::variant<BandTerm, SegmentTerm, LayoutTerm, BitmapTerm, FlagTerm, FunctionTerm,
-                            SelectedTerm, NeighborhoodTerm, LastQueriesTerm, EndingsTerm, NotTerm,
-                            BinaryTerm>;
+                            SelectedTerm, NeighborhoodTerm, LastQueriesTerm, EndingsTerm,
+                            ExcerptTerm, NotTerm, BinaryTerm>;
 
   /// The key of cached plans. Bands, and combinations of the same operands, share one.
   int64_t id;

@@ -81,6 +81,9 @@ Intervals visible_keys(const PatternNode& node, int64_t batch, int64_t query) {
             if (own < 0) return Intervals();
             return intersected(visible_keys(*term.operand, term.batch(batch), own), {{0, length}});
           },
+          [&](const ExcerptTerm& term) {
+            return term.keys.places_of(visible_keys(*term.operand, batch, term.queries[query]));
+          },
           [&](const NotTerm& term) {
             return complemented(visible_keys(*term.operand, batch, query), node.keys);
           },

@@ -283,8 +283,9 @@ struct KeyGradients {
 };
 
 template <class T>
-void backward_as(const AttentionProblem& problem, const AttentionOutputs& incoming,
-                 const AttentionGradients& gradients, const ScoreGradients& score_gradients) {
+void backward_as(const AttentionProblem& problem, const AttentionOutputs& results,
+                 const AttentionOutputs& incoming, const AttentionGradients& gradients,
+                 const ScoreGradients& score_gradients) {
   const Heads<T> q(problem.q, Heads<T>::kRead);
   const Heads<T> dout(incoming.out, Heads<T>::kRead);
   const Heads<T> dq(gradients.dq, Heads<T>::kWrite);
@@ -296,6 +297,8 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
   const int64_t length = problem.q.size(2);
   const ScoreFunction& score = problem.score;
   T* const dsinks = score_gradients.dsinks.defined() ? score_gradients.dsinks.data<T>() : nullptr;
+  std::optional<Heads<T>> out;
+  if (problem.has_other_keys) out.emplace(results.out, Heads<T>::kRead);
 
   // Also writes the gradients that belong to the strip's queries.
   const auto differentiate = [&](int64_t head, int64_t first) {
@@ -315,6 +318,14 @@ void backward_as(const AttentionProblem& problem, const AttentionOutputs& incomi
     strip.fill_hidden(ds, 0);
     for (int64_t row = 0; score.softmax && row < ds.rows(); ++row) {
       T shift = ds.row(row).dot(p.row(row));
+      if (out) {
+        const T whole = results.log_sum_exp.data<T>()[head * length + first + row];
+        const T own = log_sum_exp.at(row);
+        const T share = own == -kInfinity<T> ? 0 : std::exp(own - whole);
+        p.row(row) *= share;
+        if (dsinks != nullptr) sink_weights.at(row) *= share;
+        shift = douts.row(row).dot((*out)[head].row(first + row));
+      }
       if (dlog_sum_exp != nullptr) shift -= dlog_sum_exp[head * length + first + row];
       ds.row(row) = p.row(row).array() * (ds.row(row).array() - shift);
       if (dsinks != nullptr) dsinks[head * length + first + row] = -sink_weights.at(row) * shift;
@@ -384,11 +395,11 @@ class Attention : public AttentionKernels {
     return with_float_type(out.dtype(), [&]<class T>(T) { return forward_as<T>(problem, out); });
   }
 
-  void backward(const AttentionProblem& problem, const AttentionOutputs& /*results*/,
+  void backward(const AttentionProblem& problem, const AttentionOutputs& results,
                 const AttentionOutputs& incoming, const AttentionGradients& gradients,
                 const ScoreGradients& score_gradients) const override {
     with_float_type(problem.q.dtype(), [&]<class T>(T) {
-      backward_as<T>(problem, incoming, gradients, score_gradients);
+      backward_as<T>(problem, results, incoming, gradients, score_gradients);
     });
   }
 

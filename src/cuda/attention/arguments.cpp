@@ -26,7 +26,8 @@ AttentionArguments<T>::AttentionArguments(const Context& context, const Attentio
       out(context, results.out),
       log_sum_exp(context.use<Scalar>(results.log_sum_exp)),
       sinks(context.use_if_defined<Scalar>(problem.score.sinks)),
-      largest_trusted(cuda::largest_trusted(problem.q.dtype())) {}
+      largest_trusted(cuda::largest_trusted(problem.q.dtype())),
+      has_other_keys(problem.has_other_keys) {}
 
 template AttentionArguments<void>::AttentionArguments(const Context&, const AttentionProblem&,
                                                       const AttentionOutputs&);

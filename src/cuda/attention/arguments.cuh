@@ -44,6 +44,7 @@ struct AttentionArguments {
   Scalar* log_sum_exp;
   const Scalar* sinks;  ///< may be null
   float largest_trusted;
+  bool has_other_keys;
 };
 
 /// What the gradients of exact_rows.cuh need of a query. Its weights are

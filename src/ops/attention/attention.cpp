@@ -71,7 +71,7 @@ class Backward {
   Gradients operator()(const Tensor& dout, const Tensor& dlog_sum_exp = {}) const {
     for (const Saved<Tensor>& saved : watched_) saved.get();
     const AttentionGradients heads = room_for_gradients(problem_);
-    const ScoreGradients score = zeros_for_score();
+    const ScoreGradients score = zeros_for_score(problem_, sinks_learn_);
     if (!is_empty(problem_)) {
       const AttentionOutputs results{out_.get(), log_sum_exp_.get()};
       AttentionOutputs incoming{as_four_axes(dout), {}};
@@ -89,24 +89,6 @@ class Backward {
   }
 
  private:
-  ScoreGradients zeros_for_score() const {
-    const ScoreFunction& score = problem_.score;
-    const DType exact = compute_type(problem_.q.dtype());
-    const auto zeros_if = [&](bool learns, const Shape& shape, DType dtype) {
-      return learns ? filled(shape, 0, dtype, problem_.q.device()) : Tensor();
-    };
-    ScoreGradients zeros;
-    if (score.bias_learns) {
-      zeros.dbias = zeros_if(true, score.bias.values().shape(),
-                             score.bias_is_shared() ? exact : score.bias.dtype());
-    }
-    for (size_t n = 0; n < score.tables_learn.size(); ++n)
-      zeros.dtables.push_back(
-          zeros_if(score.tables_learn[n], score.formula.tables[n].shape(), exact));
-    zeros.dsinks = zeros_if(sinks_learn_, {problem_.all_heads(), problem_.q.size(2)}, exact);
-    return zeros;
-  }
-
   AttentionProblem problem_;
   std::array<Shape, 3> shapes_;
   bool sinks_learn_;
@@ -149,6 +131,7 @@ AttentionResults recorded_attention(const PreparedAttention& prepared,
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Pattern& pattern,
                  const AttentionOptions& options) {
+  if (options.division != nullptr) return options.division->attend(q, k, v, pattern, options, {});
   return recorded_attention(q, k, v, pattern, options, false).out;
 }
 

@@ -76,9 +76,30 @@ Tensor allocate_in_order_of(const Tensor& x, int64_t size) {
                          1, 2);
 }
 
+ScoreGradients zeros_for_score(const AttentionProblem& problem, bool sinks_learn) {
+  const ScoreFunction& score = problem.score;
+  const DType exact = compute_type(problem.q.dtype());
+  const auto zeros_if = [&](bool learns, const Shape& shape, DType dtype) {
+    return learns ? filled(shape, 0, dtype, problem.q.device()) : Tensor();
+  };
+  ScoreGradients zeros;
+  if (score.bias_learns) {
+    zeros.dbias = zeros_if(true, score.bias.values().shape(),
+                           score.bias_is_shared() ? exact : score.bias.dtype());
+  }
+  for (size_t n = 0; n < score.tables_learn.size(); ++n)
+    zeros.dtables.push_back(
+        zeros_if(score.tables_learn[n], score.formula.tables[n].shape(), exact));
+  zeros.dsinks = zeros_if(sinks_learn, {problem.all_heads(), problem.q.size(2)}, exact);
+  return zeros;
+}
+
 PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const Tensor& k,
                                     const Tensor& v, const Pattern& pattern,
-                                    const AttentionOptions& options, const Tensor& lengths) {
+                                    const AttentionOptions& options, const Tensor& lengths,
+                                    const ScorePart* part) {
+  if (options.division != nullptr && part == nullptr)
+    fail(op, "expected no division, which only attention and moba_attention take");
   const Tensor cast = autocast_operand(op, "q", q);
   AttentionOperands x{cast, operand_like(op, "k", k, cast), operand_like(op, "v", v, cast)};
   check_heads(op, x.q, x.k, x.v);
@@ -93,7 +114,7 @@ PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const 
     visible = for_each_head(pattern, scores) & ~pattern_of(*options.masked_out);
     pattern_batch = check_pattern_fits(op, visible, scores);
   }
-  ScoreFunction score = traced_score(op, options, scores, lengths, x);
+  ScoreFunction score = traced_score(op, options, scores, lengths, part, x);
 
   double scale = options.scale.value_or(1 / std::sqrt(q.size(-1)));
   if (scale <= 0) {  // kernels take the row maximum before scaling, so the sign moves into q

@@ -32,10 +32,27 @@ struct PreparedAttention {
   AttentionProblem problem;
 };
 
+/// Where the scores of a call lie among more of them, which the options describe.
+struct ScorePart {
+  /// [batch..., heads, length, length].
+  Shape whole;
+  int64_t first_head = 0;
+  // Integer vectors, or undefined if the call has all tokens. They become tables of the score.
+  /// For each query its position, and its row of q.
+  Tensor queries{};
+  Tensor rows{};
+  /// For each key its position.
+  Tensor keys{};
+};
+
 /// Checks every argument. If there are `lengths`, each sequence's queries end there.
 PreparedAttention prepare_attention(std::string_view op, const Tensor& q, const Tensor& k,
                                     const Tensor& v, const Pattern& pattern,
-                                    const AttentionOptions& options, const Tensor& lengths = {});
+                                    const AttentionOptions& options, const Tensor& lengths = {},
+                                    const ScorePart* part = nullptr);
+
+/// What backward adds the gradients of the score to.
+ScoreGradients zeros_for_score(const AttentionProblem& problem, bool sinks_learn);
 
 /// Attention with its log-sum-exp, through which gradients flow only if that is recorded.
 AttentionResults recorded_attention(const PreparedAttention& prepared,

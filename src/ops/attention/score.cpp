@@ -13,9 +13,19 @@ constexpr int kMostRelations = 8;
 /// What each built-in option adds to a pair's score.
 class BuiltIn {
  public:
-  BuiltIn(std::string_view op, const Shape& scores, const Tensor& lengths,
+  BuiltIn(std::string_view op, const Shape& scores, const Tensor& lengths, const ScorePart* part,
           AttentionOperands& operands)
-      : op_(op), scores_(scores), operands_(operands) {
+      : op_(op),
+        part_(part),
+        scores_(part != nullptr ? part->whole : scores),
+        operands_(operands),
+        own_extents_(pair_extents(scores)) {
+    if (has_some_heads()) pair_.head += part->first_head;
+    if (part != nullptr && part->keys.defined()) {
+      row_ = trusted_lookup(part->rows, {pair_.query});
+      pair_.position = pair_.query = trusted_lookup(part->queries, {pair_.query});
+      pair_.key = trusted_lookup(part->keys, {pair_.key});
+    }
     if (lengths.defined())
       pair_.position = pair_.query - extents_[2] + trusted_lookup(lengths, {pair_.batch});
   }
@@ -29,6 +39,11 @@ class BuiltIn {
       return along(bias.dense().select(-1, 0), extents_[2], pair_.query);
     if (!bias.is_sparse() && bias.shape().end()[-2] == 1)
       return along(bias.dense().select(-2, 0), extents_[3], pair_.key);
+    if (part_ != nullptr && bias.is_sparse())
+      fail(op_, "expected a dense bias for a divided sequence, got a sparse one");
+    if (part_ != nullptr)
+      return along(bias.dense().flatten(-2, -1), extents_[2] * extents_[3],
+                   pair_.query * extents_[3] + pair_.key);
     take_as_bias(bias);
     return variable(Variable::bias);
   }
@@ -62,7 +77,7 @@ class BuiltIn {
       const Side of_key{formatted("relation {}'s key", n), extents_[3], pair_.key};
       const Expr a = coordinate(of_query, query);
       const Expr row = clamp(a - coordinate(of_key, key), lo, hi) + (first - lo);
-      Expr term = trusted_lookup(products, {pair_.batch, pair_.head, pair_.query, row});
+      Expr term = trusted_lookup(products, {pair_.batch, variable(Variable::head), row_, row});
       if (query_valid) term = where(is_valid(of_query, *query_valid), term, 0);
       if (key_valid) term = where(is_valid(of_key, *key_valid), term, 0);
       total = total ? *total + term : term;
@@ -71,6 +86,14 @@ class BuiltIn {
     return total.value_or(0);
   }
 
+  /// For all of the call's heads.
+  Tensor sinks(const Tensor& given) const {
+    const Tensor all = per_head("sinks", given);
+    return has_some_heads() ? own_heads(all.reshape({extents_[0], -1}), 1).contiguous().flatten()
+                            : all;
+  }
+
+ private:
   /// [all heads], in the compute type.
   Tensor per_head(std::string_view name, const Tensor& x) const {
     check_floating(op_, name, x);
@@ -81,7 +104,11 @@ class BuiltIn {
     return x.to(compute_type(q().dtype())).expand(heads).contiguous().reshape({heads.numel()});
   }
 
- private:
+  bool has_some_heads() const { return own_extents_[1] != extents_[1]; }
+  Tensor own_heads(const Tensor& x, int axis) const {
+    return x.slice(axis, part_->first_head, part_->first_head + own_extents_[1]);
+  }
+
   /// The queries or the keys.
   struct Side {
     std::string name;
@@ -137,23 +164,28 @@ class BuiltIn {
   /// Of each query with each row. They are in the compute type: they are not scaled, so rounding
   /// them would show in the weights.
   Tensor products_with(const Tensor& given, int64_t rows) const {
-    const Tensor table = operand_like(op_, "the relative table", given, q());
+    Tensor table = operand_like(op_, "the relative table", given, q());
     if (table.dim() < 2 || table.size(-2) != rows || table.size(-1) != q().size(-1) ||
         !broadcasts_to(leading(table.shape(), 2), batch_)) {
       fail(op_, "expected a relative table [{}, {}], whose batch axes broadcast to {}, got {}",
            rows, q().size(-1), batch_, table.shape());
     }
+    if (has_some_heads() && table.dim() > 2 && table.size(-3) > 1) table = own_heads(table, -3);
     const Autocast exact(std::nullopt);
     return matmul(finite_part(q()), table.to(compute_type(q().dtype())).transpose(-2, -1))
-        .reshape({extents_[0], extents_[1], extents_[2], rows});
+        .reshape({own_extents_[0], own_extents_[1], own_extents_[2], rows});
   }
 
   std::string_view op_;
+  const ScorePart* part_;
+  /// With a part, these are the whole's.
   const Shape& scores_;
   AttentionOperands& operands_;
+  PairExtents own_extents_;
   Shape batch_ = leading(scores_, 2);
   PairExtents extents_ = pair_extents(scores_);
   AttentionPair pair_ = traced_pair(extents_[2], extents_[3]);
+  Expr row_ = pair_.query;
 };
 
 Expr whole_score(std::string_view op, const AttentionOptions& options, const BuiltIn& built_in) {
@@ -184,15 +216,15 @@ Tensor with_batch_axes(const PairTable& found, const Shape& scores) {
 }  // namespace
 
 ScoreFunction traced_score(std::string_view op, const AttentionOptions& options,
-                           const Shape& scores, const Tensor& lengths,
+                           const Shape& scores, const Tensor& lengths, const ScorePart* part,
                            AttentionOperands& operands) {
   ScoreFunction score{.batch = leading(scores, 2), .softmax = options.softmax};
   const bool is_given =
       options.soft_cap || options.bias || options.relative || options.alibi_slopes || options.score;
   if (!is_given && !options.sinks) return score;
-  const BuiltIn built_in(op, scores, lengths, operands);
+  const BuiltIn built_in(op, scores, lengths, part, operands);
   if (options.sinks) {
-    operands.sinks = built_in.per_head("sinks", *options.sinks);
+    operands.sinks = built_in.sinks(*options.sinks);
     score.sinks = operands.sinks.detach();
     ReadLog::note(*options.sinks);
   }
@@ -201,7 +233,8 @@ ScoreFunction traced_score(std::string_view op, const AttentionOptions& options,
   const Expr result = whole_score(op, options, built_in);
   const PairExtents extents = pair_extents(scores);
   PairTable found;
-  score.formula = formula_of(op, result, extents, operands.bias.defined() ? nullptr : &found);
+  score.formula = formula_of(op, result, extents,
+                             operands.bias.defined() || part != nullptr ? nullptr : &found);
   check_tables(op, score.formula, operands.q.device(), std::ranges::count(extents, 0) == 0);
   if (found.table.defined()) {
     check_device(op, "each table", found.table, operands.q.device());

@@ -8,6 +8,7 @@ namespace blksprs {
 /// Checks the options that make up the scores, [batch..., queries, keys], and calls the user's
 /// function. The tensors that all of those read are added to the operands.
 ScoreFunction traced_score(std::string_view op, const AttentionOptions& options,
-                           const Shape& scores, const Tensor& lengths, AttentionOperands& operands);
+                           const Shape& scores, const Tensor& lengths, const ScorePart* part,
+                           AttentionOperands& operands);
 
 }  // namespace blksprs

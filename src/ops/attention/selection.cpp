@@ -143,6 +143,12 @@ Tensor moba_attention(const Tensor& q, const Tensor& k, const Tensor& v, int64_t
   const OpScope scope(kOp, q, k, v);
   const Tensor cast = autocast_operand(kOp, "q", q);
   const Tensor keys = operand_like(kOp, "k", k, cast);
+  if (const SequenceDivision* division = options.division) {
+    return division->attend(cast, keys, v, Pattern::causal(division->length()), options,
+                            [&](const Tensor& own_q, const Tensor& own_k) {
+                              return moba_pattern(kOp, own_q, own_k, block_size, count);
+                            });
+  }
   return attention(cast, keys, v, moba_pattern(kOp, cast, keys, block_size, count), options);
 }
 

@@ -70,6 +70,14 @@ void add_view_rows(OpTable& table) {
         return cat({parts[2], parts[0]});
       },
       values({3, 6, 1, 4}));
+  moving(
+      "collectives in a group of one",
+      [](Args x) {
+        using namespace distributed;
+        const ProcessGroup group;
+        return all_to_all(group, all_gather(group, broadcast(group, x[0]), 1), 0, 1);
+      },
+      small_matrix());
 }
 
 }  // namespace blksprs::testing

@@ -70,6 +70,8 @@ struct AttentionProblem {
   bool for_backward = false;
   /// Whether the results are those of a larger pattern, of which a back end has cut this one off.
   bool is_part = false;
+  /// Whether the results that backward gets are those of a softmax over further keys.
+  bool has_other_keys = false;
   /// If this is defined, k and v repeat the pools for each sequence. Only forward takes it.
   Paging paging{};
 };

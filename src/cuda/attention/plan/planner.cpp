@@ -143,6 +143,7 @@ GpuPlans::Pointer plans_of_data(const PatternNode& node) {
   for_each_leaf(node, [&](const PatternNode& leaf, bool) {
     if (const auto* term = std::get_if<SegmentTerm>(&leaf.term))
       plans = GpuPlans::younger(plans, term->ids->plans);
+    if (const auto* term = std::get_if<ExcerptTerm>(&leaf.term)) plans = term->plans;
     if (const auto* term = std::get_if<LayoutTerm>(&leaf.term))
       plans = GpuPlans::younger(plans, impl_of(term->layout).plans);
   });
