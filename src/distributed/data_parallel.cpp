@@ -4,6 +4,7 @@
 #include "blksprs/distributed/collectives.hpp"
 #include "blksprs/nn/layers.hpp"
 #include "core/layout/layout_impl.hpp"
+#include "distributed/digest.hpp"
 #include "distributed/parts.hpp"
 #include "ops/support.hpp"
 
@@ -16,10 +17,9 @@ constexpr auto kParallelOp = "DataParallel";
 int64_t digest_of(const Layout& layout) {
   static Cache<int64_t> digests;
   return digests.get({impl_of(layout).id}, [&] {
-    uint32_t digest = 0;
-    for (const Block& block : layout.blocks())
-      digest = (digest + impl_of(layout).number_of(block) + 1) * 0x9E3779B1;
-    return int64_t{digest};
+    Digest digest;
+    for (const Block& block : layout.blocks()) digest.add(impl_of(layout).number_of(block));
+    return int64_t{digest.value};
   });
 }
 

@@ -36,7 +36,7 @@ struct detail::Division {
     for (int64_t n = 0; n < dealing.length; ++n)
       inverse.data<int64_t>()[dealt.host().data<int64_t>()[n]] = n;
     places = SealedTensor(inverse);
-    for (const int owner : dealing.owners) digest = (digest + owner + 1) * 0x9E3779B1;
+    for (const int owner : dealing.owners) digest.add(owner);
   }
 
   std::shared_ptr<const Itinerary> itinerary_for(const Pattern& pattern) const {
@@ -55,8 +55,8 @@ struct detail::Division {
 
   /// Agrees on a call, and on the division itself.
   void agree(Device device, const std::string& call) const {
-    peers->agree(device,
-                 formatted("{}, for {} tokens in division {:x}", call, dealing.length, digest));
+    peers->agree(device, formatted("{}, for {} tokens in division {:x}", call, dealing.length,
+                                   digest.value));
   }
 
   std::shared_ptr<Peers> peers;
@@ -71,7 +71,7 @@ struct detail::Division {
   /// The positions of all tokens, rank after rank, and each position's place in that list.
   SealedTensor dealt;
   SealedTensor places;
-  uint32_t digest = 0;
+  distributed::Digest digest;
   mutable Cache<Known> itineraries;
 };
 
@@ -113,8 +113,8 @@ struct DividedCall {
                          division.rows.kept_on(device), division.key_positions.kept_on(device)};
     const PreparedAttention prepared =
         prepare_attention(kDividedOp, q, k, v, itinerary->own, options, {}, &part);
-    agree(
-        formatted("under pattern {:x} in {} rounds", itinerary->digest, itinerary->rounds.size()));
+    agree(formatted("under pattern {:x} in {} rounds", itinerary->digest.value,
+                    itinerary->rounds.size()));
     if (itinerary->rounds.empty() || q.numel() == 0)
       return recorded_attention(prepared, options, false).out;
     return attention_in_passes(division.peers, itinerary, prepared, part, options.dropout);

@@ -16,8 +16,8 @@ class Needs {
     for (int64_t tile = 0; tile < dealing.tile_count(); ++tile) {
       Intervals seen;
       for (const Intervals& own : dealing.seen_by(pattern, tile)) seen = united(seen, own);
-      for (const auto& [begin, end] : seen) digest = (digest + begin * 3 + end) * 0x9E3779B1;
-      digest += dealing.owners[tile];
+      for (const auto& [begin, end] : seen) digest.add(begin * 3 + end);
+      digest.add(dealing.owners[tile]);
       std::vector<Interval>& list = wanted[dealing.owners[tile]];
       list.insert(list.end(), seen.begin(), seen.end());
       if (dealing.owners[tile] == rank) own_tiles.emplace_back(tile, std::move(seen));
@@ -65,7 +65,7 @@ class Needs {
 
   /// Each tile of the one rank, with the tiles that it sees.
   std::vector<std::pair<int64_t, Intervals>> own_tiles;
-  uint32_t digest = 0;
+  Digest digest;
 
  private:
   const Dealing& dealing_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/tensor/sealed_tensor.hpp"
+#include "distributed/digest.hpp"
 #include "distributed/sequence/dealing.hpp"
 
 namespace blksprs::distributed {
@@ -28,7 +29,7 @@ struct Itinerary {
   /// All ranks have equally many.
   std::vector<Round> rounds;
   /// Equal on ranks that have the same pattern.
-  uint32_t digest = 0;
+  Digest digest;
 };
 
 }  // namespace blksprs::distributed
