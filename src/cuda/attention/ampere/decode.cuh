@@ -34,9 +34,11 @@ struct Config {
   using ValueTile = SharedTile<T, kKeys, kValueSize>;
   static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
   static constexpr int kBytes = kStages * kStageBytes + (kHoldsQueries ? 0 : QueryTile::kBytes);
+  /// The splits count on these, so the registers must not allow fewer. More than 12 would spill.
+  static constexpr int kBlocks = std::min(kLimits.blocks_that_fit(kBytes), 12);
 };
 template <class C>
-constexpr Footprint kFootprint{kWarpSize, kLimits.blocks_that_fit(C::kBytes), C::kBytes};
+constexpr Footprint kFootprint{kWarpSize, C::kBlocks, C::kBytes};
 
 /// One of a lane's two rows. Past the pack's end it repeats the last.
 struct LaneRow {
@@ -97,7 +99,7 @@ __device__ void to_scores(Scores& products, const Score& score, const LaneRow (&
 }
 
 template <class C>
-__global__ void __launch_bounds__(kWarpSize, 1)
+__global__ void __launch_bounds__(kWarpSize, C::kBlocks)
     attention_decode(const __grid_constant__ Decoding<typename C::T> args,
                      const __grid_constant__ typename C::Score score) {
   using T = typename C::T;
