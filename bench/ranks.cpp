@@ -21,7 +21,7 @@ constexpr int64_t kBytesPerKey = kKeyHeads * 2 * kHeadSize * 2;
 
 /// Documents from 1/1024 to 1/4 of the whole, whose logarithms are spread evenly.
 Pattern packed_documents(int64_t tokens) {
-  std::mt19937_64 dice(1);  // NOLINT(*-random-generator-seed): all ranks need the same
+  std::mt19937_64 dice(1);  // all ranks need the same
   std::vector<int64_t> lengths;
   for (int64_t left = tokens; left > 0; left -= lengths.back()) {
     const double share = std::exp2(-2 - static_cast<double>(dice() % 8000) / 1000);

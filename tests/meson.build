@@ -152,23 +152,25 @@ tests = executable(
 test('blksprs', tests, depends: tested_programs, timeout: 1200)
 
 # The tests that start threads, alone, so that a build for TSan is short.
-executable(
-  'blksprs-thread-tests',
-  'autograd/autograd_test.cpp',
-  'autograd/checkpoint_test.cpp',
-  'core/runtime/disk_cache_test.cpp',
-  'core/runtime/profiler_test.cpp',
-  'core/runtime/threads_test.cpp',
-  'cpu/shared_work_test.cpp',
-  'main.cpp',
-  'support/support.cpp',
-  include_directories: [public_includes, internal_includes],
-  link_with: internal_library,
-  gnu_symbol_visibility: 'inlineshidden',
-  link_language: 'cpp',
-  dependencies: [doctest, link_deps],
-  override_options: ['optimization=0'],
-  build_by_default: false,
-)
+if 'thread' in get_option('b_sanitize')
+  executable(
+    'blksprs-thread-tests',
+    'autograd/autograd_test.cpp',
+    'autograd/checkpoint_test.cpp',
+    'core/runtime/disk_cache_test.cpp',
+    'core/runtime/profiler_test.cpp',
+    'core/runtime/threads_test.cpp',
+    'cpu/shared_work_test.cpp',
+    'main.cpp',
+    'support/support.cpp',
+    include_directories: [public_includes, internal_includes],
+    link_with: internal_library,
+    gnu_symbol_visibility: 'inlineshidden',
+    link_language: 'cpp',
+    dependencies: [doctest, link_deps],
+    override_options: ['optimization=0'],
+    build_by_default: false,
+  )
+endif
 
 executable('resave', 'io/resave.cpp', dependencies: blksprs_dep)

@@ -26,7 +26,8 @@ if have_cuda
   endif
 endif
 
-have_nccl = have_cuda and cpp.has_header('nccl.h', args: '-I' + toolkit / 'include', required: get_option('nccl'))
+nccl = get_option('nccl').require(have_cuda, error_message: 'NCCL needs the CUDA part')
+have_nccl = nccl.allowed() and cpp.has_header('nccl.h', args: '-I' + toolkit / 'include', required: nccl)
 
 if not have_cuda
   cuda_objects = []

@@ -71,7 +71,7 @@ DEVICE_TEST("ranks: a divided sequence gives one process's attention under any s
 }
 
 TEST_CASE("cpu: ranks: random patterns, dealt out by one and attended under another") {
-  std::mt19937 random(1);  // NOLINT(*-random-generator-seed)
+  std::mt19937 random(1);
   int divided = 0;
   for (int trial = 0; trial < 40; ++trial) {
     CAPTURE(trial);

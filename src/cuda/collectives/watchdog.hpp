@@ -25,7 +25,7 @@ class Watchdog {
   }
   /// Watches a call that may wait for other ranks.
   template <class Call>
-  auto during(Call call) {
+  auto during(const Call& call) {
     note_life();
     is_in_call_ = true;
     const auto result = call();
