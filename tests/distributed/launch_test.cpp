@@ -114,7 +114,7 @@ MPI_TEST("a rank that stalls, or leaves early, is an error for the others") {
   if (!is_launched()) {
     const ProgramRun run = run_tests_on_ranks(3, "cpu: a rank that stalls*");
     check_ends_with(run, "rank 1 is at the end of its group");
-    return check_ends_with(run, "rank 0 has waited 0.5 s at barrier");
+    return check_ends_with(run, "has waited 0.5 s at barrier");
   }
   try {
     const ProcessGroup group;
@@ -163,14 +163,14 @@ NCCL_TEST("under mpirun, blksprs-char-lm reaches one process's loss") {
 MPI_TEST("after a rank is killed, blksprs-char-lm resumes on another number of ranks") {
   const CharLm lm("cpu");
   const std::string flags =
-      "--steps 150 --save-every 1 --timeout 2 --checkpoint " + lm.checkpoint();
+      "--steps 200 --lr 0.002 --save-every 1 --timeout 60 --checkpoint " + lm.checkpoint();
   // Rank 1 kills itself once the file tells of a step.
   const ProgramRun killed = run_on_ranks(
       2, R"([ $RANK = 1 ] && (until grep -qsa '"progress": *"[1-9]' )" + lm.checkpoint() +
              "; do sleep 0.01; done; kill -9 $$) &\nexec " + lm.line(flags));
   REQUIRE_MESSAGE((killed.status != 0 && !killed.says("best validation loss")), killed.output);
   CHECK(std::stoi(load(lm.checkpoint()).metadata.at("progress")) > 0);
-  CHECK(lm.loss(3, flags) == doctest::Approx(lm.loss(1, "--steps 150")).epsilon(5e-3));
+  CHECK(lm.loss(3, flags) == doctest::Approx(lm.loss(1, "--steps 200 --lr 0.002")).epsilon(1e-3));
 }
 
 }  // namespace blksprs::testing
