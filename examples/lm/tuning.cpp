@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 #include <stdexcept>
@@ -49,16 +50,16 @@ class Tuner {
     // A batch depends only on the seed and the step, so a resumed run gets the same ones.
     std::seed_seq seeds{tuning_.seed, tuning_.seed >> 32, static_cast<uint64_t>(steps_taken_)};
     std::mt19937_64 random(seeds);
-    std::vector<int32_t> batch;
+    const Tensor batch = Tensor::empty({tuning_.batch, tuning_.context}, DType::i32);
     for (int64_t row = 0; row < tuning_.batch; ++row) {
       const Ids piece =
           ids_.subspan(random() % (ids_.size() - tuning_.context + 1), tuning_.context);
-      batch.insert(batch.end(), piece.begin(), piece.end());
+      std::ranges::copy(piece, batch[row].data<int32_t>());
     }
     const double peak = tuning_.learning_rate.value_or(tuning_.lora_rank ? 5e-4 : 5e-5);
     const nn::CosineSchedule schedule{peak, peak / 10, tuning_.steps / 20, tuning_.steps};
     optimizer_.set_learning_rate(schedule(steps_taken_++));
-    return learn_({model_.batch_of(batch, tuning_.batch)});
+    return learn_({batch});
   }
 
   void write_checkpoint() const {
@@ -68,9 +69,12 @@ class Tuner {
     save(tuning_.out / kCheckpointName, archive);
   }
 
-  void read_checkpoint() {
+  void resume_from_any_checkpoint() {
     const std::filesystem::path file = tuning_.out / kCheckpointName;
+    if (!exists(file)) return;
     Archive archive = load(file);
+    // A run that failed at once, say for lack of memory, must not bar one with other flags.
+    if (archive.metadata[kStepsKey] == "0") return;
     if (archive.metadata[kRunKey] != run_)
       throw std::runtime_error(file.string() +
                                " belongs to another run: " + archive.metadata[kRunKey]);
@@ -152,8 +156,8 @@ bool tune(Model& model, const std::filesystem::path& original, Ids ids, const Tu
   }
   Tuner tuner(model, ids, tuning, describe_run(model, original, ids, tuning));
   examples::catch_interruptions();
-  if (exists(tuning.out / kCheckpointName)) {
-    tuner.read_checkpoint();
+  tuner.resume_from_any_checkpoint();
+  if (tuner.steps_taken() > 0) {
     fmt::print("resuming after step {}\n", tuner.steps_taken());
   } else {
     create_directories(tuning.out);

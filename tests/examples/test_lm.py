@@ -223,6 +223,16 @@ def test_tuning_resumes_and_writes_what_transformers_loads(make, tmp_path, famil
     )
 
 
+def test_a_batch_beyond_memory_is_refused_and_leaves_the_folder_usable(make, tmp_path):
+    folder = make("qwen2")
+    folder.data.write_text(TEXT * 100)
+    folder.edit("config.json", max_position_embeddings=8192)
+    flags = ["--steps", 2, "--out", tmp_path / "tuned"]
+    assert "allocate" in folder.refusal("tune", *flags, "--batch", 2**29, "--context", 8192)
+    folder.run("tune", *flags, "--batch", 2, "--context", 32)
+    check_everything(Folder(tmp_path / "tuned", tmp_path))
+
+
 def test_what_is_bad_or_not_implemented_is_named(make):
     folder = make("qwen2")
     original = (folder.path / "config.json").read_text()
