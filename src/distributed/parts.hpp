@@ -18,7 +18,7 @@ inline Share even_share(int64_t count, int64_t part, int64_t parts) {
   return {start(part), start(part + 1)};
 }
 
-/// Such as "f32 [2, 8], which learns". The extent of `free_axis` is left out.
+/// Such as "f32 [2, 8] that learns". The extent of `free_axis` is left out.
 std::string described(const Tensor& x, int free_axis = -1);
 
 // These are recorded, and follow an agreement.

@@ -104,12 +104,12 @@ class Passes {
                               shares.to(all.dtokens.dtype()));
     };
     for (size_t n = 0; n < rounds().size(); ++n) {
-      Tensor dkeys = next.take();
+      Tensor carried = next.take();  // the keys, and then their gradients
       next = fetch(tokens, n + 1);
       const Round& round = rounds()[n];
       if (round.pattern.defined()) {
         const PassGradients part = gradients_of(
-            problem_of(n, dkeys),
+            problem_of(n, carried),
             {rows_in(results.out, round), contiguous_of(rows_in(results.log_sum_exp, round))},
             rows_in(dout, round), false);
         add_to(rows_in(all.dq, round), part.dq);
@@ -117,10 +117,10 @@ class Passes {
           if (const Tensor& term = part.dscore.dtables[table]; term.defined())
             add_to(all.dscore.dtables[table], term);
         }
-        dkeys = part.dtokens;
+        carried = part.dtokens;
       }
       if (n > 0) add_returned(rounds()[n - 1]);
-      returning = send(dkeys, round.received, round.sent);
+      returning = send(carried, round.received, round.sent);
     }
     add_returned(rounds().back());
     const auto [dk, dv] = keys_and_values(all.dtokens);
@@ -245,7 +245,7 @@ Tensor attention_in_passes(const std::shared_ptr<Peers>& peers,
   const std::vector<Tensor> inputs = x.list();
   const std::vector<Saved<Tensor>> watched(inputs.begin(), inputs.end());
   return attach_gradient(
-      reshaped(results.out, concatenated(leading(x.q.shape(), 1), {x.v.size(-1)})), inputs,
+      reshaped(results.out, x.result_shape()), inputs,
       [passes, watched, out = Saved(results.out), totals = results.log_sum_exp,
        sinks_learn = x.sinks.requires_grad()](const Tensor& dout) {
         for (const Saved<Tensor>& saved : watched) saved.get();

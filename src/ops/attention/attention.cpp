@@ -26,10 +26,6 @@ AttentionGradients room_for_gradients(const AttentionProblem& problem) {
   return {parts[0], parts[1], parts[2]};
 }
 
-Shape result_shape(const AttentionOperands& x) {
-  return concatenated(leading(x.q.shape(), 1), {x.v.size(-1)});
-}
-
 AttentionOutputs run_forward(const AttentionProblem& problem, const Tensor& out) {
   if (!is_empty(problem)) return {out, backend(out.device()).attention.forward(problem, out)};
   fill(out, 0);
@@ -113,7 +109,7 @@ AttentionResults recorded_attention(const Tensor& q, const Tensor& k, const Tens
 AttentionResults recorded_attention(const PreparedAttention& prepared,
                                     const AttentionOptions& options, bool records_log_sum_exp) {
   const AttentionOutputs results = run_forward(prepared.problem);
-  const Shape shape = result_shape(prepared.operands);
+  const Shape shape = prepared.operands.result_shape();
   Tensor out = reshaped(results.out, shape);
   const Tensor log_sum_exp = reshaped(results.log_sum_exp, leading(shape, 1));
   if (!records_log_sum_exp) {
@@ -147,7 +143,7 @@ void attention_into(const Tensor& out, const Tensor& q, const Tensor& k, const T
   const OpScope scope(kOp, out, q, k, v);
   check_writable(kOp, out);
   const auto [operands, problem] = prepare_attention(kOp, q, k, v, pattern, options);
-  const Shape shape = result_shape(operands);
+  const Shape shape = operands.result_shape();
   check_shape(kOp, "out", out, shape);
   check_dtype(kOp, "out", out, problem.q.dtype());
   check_device(kOp, "out", out, problem.q.device());

@@ -76,6 +76,10 @@ Tensor allocate_in_order_of(const Tensor& x, int64_t size) {
                          1, 2);
 }
 
+Shape AttentionOperands::result_shape() const {
+  return concatenated(leading(q.shape(), 1), {v.size(-1)});
+}
+
 ScoreGradients zeros_for_score(const AttentionProblem& problem, bool sinks_learn) {
   const ScoreFunction& score = problem.score;
   const DType exact = compute_type(problem.q.dtype());

@@ -15,6 +15,7 @@ struct AttentionOperands {
     all.insert(all.end(), tables.begin(), tables.end());
     return all;
   }
+  Shape result_shape() const;
 
   /// In the caller's shapes, after Autocast.
   Tensor q;
