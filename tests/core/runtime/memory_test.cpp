@@ -18,6 +18,8 @@ TEST_CASE("out of host memory: every kind of allocation says so, and the program
   CHECK_ERROR("out of host memory: asked for 1125899906842624 bytes with " +
                   std::to_string(in_use) + " bytes in use",
               Tensor::empty({1LL << 48}));
+  // This much has addresses, so a system that overcommits would grant it.
+  CHECK_ERROR("out of host memory", Tensor::empty({int64_t{1} << 43}));
   CHECK_ERROR("to_vector: out of host memory: asked for 2251799813685248 bytes",
               numbers_of(one.expand({1LL << 48, 1})));
   sum(keys).item<int>();  // starts the threads, while there is room for their stacks
