@@ -1,7 +1,5 @@
 #include "cuda/sparse/tiny_blocks.hpp"
 
-#include <bit>
-
 #include "core/layout/layout_impl.hpp"
 #include "cuda/runtime/launch.hpp"
 #include "cuda/sparse/arguments.cuh"
@@ -38,11 +36,9 @@ void move(const Context& context, const Layout& layout, const Tensor& values, u1
   const auto& impl = impl_of(layout);
   const int bytes = element_size(values.dtype());
   const Shape& strides = dense.strides();
-  Word word(values.dtype());
-  word.bytes =
-      1 << std::countr_zero((impl.block_size | impl.cols() | strides[0] | strides[1]) * bytes |
-                            address_of(values.data<void>()) | address_of(dense.data<void>()) |
-                            Word::kMostBytes);
+  const Word word(values.dtype(),
+                  (impl.block_size | impl.cols() | strides[0] | strides[1]) * bytes |
+                      address_of(values.data<void>()) | address_of(dense.data<void>()));
   const int per_word = word.bytes / bytes;
   const int width = impl.block_size / per_word;
   const auto ranks_in_row = static_cast<int>(ceil_div(impl.block_cols, 32));

@@ -1,6 +1,8 @@
 // How launchers choose the types and widths in which kernels move elements.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <initializer_list>
 
 #include "core/tensor/type_rules.hpp"
@@ -24,10 +26,10 @@ inline Variants packed_floats(int) { return every({wide_floats(), {1, 4}}); }
 struct Word {
   static constexpr int kMostBytes = 16;
 
-  /// Of one element, or the widest if it divides `alignment`: the bitwise or of all the addresses,
-  /// strides and lengths involved, in bytes.
+  /// The widest that divides `alignment`, which is the bitwise or of all the addresses, strides and
+  /// lengths involved, in bytes. It holds one element at least.
   explicit Word(DType dtype, uintptr_t alignment = 1)
-      : bytes(alignment % kMostBytes == 0 ? kMostBytes : element_size(dtype)) {}
+      : bytes(std::max<int>(1 << std::countr_zero(alignment | kMostBytes), element_size(dtype))) {}
 
   const char* name() const;
 
