@@ -7,7 +7,7 @@
 namespace blksprs::cuda {
 
 AttentionProblem with_aligned_rows(AttentionProblem problem) {
-  for (Tensor* x : {&problem.q, &problem.k, &problem.v}) *x = readable(*x);
+  for (Tensor* x : {&problem.q, &problem.k, &problem.v}) *x = readable(std::move(*x));
   problem.score.bias = addressable_bias(problem.score.bias);
   return problem;
 }

@@ -17,10 +17,11 @@ namespace {
 
 /// The problem on the pairs of its pattern that no selection has, if those take a pass of their
 /// own.
-std::optional<AttentionProblem> rest_of(const Context& context, AttentionProblem problem,
+std::optional<AttentionProblem> rest_of(const Context& context, const AttentionProblem& whole,
                                         const PatternParts& parts, Direction direction) {
-  if (!parts.rest.defined() || !selected::has_kernels(context, problem, direction)) return {};
-  const Shape scores = concatenated(problem.score.batch, {problem.q.size(2), problem.k.size(2)});
+  if (!parts.rest.defined() || !selected::has_kernels(context, whole, direction)) return {};
+  const Shape scores = concatenated(whole.score.batch, {whole.q.size(2), whole.k.size(2)});
+  AttentionProblem problem = whole;
   problem.pattern = parts.rest;
   problem.pattern_batch = check_pattern_fits("attention", parts.rest, scores, problem.k.size(1));
   problem.is_part = true;
@@ -34,15 +35,16 @@ class Attention : public AttentionKernels {
         !bundles.empty())
       return forward_by_strands(*this, bundles, problem, out);
     const Context context(out.device());
-    const AttentionProblem aligned = with_aligned_rows(problem);
+    AttentionProblem aligned = with_aligned_rows(problem);
     AttentionOutputs results{writable(out),
                              context.allocate(leading(out.shape(), 1), compute_type(out.dtype()))};
     if (const PatternParts parts = parts_of(problem.pattern); is_paged || parts.selected.empty()) {
-      run_forward(context, {context, aligned, is_half(out.dtype()) && !decodes(problem)}, results);
+      const bool has_terms = is_half(out.dtype()) && !decodes(problem);
+      run_forward(context, {context, std::move(aligned), has_terms}, results);
     } else {
       if (const auto rest = rest_of(context, aligned, parts, Direction::forward))
         results.log_sum_exp = forward(*rest, results.out);
-      selected::forward(context, {context, aligned, false}, parts, results);
+      selected::forward(context, {context, std::move(aligned), false}, parts, results);
     }
     write_back(out, results.out);
     return results.log_sum_exp;
@@ -61,16 +63,15 @@ class Attention : public AttentionKernels {
     const BiasGradient dbias(score_gradients.dbias);
     ScoreGradients staged = score_gradients;
     staged.dbias = dbias.for_kernels();
-    const AttentionProblem aligned = with_aligned_rows(problem);
     const AttentionOutputs given{readable(results.out), results.log_sum_exp};
     const AttentionOutputs dgiven{readable(incoming.out), incoming.log_sum_exp};
     const PatternParts parts = parts_of(problem.pattern);
-    const ScoredProblem scored(context, aligned, is_half(dq.dtype()) && parts.selected.empty(),
-                               staged);
+    const ScoredProblem scored(context, with_aligned_rows(problem),
+                               is_half(dq.dtype()) && parts.selected.empty(), staged);
     if (parts.selected.empty()) {
       run_backward(context, scored, given, dgiven, written);
     } else {
-      if (const auto rest = rest_of(context, aligned, parts, Direction::backward))
+      if (const auto rest = rest_of(context, scored, parts, Direction::backward))
         backward(*rest, given, dgiven, written, staged);
       selected::backward(context, scored, parts, given, dgiven, written);
     }

@@ -50,8 +50,9 @@ Tensor padded_copy(const Tensor& x, int64_t rows, int64_t cols) {
   return padded;
 }
 
-Tensor readable(const Tensor& x) {
-  return has_aligned_rows(x) ? x : padded_copy(x, x.size(-2), round_up(x.size(-1), grain_of(x)));
+Tensor readable(Tensor x) {
+  if (has_aligned_rows(x)) return x;
+  return padded_copy(x, x.size(-2), round_up(x.size(-1), grain_of(x)));
 }
 
 void write_back(const Tensor& x, const Tensor& written) {

@@ -11,7 +11,7 @@ bool has_aligned_rows(const Tensor& x);
 /// aligned.
 Tensor padded_copy(const Tensor& x, int64_t rows, int64_t cols);
 /// x, or an aligned copy whose rows go on with zeros.
-Tensor readable(const Tensor& x);
+Tensor readable(Tensor x);
 /// x, or uninitialised aligned memory to hand to `write_back` afterwards.
 Tensor writable(const Tensor& x);
 void write_back(const Tensor& x, const Tensor& written);
