@@ -105,8 +105,8 @@ double microseconds(const Context& context, const ScoredProblem& problem, HeadSi
   if (kernel.sweeps > 0)
     time = std::max(time, kernel.sweeps * blocks * real(cols) * size * 4 / kL2BytesPerMicrosecond);
   const double rows_at_once = head.larger() > 128 ? 64 : 128;
-  const double resident = context.attribute(cudaDevAttrMultiProcessorCount) *
-                          std::max(rows_at_once / kernel.block_rows, 1.0);
+  const double resident =
+      context.multiprocessors() * std::max(rows_at_once / kernel.block_rows, 1.0);
   constexpr double kLeastMicrosecondsPerBlock = 2;
   time = std::max(time, blocks / resident * kLeastMicrosecondsPerBlock);
   const double unsplit =

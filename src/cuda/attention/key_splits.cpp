@@ -42,8 +42,7 @@ void SplitResults::merge(const Schedule& schedule, TileShape shape) const {
   constexpr int64_t kResidentWarps = 32;
   const int64_t layers = ceil_div(width, kWarpSize);
   // More warps for each block than fill the GPU once would only add waves.
-  const int64_t room =
-      kResidentWarps * context_.attribute(cudaDevAttrMultiProcessorCount) / (rows.numel() * layers);
+  const int64_t room = kResidentWarps * context_.multiprocessors() / (rows.numel() * layers);
   const auto warps = static_cast<unsigned>(
       std::clamp<int64_t>(room, 1, std::min<int64_t>(splits, kResidentWarps)));
   const Grid grid{rows.numel(), dim3(warps * kWarpSize), static_cast<unsigned>(layers)};

@@ -16,6 +16,12 @@ auto remembered(Device device, Ask ask) {
   return last.second;
 }
 
+int attribute(Device device, cudaDeviceAttr which) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device.index()), "cudaDeviceGetAttribute");
+  return value;
+}
+
 }  // namespace
 
 void check(cudaError_t status, const char* what) {
@@ -61,10 +67,8 @@ uintptr_t Context::stream_key() const {
 
 uintptr_t Context::pool() const { return setup_ != nullptr ? setup_->pool : stream_key(); }
 
-int Context::attribute(cudaDeviceAttr which) const {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, which, device_.index()), "cudaDeviceGetAttribute");
-  return value;
+int Context::multiprocessors() const {
+  return remembered(device_, [&] { return attribute(device_, cudaDevAttrMultiProcessorCount); });
 }
 
 size_t Context::total_memory() const {
@@ -77,8 +81,8 @@ size_t Context::total_memory() const {
 
 int Context::capability() const {
   return remembered(device_, [&] {
-    return 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
-           attribute(cudaDevAttrComputeCapabilityMinor);
+    return 10 * attribute(device_, cudaDevAttrComputeCapabilityMajor) +
+           attribute(device_, cudaDevAttrComputeCapabilityMinor);
   });
 }
 

@@ -70,7 +70,7 @@ class Context {
   CallersGraph* callers_graph() const { return callers_graph_; }
   /// The key of the pool from which the work takes its memory: its graph's, or else its stream's.
   uintptr_t pool() const;
-  int attribute(cudaDeviceAttr which) const;
+  int multiprocessors() const;
   /// In bytes.
   size_t total_memory() const;
   /// The compute capability, such as 86 for 8.6.

@@ -46,8 +46,7 @@ void note_kernel(std::string_view name) { detail::OpTimings::note_kernel(name); 
 
 Grid persistent_grid(const Context& context, const Variant& variant, int64_t tasks) {
   if (tasks > INT_MAX) fail("launch", "{} tiles are too many", tasks);
-  const int64_t resident =
-      loaded(context, variant).footprint.blocks * context.attribute(cudaDevAttrMultiProcessorCount);
+  const int64_t resident = loaded(context, variant).footprint.blocks * context.multiprocessors();
   return {std::min(tasks, resident)};
 }
 
@@ -55,7 +54,7 @@ int64_t resident_blocks(const Context& context, const Variant& variant, int thre
   int blocks = 0;
   check(driver(context).count_resident(&blocks, loaded(context, variant).function, threads, 0),
         "launch");
-  return int64_t{blocks} * context.attribute(cudaDevAttrMultiProcessorCount);
+  return int64_t{blocks} * context.multiprocessors();
 }
 
 void enqueue(const Context& context, const Variant& variant, const Grid& grid, void** arguments) {

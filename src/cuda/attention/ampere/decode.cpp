@@ -51,8 +51,7 @@ void decode(const Context& context, const ScoredProblem& problem, const Attentio
   const auto pack_heads = static_cast<int>(problem.group_shares_pattern() ? problem.group() : 1);
   const auto pack_blocks = static_cast<int>(ceil_div(pack_heads * shape.rows, 16));
   const int64_t blocks = problem.all_heads() / pack_heads * pack_blocks;
-  const int64_t resident =
-      loaded(context, kernel).footprint.blocks * context.attribute(cudaDevAttrMultiProcessorCount);
+  const int64_t resident = loaded(context, kernel).footprint.blocks * context.multiprocessors();
   const int64_t splits = split_count(problem, shape, blocks, resident);
   const SplitResults parts(context, problem, results, splits, DType::f32);
   const Schedule schedule(context, problem, PlanRows::queries, shape, 1);

@@ -16,7 +16,7 @@ const Listed kListed{&kSum};
 HeadTurns turns_for(const Context& context, const AttentionProblem& problem) {
   if (problem.group() == 1 || !is_deterministic()) return {};
   // Four waves of large blocks, so that the end of the last matters little.
-  const int64_t wanted_keys = int64_t{4} * 128 * context.attribute(cudaDevAttrMultiProcessorCount);
+  const int64_t wanted_keys = int64_t{4} * 128 * context.multiprocessors();
   const int64_t at_once = ceil_div(wanted_keys, leading(problem.k.shape(), 1).numel());
   const int64_t turns = ceil_div(problem.group(), at_once);
   return {static_cast<uint32_t>(problem.group()),

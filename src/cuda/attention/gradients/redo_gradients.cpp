@@ -27,7 +27,7 @@ void redo_gradients(const Context& context, const ScoredProblem& problem, TileSh
   const Tensor notes = allocate_notes(context, results);
   with_argument_type(problem.q.dtype(), [&]<class T>() {
     launch(context, variant<T>(AttentionKind::of(problem)),
-           early({int64_t{context.attribute(cudaDevAttrMultiProcessorCount)}}),
+           early({int64_t{context.multiprocessors()}}),
            redo_arguments<T>(context, problem, results, incoming, gradients, notes),
            {context, problem, PlanRows::keys, tile, 1}, tile, problem.parameter());
   });

@@ -66,7 +66,7 @@ SumMemory::OwnHeads heads_left_by(const Context& context, const ScoredProblem& p
   // For a pattern of GPU tensors the count is only a bound.
   const bool keep_ahead = keys_per_query >= keys_per_chore && schedule.outliers() == 0 &&
                           !node_of(problem.pattern).gpu_plans;
-  const int64_t blocks = context.attribute(cudaDevAttrMultiProcessorCount);
+  const int64_t blocks = context.multiprocessors();
   return {keep_ahead ? ceil_div(3 * blocks / 2, schedule.rows_per_head()) : problem.all_heads(),
           ceil_div(2 * blocks, schedule.rows_per_head())};
 }

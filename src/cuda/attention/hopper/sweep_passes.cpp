@@ -44,8 +44,7 @@ struct Pass {
         schedule.outliers() <= ceil_div(count, warps) ? schedule.outliers() : 0;
     // Parts take equally long, so there are as many as fill the last wave.
     const int64_t fewest = heads * (long_rows + ceil_div(count - long_rows, warps));
-    const int64_t parts = std::min(
-        round_up(fewest, context.attribute(cudaDevAttrMultiProcessorCount)) / heads, count);
+    const int64_t parts = std::min(round_up(fewest, context.multiprocessors()) / heads, count);
     launch(context, variant, persistent_grid(context, variant, heads * parts),
            {tensor_map(context, scored, {stage_rows, 64}),
             tensor_map(context, other, {stage_rows, 64}), schedule, arguments,

@@ -84,7 +84,7 @@ Schedule::Schedule(const Context& context, const AttentionProblem& problem, Plan
   rows_per_head_ = static_cast<uint32_t>(plan.rows_per_batch);
   outliers_ = static_cast<uint32_t>(plan.outliers);
   ordinary_rows_ = std::max(rows_per_head_ - outliers_, 1U);
-  const double resident = resident_rows * context.attribute(cudaDevAttrMultiProcessorCount);
+  const double resident = resident_rows * context.multiprocessors();
   const bool may_join = sharing.joins_groups && can_join_groups(problem);
   if (sharing.pace > 0 && (may_join || 2 * real(task_count()) <= plan.spread * resident)) {
     const Load load(problem, plan, rows, shape, resident, sharing.pace);

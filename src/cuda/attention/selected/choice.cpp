@@ -86,7 +86,7 @@ class Selection : public SelectionKernels {
     const ScoreRows<> rows{context.use(scores), context.use<Extent>(extents), pitch,
                            static_cast<int>(height)};
     const Schedule schedule(context, problem, PlanRows::queries, tile, 1);
-    const int64_t wanted_blocks = int64_t{8} * context.attribute(cudaDevAttrMultiProcessorCount);
+    const int64_t wanted_blocks = int64_t{8} * context.multiprocessors();
 
     for (int64_t first = 0; first < all_tasks; first += together) {
       const int64_t tasks = std::min(together, all_tasks - first);

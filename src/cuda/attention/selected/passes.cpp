@@ -236,7 +236,7 @@ void backward(const Context& context, const ScoredProblem& problem, const Patter
     auto redo = redo_arguments<T>(context, problem, results, incoming, gradients, notes);
     if (pass.is_pair_by_pair()) redo.args.largest_trusted = 0;
     launch(context, redo_variant(kRedoGradients<T>, pass.kind, pass.whole.functions()),
-           early({int64_t{2} * context.attribute(cudaDevAttrMultiProcessorCount)}), redo,
+           early({int64_t{2} * context.multiprocessors()}), redo,
            pass.whole.over(problem.score.batch), problem.parameter());
   });
 }

@@ -97,7 +97,7 @@ Cuts::Cuts(const Context& context, const ScoredProblem& problem, Direction direc
   const int64_t room = std::clamp<int64_t>(2 * bytes_of(problem.q), 128 << 20, 1 << 30);
   const int64_t wanted_tasks = int64_t{4} *
                                tiling.footprint(limits_of(context.capability())).blocks *
-                               context.attribute(cudaDevAttrMultiProcessorCount);
+                               context.multiprocessors();
 
   int64_t unit_bytes = 0;
   if (tiling.by_keys) {

@@ -78,7 +78,7 @@ std::vector<Operand> untransposed(const FusedCall& call, const RowTiling& tiling
 class Fusions : public FusionKernels {
   std::vector<Tensor> run(const FusedCall& call) const override {
     const Context context(call.device);
-    RowTiling tiling(call, context.attribute(cudaDevAttrMultiProcessorCount));
+    RowTiling tiling(call, context.multiprocessors());
     if (const auto inputs = untransposed(call, tiling); !inputs.empty()) {
       FusedCall easier = call;
       easier.inputs = inputs;

@@ -161,8 +161,7 @@ class Indexing : public IndexingKernels {
     const Tensor x = contiguous_of(input);
     Tensor counts = context.allocate_zeros({length}, DType::i64);
     const int64_t blocks =
-        std::min<int64_t>(ceil_div(x.numel(), kChunk),
-                          int64_t{8} * context.attribute(cudaDevAttrMultiProcessorCount));
+        std::min<int64_t>(ceil_div(x.numel(), kChunk), int64_t{8} * context.multiprocessors());
     launch(context, kCount(x.dtype()), {blocks}, context.use(x), x.numel(),
            static_cast<int>(length), context.use(counts));
     return counts;

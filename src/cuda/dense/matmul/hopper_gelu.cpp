@@ -29,8 +29,8 @@ void run(const Context& context, bool is_backward, const Tensor& input, const Te
   expect_tma_stores(out);
   const int64_t col_tiles = ceil_div(out.size(1), kCols);
   const int64_t row_tiles = ceil_div(out.size(0), kGroupRows);
-  const int64_t blocks_per_col = std::clamp<int64_t>(
-      context.attribute(cudaDevAttrMultiProcessorCount) / col_tiles, 1, row_tiles);
+  const int64_t blocks_per_col =
+      std::clamp<int64_t>(context.multiprocessors() / col_tiles, 1, row_tiles);
   launch(context, kMultiply(out.dtype(), is_backward),
          early({.blocks = col_tiles, .layers = static_cast<unsigned>(blocks_per_col)}),
          {tensor_map(context, input, {kGroupRows, kStep}),

@@ -24,8 +24,7 @@ Tensor running_sums(const Tensor& input, bool from_end) {
   const int64_t threads = shape.outer * shape.inner * (is_by_warps ? kWarpSize : 1);
   // A walker's chunk is whole steps, and long enough to be worth a second launch.
   const int64_t step = is_by_warps ? 2048 : 32;
-  const int64_t wanted =
-      int64_t{1024} * context.attribute(cudaDevAttrMultiProcessorCount) / threads;
+  const int64_t wanted = int64_t{1024} * context.multiprocessors() / threads;
   const int64_t length = round_up(
       ceil_div(shape.extent, wanted < 4 ? 1 : std::min<int64_t>(wanted, is_by_warps ? 4096 : 256)),
       step);

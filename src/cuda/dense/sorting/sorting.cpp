@@ -68,8 +68,7 @@ std::pair<Tensor, Tensor> candidates(const Context& context, const Tensor& x, bo
                                      int64_t count) {
   constexpr int64_t kLongestPart = 1 << 30;
   const int64_t width = x.size(1);
-  const int64_t wanted_parts =
-      ceil_div(int64_t{2} * context.attribute(cudaDevAttrMultiProcessorCount), x.size(0));
+  const int64_t wanted_parts = ceil_div(int64_t{2} * context.multiprocessors(), x.size(0));
   // Where the GPU is far from full, shorter parts and more threads only cut the wait.
   const bool has_room = x.numel() <= 1 << 20;
   const int64_t shortest_part = std::max<int64_t>(8 * count, has_room ? 4096 : 8192);

@@ -94,8 +94,8 @@ double strip_microseconds(const Context& context, const SparseProduct& product) 
   } else {
     longest = static_cast<double>(longest_row_of(narrow_factor(product)) * product.block_size);
   }
-  const double bytes = std::max<double>(strips, context.attribute(cudaDevAttrMultiProcessorCount)) *
-                       2 * (kStripWidth + side) * (mean_depth(product) + 1.5 * kStep);
+  const double bytes = std::max<double>(strips, context.multiprocessors()) * 2 *
+                       (kStripWidth + side) * (mean_depth(product) + 1.5 * kStep);
   const double turned =
       needs_turning(product) ? 2 * static_cast<double>(bytes_of(wide_factor(product).data)) : 0;
   return std::max(bytes / kL2BytesPerMicrosecond, longest / kStripDepthPerMicrosecond) +

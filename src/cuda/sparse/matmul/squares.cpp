@@ -44,7 +44,7 @@ auto square_variant(const SparseProduct& product, bool has_cuts = false) {
 
 /// How many tiles keep the GPU busy.
 int busy_squares(const Context& context, int side) {
-  return context.attribute(cudaDevAttrMultiProcessorCount) * 128 / side;
+  return context.multiprocessors() * 128 / side;
 }
 
 bool can_cut_rows(const SparseProduct& product) {
