@@ -123,6 +123,7 @@ if have_cuda
     'cuda/runtime/graph_test.cpp',
     'cuda/runtime/runtime_test.cpp',
     'cuda/runtime/streams_test.cpp',
+    'cuda/tile/batch_offsets_test.cpp',
     'cuda/tile/divisor_test.cpp',
     'cuda/yielding.cpp',
   )

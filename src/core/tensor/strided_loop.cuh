@@ -28,7 +28,7 @@ struct StridedLoop {
   constexpr Offsets offsets(Index position) const {
     Offsets result{};
 #ifdef __CUDA_ARCH__
-// A lone operand is a batch of few axes, which is looked up in many places but not often.
+// A lone operand is a batch, which has few axes.
 #pragma unroll(kOperands == 1 ? 1 : 4)
 #endif
     for (int axis = 0; axis < rank; ++axis) {
@@ -58,10 +58,8 @@ class BatchMap {
   BatchMap() = default;
   BatchMap(const Shape& from, const Shape& to);
 
-  template <class Index>
-  constexpr int64_t operator()(Index index) const {
-    return loop_.offsets(index)[0];
-  }
+  constexpr int64_t operator()(int64_t index) const { return loop_.offsets(index)[0]; }
+  constexpr const StridedLoop<1>& loop() const { return loop_; }
 
  private:
   StridedLoop<1> loop_;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/pattern/neighborhood.cuh"
-#include "core/tensor/strided_loop.cuh"
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/tile/batch_offsets.cuh"
 
 namespace blksprs::cuda {
 
@@ -75,7 +75,7 @@ struct PatternStep {
 
   Kind kind;
   /// From the pattern's batch index to the term's.
-  BatchMap batch{};
+  BatchOffsets batch{};
   /// Of the term.
   int64_t queries = 0;
   int64_t keys = 0;
@@ -83,7 +83,7 @@ struct PatternStep {
   /// are lengths. Queries before the term's first see nothing.
   int first_query = 0;
   const int64_t* lengths = nullptr;
-  BatchMap sequence{};
+  BatchOffsets sequence{};
 
   BandTerm band{};
   const int64_t* query_ids = nullptr;

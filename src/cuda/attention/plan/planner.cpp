@@ -15,7 +15,7 @@ Variants without_functions(int) { return every({{FunctionsType::of({})}}); }
 constexpr Kernel<Draft> kListTiles(kFile, "plan_list_tiles", without_functions);
 constexpr Kernel<Draft> kFillMasks(kFile, "plan_fill_masks", without_functions);
 constexpr Kernel<Draft> kDropHidden(kFile, "plan_drop_hidden_tiles");
-constexpr Kernel<Draft, BatchMap, PlannedRow*> kSortRows(kFile, "plan_sort_rows");
+constexpr Kernel<Draft, BatchOffsets, PlannedRow*> kSortRows(kFile, "plan_sort_rows");
 const Listed kListed{&kIdRanges, &kListTiles, &kFillMasks, &kDropHidden, &kSortRows};
 
 /// If the bound asks for more, the host waits for the true size instead. Only a pattern of GPU

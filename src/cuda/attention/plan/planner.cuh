@@ -159,7 +159,7 @@ __device__ inline int class_of_length(int tile_count) {
 /// they keep their order, since each warp takes a run of them.
 template <class = void>
 __global__ void plan_sort_rows(const __grid_constant__ Draft draft,
-                               const __grid_constant__ BatchMap equals, PlannedRow* sorted) {
+                               const __grid_constant__ BatchOffsets equals, PlannedRow* sorted) {
   static_assert(kBlockThreads == 256);
   __shared__ uint32_t places[kWarpsPerBlock][kBlockThreads];
   __shared__ uint32_t in_warp[kWarpsPerBlock];

@@ -3,7 +3,7 @@
 
 #include "core/kernels/attention/attention.cuh"
 #include "core/pattern/tiles.cuh"
-#include "core/tensor/strided_loop.cuh"
+#include "cuda/tile/batch_offsets.cuh"
 #include "cuda/tile/divisor.cuh"
 
 namespace blksprs::cuda {
@@ -147,7 +147,7 @@ class Schedule {
   uint32_t first_in_group_ = 0;
   Divisor at_once_;
   bool descends_ = false;
-  BatchMap pattern_batch_;
+  BatchOffsets pattern_batch_;
 };
 
 }  // namespace blksprs::cuda

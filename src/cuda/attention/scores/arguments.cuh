@@ -2,10 +2,10 @@
 #pragma once
 
 #include "core/kernels/attention/attention.cuh"
-#include "core/tensor/strided_loop.cuh"
 #include "cuda/expr/words.cuh"
 #include "cuda/runtime/index_faults.cuh"
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/tile/batch_offsets.cuh"
 
 namespace blksprs::cuda {
 
@@ -23,7 +23,7 @@ class PairOffsets {
 
   /// -1 in an absent block.
   __device__ int64_t operator()(uint32_t head, int query, int key) const {
-    const int64_t batch = batch_.offsets(head)[0];
+    const int64_t batch = batch_(head);
     return layout_.offsets != nullptr ? layout_.offset_of(batch, query, key)
                                       : batch + query * pitch_ + key;
   }
@@ -31,7 +31,7 @@ class PairOffsets {
   __device__ int64_t pitch() const { return pitch_; }
 
  private:
-  StridedLoop<1> batch_;  // to a layout's batch index, or a dense tensor's offset
+  BatchOffsets batch_;  // to a layout's batch index, or a dense tensor's offset
   LayoutView layout_;
   int64_t pitch_ = 0;
 };

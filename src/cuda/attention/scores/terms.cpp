@@ -59,7 +59,8 @@ PairOffsets::PairOffsets(const Context& context, const AttentionProblem& problem
     layout_ = {context, score.bias.sparse().layout()};
     strides = contiguous_strides(own);
   }
-  batch_ = {score.batch, {broadcast_strides(own, strides, score.batch)}};
+  batch_ =
+      BatchOffsets(StridedLoop<1>(score.batch, {broadcast_strides(own, strides, score.batch)}));
   pitch_ = values.strides()[values.dim() - 2];
 }
 

@@ -8,6 +8,7 @@
 #include "cuda/attention/head_sizes.cuh"
 #include "cuda/attention/plan/pattern_program.cuh"
 #include "cuda/runtime/compiler/architecture.cuh"
+#include "cuda/tile/batch_offsets.cuh"
 
 namespace blksprs::cuda {
 
@@ -35,7 +36,7 @@ struct Entries {
   const int32_t* blocks;
   /// A bit for each key of each entry. If it is null, all of a block's keys are visible.
   const uint64_t* masks;
-  BatchMap batch;
+  BatchOffsets batch;
   int64_t rows_per_batch;
   int first_query;
   Divisor count;
@@ -169,7 +170,7 @@ struct KeyMerge {
 /// A pattern without a plan.
 struct WholePattern {
   PatternProgram program;
-  BatchMap batch;
+  BatchOffsets batch;
 };
 
 /// What a block of forward.cuh or backward.cuh holds. Head sizes are multiples of 64.

@@ -107,7 +107,7 @@ Entries ListedPart::filtered_entries(const Units& units) {
          filter_->over(packs), blocks, masks);
   own.blocks = blocks;
   own.masks = masks;
-  own.batch = {packs, packs};
+  own.batch = BatchMap(packs, packs);
   own.rows_per_batch = own.queries;
   own.first_query = 0;
   return own;

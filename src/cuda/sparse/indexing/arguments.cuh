@@ -1,8 +1,8 @@
 // What the launchers in this folder pass to their kernels, and know of them.
 #pragma once
 
-#include "core/tensor/strided_loop.cuh"
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/tile/batch_offsets.cuh"
 #include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
@@ -38,7 +38,7 @@ struct Addresses {
     const auto batches = load_or(batch_index, 0);
     const auto rows = load_or(row_index, own_row);
     auto named = load_or(col_index, own_col);
-    const int64_t first_batch = own_batch.offsets(static_cast<uint32_t>(block.batch))[0];
+    const int64_t first_batch = own_batch(block.batch);
     const auto below = [](int64_t index, int64_t extent) {
       return static_cast<uint64_t>(index) < static_cast<uint64_t>(extent);
     };
@@ -70,7 +70,7 @@ struct Addresses {
   Values batch_index;
   Values row_index;
   Values col_index;
-  StridedLoop<1> own_batch;
+  BatchOffsets own_batch;
   int64_t batch_step;
   int64_t batch_extent;
 };

@@ -28,7 +28,7 @@ Addresses addresses_of(const Context& context, const Addressing& addressing) {
           {context, addressing.batch_index},
           {context, addressing.row_index},
           {context, addressing.col_index},
-          addressing.own_batch,
+          BatchOffsets(addressing.own_batch),
           addressing.batch_step,
           addressing.batch_extent};
 }

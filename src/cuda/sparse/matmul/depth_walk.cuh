@@ -12,8 +12,8 @@ class DepthWalk {
  public:
   __device__ DepthWalk(const ProductView& product, const ResultTile& tile)
       : product_(product),
-        a_(product, product.a, product.a_batch(static_cast<uint32_t>(tile.batch)), tile.top),
-        b_(product, product.b, product.b_batch(static_cast<uint32_t>(tile.batch)), tile.left) {}
+        a_(product, product.a, product.a_batch(tile.batch), tile.top),
+        b_(product, product.b, product.b_batch(tile.batch), tile.left) {}
 
   /// Before the first step: it takes only these entries of the one sparse factor.
   __device__ void keep_to(LayoutView::Entries entries) {

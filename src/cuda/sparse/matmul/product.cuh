@@ -2,8 +2,8 @@
 // and the parts of a and b that contribute to it. Dense and sparse operands differ only here.
 #pragma once
 
-#include "core/tensor/strided_loop.cuh"
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/tile/batch_offsets.cuh"
 #include "cuda/tile/values.cuh"
 
 namespace blksprs::cuda {
@@ -81,8 +81,8 @@ struct ProductView {
   ProductMatrices a;
   ProductMatrices b;
   ProductMatrices c;
-  BatchMap a_batch;
-  BatchMap b_batch;
+  BatchOffsets a_batch;
+  BatchOffsets b_batch;
   int log_size;
   int rows;
   int cols;

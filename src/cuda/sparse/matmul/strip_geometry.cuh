@@ -5,8 +5,8 @@
 #pragma once
 
 #include "core/pattern/tiles.cuh"
-#include "core/tensor/strided_loop.cuh"
 #include "cuda/sparse/layout_view.cuh"
+#include "cuda/tile/batch_offsets.cuh"
 #include "cuda/tile/task_queue.cuh"
 
 namespace blksprs::cuda {
@@ -63,8 +63,8 @@ struct StripGeometry {
   /// Whether the wide side is b, and so the result's columns.
   bool turned_result;
   LayoutView layout;
-  BatchMap wide_batch;
-  BatchMap narrow_batch;
+  BatchOffsets wide_batch;
+  BatchOffsets narrow_batch;
   int wide_extent;
   int narrow_extent;
   int depth;
