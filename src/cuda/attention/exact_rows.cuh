@@ -141,24 +141,23 @@ class ExactRows {
     const int64_t index = args_.index(head_, query);
     QueryNote<Scalar> note{args_.log_sum_exp[index], 0,
                            Vector(grads.dout[head_], query).dot({args_.out[head_], query})};
-    if (!::isfinite(note.delta) && !args_.has_other_keys) {
-      bool sees_key = false;
-      walk([&](int) { sees_key = true; }, [&] { return sees_key; });
-      if (!sees_key) note.delta = 0;  // O is a sum of nothing, whatever dO holds
-    }
-    if (grads.dlog_sum_exp != nullptr) note.delta -= grads.dlog_sum_exp[index];
-    if (!args_.trusts(note.shift) && note.shift == note.shift && !args_.has_other_keys) {
+    const bool lacks_total = !args_.trusts(note.shift) && note.shift == note.shift;
+    if ((lacks_total || !::isfinite(note.delta)) && !args_.has_other_keys) {
       const Vector q(args_.in.q[head_], query);
       const auto keys = args_.in.keys_of(head_);
       RunningTotal<Scalar> row;
+      bool sees_key = false;
       walk(
           [&](int key) {
-            row.add(scored(q.dot({keys, key}), query, key).value);
+            sees_key = true;
+            if (lacks_total) row.add(scored(q.dot({keys, key}), query, key).value);
           },
-          [] { return false; });
+          [&] { return sees_key && !lacks_total; });
+      if (!sees_key) note.delta = 0;  // O is a sum of nothing, whatever dO holds
       if (args_.sinks != nullptr) row.add(args_.sinks[head_]);
-      note = {row.largest, ::log(row.total), note.delta};
+      if (lacks_total) note = {row.largest, ::log(row.total), note.delta};
     }
+    if (grads.dlog_sum_exp != nullptr) note.delta -= grads.dlog_sum_exp[index];
     if (tile::lane_index() > 0) return note;
     grads.notes[index] = note;
     if (grads.dsinks != nullptr)

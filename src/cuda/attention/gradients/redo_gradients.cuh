@@ -1,5 +1,6 @@
 // Does again, by exact_rows.cuh, the rows of dQ, dK and dV that a tensor-core backward has left not
-// finite. Almost always there are none, and the kernel ends after reading one word.
+// finite. Almost always there are none, and the kernel ends after reading one word. Even
+// then its time grows with the size of its code, so each walk appears as few times as it can.
 //
 // Tiling: warps take units of eight rows from a counter: all the queries, and then the keys, which
 // need the queries' notes. A warp that waits for those has only running warps to wait for.
@@ -74,16 +75,16 @@ __device__ void redo_all(const GradientRedo<T>& redo, const Pairs& pairs, const 
   const uint32_t query_units = redo.all_heads / redo.heads_in_turn * ceil_div(queries, kUnitRows);
   const uint32_t key_units = redo.all_heads / redo.args.in.group * ceil_div(keys, kUnitRows);
 
-  uint32_t unit = count_warp(state.taken_units);
-  for (; unit < query_units; unit = count_warp(state.taken_units)) {
-    for_each_row(unit, queries, redo.heads_in_turn, [&](uint32_t head, int query) {
-      redo_query<kSize>(redo, pairs, score, head, query);
-    });
-    count_warp(state.finished_units);
-  }
-  while (static_cast<volatile uint32_t&>(state.finished_units) < query_units) __nanosleep(1000);
-  __threadfence();
-  for (; unit - query_units < key_units; unit = count_warp(state.taken_units)) {
+  for (uint32_t unit; (unit = count_warp(state.taken_units)) < query_units + key_units;) {
+    if (unit < query_units) {
+      for_each_row(unit, queries, redo.heads_in_turn, [&](uint32_t head, int query) {
+        redo_query<kSize>(redo, pairs, score, head, query);
+      });
+      count_warp(state.finished_units);
+      continue;
+    }
+    while (static_cast<volatile uint32_t&>(state.finished_units) < query_units) __nanosleep(1000);
+    __threadfence();
     for_each_row(unit - query_units, keys, 1,
                  [&](uint32_t head, int key) { redo_key<kSize>(redo, pairs, score, head, key); });
   }

@@ -12,6 +12,7 @@ namespace blksprs::cuda {
 struct VisiblePairs {
   /// The row of tiles that holds a row of the matrix. Plans are sorted by length, so it is sought.
   __device__ Task task_of(uint32_t head, int row) const {
+#pragma unroll 1
     for (uint32_t first = 0;; first += kWarpSize) {
       const Task own = schedule.task_or_empty(head, first + tile::lane_index());
       if (const uint32_t lanes = __ballot_sync(kAllLanes, own.row == row / shape.rows))
@@ -38,11 +39,13 @@ struct VisiblePairs {
 
   /// Each lane searches another row of tiles for the column.
   __device__ auto down_column(uint32_t head, int col) const {
-    return [*this, head, col](auto visit, auto is_done) {
-      const int within = col % shape.cols;
+    const uint32_t across = static_cast<uint32_t>(col) / shape.cols;
+    const uint32_t within = col - across * shape.cols;
+    return [*this, head, across, within](auto visit, auto is_done) {
+#pragma unroll 1
       for (uint32_t first = 0; first < schedule.rows_per_head(); first += kWarpSize) {
         const Task own = schedule.task_or_empty(head, first + tile::lane_index());
-        const int32_t own_mask = mask_at(own, col / shape.cols);
+        const int32_t own_mask = mask_at(own, across);
         uint32_t lanes = __ballot_sync(kAllLanes, own_mask != PlannedTile::kHidden);
         for (; lanes != 0; lanes &= lanes - 1) {
           const int top = __shfl_sync(kAllLanes, own.row, __ffs(lanes) - 1) * shape.rows;
